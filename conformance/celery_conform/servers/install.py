@@ -1,0 +1,45 @@
+"""Installs the brokers from conda-forge into the user's cache."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from celery_conform.servers.base import Broker, ServerError
+
+VERSIONS: dict[Broker, str] = {"redis": "8.8.0", "rabbitmq": "4.2.5"}
+
+
+def installed(broker: Broker) -> Path:
+    """The prefix that holds the broker's programs. The first call downloads them."""
+    cache = platformdirs.user_cache_path("celery-conform")
+    name = f"{broker}-{VERSIONS[broker]}"
+    prefix = cache / name
+    # A prefix cannot be built elsewhere and moved, so a marker tells whole from interrupted.
+    marker = prefix / ".complete"
+    if marker.exists():
+        return prefix
+    package = f"{broker}-server =={VERSIONS[broker]}"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(cache / f"{name}.lock"):
+            if not marker.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_install(package, prefix))
+                marker.touch()
+    except Exception as error:  # rattler's exceptions share no base class.
+        raise ServerError(
+            f"Could not install {package} from conda-forge into {prefix}: {error}"
+        ) from error
+    return prefix
+
+
+async def _install(package: str, prefix: Path) -> None:
+    import rattler  # Slow to import, and needed only once on a machine.
+
+    records = await rattler.solve(
+        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=False)

@@ -1,0 +1,69 @@
+"""Redis: its options, its handshake, and databases as namespaces."""
+
+import queue
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from celery_conform.servers.base import LOOPBACK, REQUEST_TIMEOUT, Runner, Server, ServerError
+
+DATABASES = 128
+
+
+def options(persistent: bool) -> list[str]:
+    durable = ["--appendonly", "yes", "--appendfsync", "always"] if persistent else []
+    return ["--databases", str(DATABASES), "--save", "", *durable]
+
+
+class RedisServer(Server):
+    name = "redis"
+    _client_errors = (redis.RedisError,)
+
+    def __init__(self, runner: Runner, port: int, tls_port: int | None = None) -> None:
+        super().__init__(runner, tls_port or port)
+        self._plain_port = port
+        self._address = f"{'rediss' if tls_port else 'redis'}://{LOOPBACK}:{self.port}"
+        self.url = f"{self._address}/0"
+        # First in, first out: a client that outlives its test is unlikely to meet the next user.
+        self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for database in range(1, DATABASES):
+            self._free.put(database)
+
+    @contextmanager
+    def isolated(self) -> Iterator[str]:
+        try:
+            database = self._free.get_nowait()
+        except queue.Empty:
+            raise ServerError(f"All {DATABASES - 1} Redis databases are in use") from None
+        self._empty(database)
+        try:
+            yield f"{self._address}/{database}"
+        finally:
+            if self._runner.is_running():
+                self._empty(database)
+            self._free.put(database)
+
+    def _empty(self, database: int) -> None:
+        with self._attempt(f"empty database {database}"), self._connect(database) as client:
+            # A client left blocked on a list would take the next user's first message.
+            for other in client.client_list():
+                if int(other["db"]) == database:
+                    client.client_kill_filter(_id=other["id"], skipme=True)
+            client.flushdb()
+
+    def _handshake(self) -> str:
+        with self._connect(0) as client:
+            client.ping()  # Unlike INFO, refused until the data is loaded.
+            return str(client.info("server")["redis_version"])
+
+    def _connect(self, database: int) -> redis.Redis:
+        return redis.Redis(
+            LOOPBACK,
+            self._plain_port,
+            database,
+            socket_timeout=REQUEST_TIMEOUT,
+            retry=Retry(NoBackoff(), 0),
+        )
