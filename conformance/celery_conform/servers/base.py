@@ -97,6 +97,11 @@ class Server(ABC):
         self.stop()
         self.resume()
 
+    def check(self) -> None:
+        """Raise ServerError unless the broker is running."""
+        if not self._runner.is_running():
+            raise self._error("has exited")
+
     def output(self) -> str:
         """All that the broker has printed."""
         return self._runner.output()

@@ -22,7 +22,7 @@ from celery_conform.servers.base import (
     reserved_port,
 )
 from celery_conform.servers.install import installed
-from celery_conform.servers.watchdog import watching
+from celery_conform.servers.watchdog import Watchdog
 
 
 class Process:
@@ -76,7 +76,9 @@ class Workspace:
         self.prefix = installed(broker)
         temporary = tempfile.TemporaryDirectory(prefix=f"celery-conform-{broker}-")
         self.directory = Path(stack.enter_context(temporary))
-        self._group = stack.enter_context(watching("directory", str(self.directory)))
+        watchdog = Watchdog("directory", str(self.directory))
+        stack.callback(watchdog.dismiss)
+        self._group = watchdog.group
         self._stack = stack
 
     def port(self) -> int:

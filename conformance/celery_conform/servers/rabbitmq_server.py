@@ -1,14 +1,12 @@
 """RabbitMQ: its settings, its handshake, and virtual hosts as namespaces."""
 
-import logging
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pika
+import pika.frame
 import requests
-from pika.adapters.utils.connection_workflow import AMQPConnectorException
-from pika.exceptions import AMQPError
 
 from celery_conform.servers.base import LOOPBACK, REQUEST_TIMEOUT, Runner, Server
 
@@ -25,7 +23,7 @@ def configuration(settings: dict[str, object]) -> str:
 
 class RabbitMQServer(Server):
     name = "rabbitmq"
-    _client_errors = (AMQPError, AMQPConnectorException, OSError)
+    _client_errors = (OSError,)  # The errors of requests are among these.
 
     def __init__(
         self, runner: Runner, port: int, management_port: int, tls_port: int | None = None
@@ -52,30 +50,24 @@ class RabbitMQServer(Server):
                     self._request("DELETE", f"vhosts/{vhost}")
 
     def _handshake(self) -> str:
-        version = self._request("GET", "overview").json()["rabbitmq_version"]
-        parameters = pika.ConnectionParameters(
-            LOOPBACK, self._plain_port, credentials=pika.PlainCredentials(USER, PASSWORD)
-        )
-        with _silenced(logging.getLogger("pika")):
-            pika.BlockingConnection(parameters).close()
-        return str(version)
+        self._request("GET", "whoami")
+        with socket.create_connection((LOOPBACK, self._plain_port), REQUEST_TIMEOUT) as peer:
+            peer.sendall(pika.frame.ProtocolHeader().marshal())
+            received, greeting = b"", None
+            while greeting is None:
+                # Docker accepts on a published port, then hangs up, until the broker listens.
+                if not (more := peer.recv(4096)):
+                    raise ConnectionResetError("no answer to the AMQP protocol header")
+                received += more
+                _, greeting = pika.frame.decode_frame(received)
+        if not isinstance(greeting, pika.frame.Method):
+            raise ConnectionError("the server does not speak AMQP 0-9-1")
+        return str(greeting.method.server_properties["version"])
 
-    def _request(self, method: str, path: str) -> requests.Response:
+    def _request(self, method: str, path: str) -> None:
         with requests.Session() as session:
             session.trust_env = False  # A proxy cannot reach our loopback.
             response = session.request(
                 method, f"{self._api}/{path}", auth=(USER, PASSWORD), timeout=REQUEST_TIMEOUT
             )
         response.raise_for_status()
-        return response
-
-
-@contextmanager
-def _silenced(logger: logging.Logger) -> Iterator[None]:
-    """pika logs several tracebacks for each refused connection."""
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

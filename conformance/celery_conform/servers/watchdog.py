@@ -9,30 +9,30 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Literal
 
 
-@contextmanager
-def watching(kind: Literal["directory", "container"], name: str) -> Iterator[int]:
-    """Remove a directory or container if we die in the block.
+class Watchdog:
+    """Removes a directory or a container if we die before dismissing it.
 
-    Yields a process group. Its members are out of reach of the terminal's Ctrl-C, and are killed
-    when the block ends or we die.
+    Processes started in its `group` are out of reach of the terminal's Ctrl-C. They are killed
+    when it is dismissed, and before it removes a directory.
     """
-    watchdog = subprocess.Popen(
-        [sys.executable, "-P", __file__, str(os.getpid()), kind, name],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        process_group=0,
-    )
-    try:
-        yield watchdog.pid
-    finally:
-        os.killpg(watchdog.pid, signal.SIGKILL)
-        watchdog.wait()
+
+    def __init__(self, kind: Literal["directory", "container"], name: str) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(os.getpid()), kind, name],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        self.group = self._process.pid
+
+    def dismiss(self) -> None:
+        os.killpg(self.group, signal.SIGKILL)
+        self._process.wait()
 
 
 def _remove_directory(path: str) -> None:
