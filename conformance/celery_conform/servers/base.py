@@ -33,7 +33,6 @@ class Tls:
     certificate: Path
     key: Path
     ca: Path
-    require_client_certificate: bool = False
 
 
 class Runner(Protocol):

@@ -119,13 +119,18 @@ def _redis(space: Workspace, persistent: bool, tls: Tls | None) -> Server:
             *("--tls-cert-file", os.path.abspath(tls.certificate)),
             *("--tls-key-file", os.path.abspath(tls.key)),
             *("--tls-ca-cert-file", os.path.abspath(tls.ca)),
-            *("--tls-auth-clients", "yes" if tls.require_client_certificate else "no"),
+            *("--tls-auth-clients", "no"),
         ]
     process = space.process("bin/redis-server", arguments, {"LC_ALL": "C"})
     return redis_server.RedisServer(process, port, tls_port)
 
 
 def _rabbitmq(space: Workspace, tls: Tls | None) -> Server:
+    if any(character.isspace() for character in str(space.prefix)):
+        raise ServerError(
+            f"RabbitMQ's scripts cannot run from {space.prefix}, because of the space in it. "
+            "Set XDG_CACHE_HOME to a directory without one."
+        )
     port, management_port = space.port(), space.port()
     tls_port = space.port() if tls else None
     settings: dict[str, object] = {
@@ -134,14 +139,11 @@ def _rabbitmq(space: Workspace, tls: Tls | None) -> Server:
         "management.tcp.port": management_port,
     }
     if tls:
-        mutual = tls.require_client_certificate
         settings |= {
             "listeners.ssl.default": f"{LOOPBACK}:{tls_port}",
             "ssl_options.certfile": os.path.abspath(tls.certificate),
             "ssl_options.keyfile": os.path.abspath(tls.key),
             "ssl_options.cacertfile": os.path.abspath(tls.ca),
-            "ssl_options.verify": "verify_peer" if mutual else "verify_none",
-            "ssl_options.fail_if_no_peer_cert": "true" if mutual else "false",
         }
     env = {
         "ERL_EPMD_PORT": str(_start_epmd(space)),
