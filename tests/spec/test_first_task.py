@@ -46,7 +46,7 @@ def terminal(redis_url, redis_cli, tmp_path):
     ids=["celery", "reference"],
 )
 def test_the_commands_give_the_result_shown(program, import_line, terminal, tmp_path):
-    (tmp_path / "tasks.py").write_text(MODULE.replace(CELERY_IMPORT, import_line))
+    (tmp_path / "proj.py").write_text(MODULE.replace(CELERY_IMPORT, import_line))
     began = datetime.now(UTC)
 
     worker = terminal(START.replace("celery", program, 1))
