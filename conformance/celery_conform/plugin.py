@@ -1,1 +1,47 @@
-"""The pytest plugin."""
+"""The pytest plugin's options. Without `--impl` it does nothing, and imports next to nothing."""
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("conformance", "Celery Wire conformance")
+    group.addoption("--impl", help="a bundled adapter (reference, celery) or a manifest's path")
+    group.addoption(
+        "--broker",
+        action="append",
+        choices=["redis", "rabbitmq"],
+        help="the broker to check on (default: both)",
+    )
+    group.addoption(
+        "--brokers-from",
+        choices=["auto", "docker", "local"],
+        default="auto",
+        help="run brokers in containers or as local processes (default: auto, preferring Docker)",
+    )
+    group.addoption("--redis-image", help="the Redis image for --brokers-from=docker")
+    group.addoption("--rabbitmq-image", help="the RabbitMQ image for --brokers-from=docker")
+    group.addoption(
+        "--timeout-scale",
+        type=float,
+        default=1.0,
+        help="multiplies every timeout; raise it on a slow machine (default: 1)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "checks(*ids, needs=(), only=None): the requirements that a conformance case checks, "
+        "the other features that it uses, and the one broker that it is for",
+    )
+    if config.getoption("impl"):
+        from celery_conform.judge import Judge
+
+        config.pluginmanager.register(Judge(config), Judge.NAME)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.getoption("impl") and any(item.get_closest_marker("checks") for item in items):
+        raise pytest.UsageError(
+            "say what to check: --impl=reference, --impl=celery or --impl=PATH/manifest.toml"
+        )

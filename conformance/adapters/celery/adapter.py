@@ -1,0 +1,107 @@
+"""Celery itself, driven through its public API. docs/conformance.md has the contract."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from celery import Celery
+from celery.exceptions import SoftTimeLimitExceeded
+from celery.exceptions import TimeoutError as WaitTimedOut
+from kombu import Exchange, Queue
+
+sys.path.append(str(Path(__file__).parents[1]))
+from python_common import ask_probe, describe, native, reply, send_options, serve
+
+SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
+CELERY_NAMES = {
+    "broker_url": "broker_url",
+    "result_backend": "result_backend",
+    "queue": "task_default_queue",
+    "protocol": "task_protocol",
+    "accept": "accept_content",
+    "acks_late": "task_acks_late",
+}
+
+
+def make_queue(name, exchange=None, exchange_type="direct", routing_key=None, **options):
+    return Queue(
+        name,
+        Exchange(exchange or name, exchange_type),
+        routing_key or name,
+        max_priority=options.get("max_priority"),
+        queue_arguments={"x-queue-type": options["type"]} if "type" in options else None,
+    )
+
+
+def make_app():
+    app = Celery("conform")
+    app.conf.update(
+        {theirs: SETTINGS[ours] for ours, theirs in CELERY_NAMES.items() if ours in SETTINGS}
+    )
+    if "queues" in SETTINGS:
+        app.conf.task_queues = [make_queue(**queue) for queue in SETTINGS["queues"]]
+    transport = {"key_prefix": "global_keyprefix", "visibility_timeout": "visibility_timeout"}
+    app.conf.broker_transport_options = {
+        theirs: SETTINGS[ours] for ours, theirs in transport.items() if ours in SETTINGS
+    }
+    if "result_key_prefix" in SETTINGS:
+        app.conf.result_backend_transport_options = {
+            "global_keyprefix": SETTINGS["result_key_prefix"]
+        }
+    return app
+
+
+def probe(self, token, /, *args, **kwargs):
+    report = {"token": token, "args": args, "kwargs": kwargs, "task": self.name}
+    report["id"] = self.request.id
+    try:
+        answer = ask_probe(SETTINGS["probe_url"], report)
+    except SoftTimeLimitExceeded:
+        answer = ask_probe(SETTINGS["probe_url"], report | {"soft_time_limit": True})
+        if answer["do"] == "raise":
+            raise
+    if answer["do"] == "raise":
+        raise ValueError(answer["message"])
+    if answer["do"] == "retry":
+        raise self.retry(countdown=answer["countdown"])
+    return native(answer["value"])
+
+
+def work(app):
+    for name, options in SETTINGS["tasks"].items():
+        app.task(name=name, bind=True, **options)(probe)
+    quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+    reply(ready=True)
+    options = [f"--concurrency={SETTINGS['concurrency']}", "--loglevel=info", *quiet]
+    sys.exit(app.start(["worker", *options]))
+
+
+def answer_requests(app):
+    sent = {}
+
+    def send(task, options, args=None, kwargs=None):
+        if "exchange" in options:  # Celery learns an exchange's type from a queue bound to it.
+            bound = (
+                each for each in app.conf.task_queues if each.exchange.name == options["exchange"]
+            )
+            options["queue"] = next(bound)
+        result = app.send_task(task, native(args), native(kwargs), **send_options(options))
+        sent[result.id] = result
+        return {"id": result.id}
+
+    def wait(id, timeout):
+        result = sent.get(id) or app.AsyncResult(id)
+        try:
+            return {"value": describe(result.get(timeout=timeout))}
+        except WaitTimedOut:
+            return {"timeout": True}
+        except Exception as error:
+            return {"exception": {"type": type(error).__name__, "message": str(error)}}
+
+    serve(send=send, wait=wait)
+
+
+if __name__ == "__main__":
+    roles = {"producer": answer_requests, "result-reader": answer_requests, "worker": work}
+    roles[sys.argv[1]](make_app())

@@ -1,0 +1,70 @@
+"""The half of a Python adapter that does not depend on the library: JSON lines and the probe."""
+
+import http.client
+import json
+import math
+import sys
+from contextlib import closing
+from datetime import date, datetime, time
+from decimal import Decimal
+from urllib.parse import urlsplit
+from uuid import UUID
+
+# The contract's notation for values that JSON lacks. A datetime is also a date, so it comes first.
+NOTATION = {
+    "$datetime": (datetime, datetime.fromisoformat, datetime.isoformat),
+    "$date": (date, date.fromisoformat, date.isoformat),
+    "$time": (time, time.fromisoformat, time.isoformat),
+    "$decimal": (Decimal, Decimal, str),
+    "$uuid": (UUID, UUID, str),
+    "$bytes": (bytes, bytes.fromhex, bytes.hex),
+    "$float": (float, float, json.dumps),
+}
+
+
+def native(value):
+    if isinstance(value, list):
+        return [native(item) for item in value]
+    if isinstance(value, dict):
+        if len(value) == 1 and (tag := next(iter(value))) in NOTATION:
+            return NOTATION[tag][1](value[tag])
+        return {name: native(item) for name, item in value.items()}
+    return value
+
+
+def describe(value):
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {name: describe(item) for name, item in value.items()}
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    for tag, (kind, _, write) in NOTATION.items():
+        if isinstance(value, kind):
+            return {tag: write(value)}
+    return value
+
+
+def send_options(options):
+    times = [name for name in ("eta", "expires") if isinstance(options.get(name), str)]
+    return options | {name: datetime.fromisoformat(options[name]) for name in times}
+
+
+def ask_probe(url, report):
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request("POST", "/", json.dumps(describe(report)))
+        return json.load(connection.getresponse())
+
+
+def reply(**fields):
+    print("@conform", json.dumps(fields), flush=True)
+
+
+def serve(**operations):
+    reply(ready=True)
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            reply(**operations[request.pop("op")](**request))
+        except Exception as error:
+            reply(error=repr(error))

@@ -1,0 +1,90 @@
+"""The reference, driven through its public API. docs/conformance.md has the contract."""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+
+from celery_wire import App, Exchange, Queue, RemoteError, SoftTimeLimitExceeded
+
+sys.path.append(str(Path(__file__).parents[1]))
+from python_common import ask_probe, describe, native, reply, send_options, serve
+
+SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
+APP_NAMES = {
+    "broker_url": "broker",
+    "result_backend": "backend",
+    "queue": "task_default_queue",
+    "protocol": "task_protocol",
+    "accept": "accept_content",
+    "acks_late": "task_acks_late",
+    "key_prefix": "broker_key_prefix",
+    "result_key_prefix": "result_key_prefix",
+    "visibility_timeout": "visibility_timeout",
+}
+
+
+def make_queue(name, exchange=None, exchange_type="direct", routing_key=None, **options):
+    exchange = Exchange(exchange or name, type=exchange_type)
+    return Queue(name, exchange=exchange, routing_key=routing_key or name, **options)
+
+
+def make_app():
+    options = {theirs: SETTINGS[ours] for ours, theirs in APP_NAMES.items() if ours in SETTINGS}
+    if "queues" in SETTINGS:
+        options["task_queues"] = [make_queue(**queue) for queue in SETTINGS["queues"]]
+    return App("conform", **options)
+
+
+def probe(self, token, /, *args, **kwargs):
+    report = {"token": token, "args": args, "kwargs": kwargs, "task": self.name}
+    report["id"] = self.request.id
+    try:
+        answer = ask_probe(SETTINGS["probe_url"], report)
+    except SoftTimeLimitExceeded:
+        answer = ask_probe(SETTINGS["probe_url"], report | {"soft_time_limit": True})
+        if answer["do"] == "raise":
+            raise
+    if answer["do"] == "raise":
+        raise ValueError(answer["message"])
+    if answer["do"] == "retry":
+        raise self.retry(countdown=answer["countdown"])
+    return native(answer["value"])
+
+
+def work(app):
+    from celery_wire.worker import run_worker
+
+    for name, options in SETTINGS["tasks"].items():
+        app.task(name=name, bind=True, **options)(probe)
+    queues = [queue["name"] for queue in SETTINGS.get("queues", [{"name": SETTINGS["queue"]}])]
+    logging.basicConfig(level=logging.INFO)
+    reply(ready=True)
+    run_worker(app, concurrency=SETTINGS["concurrency"], queues=queues)
+
+
+def answer_requests(app):
+    sent = {}
+
+    def send(task, options, args=(), kwargs=None):
+        result = app.send_task(task, native(args), native(kwargs), **send_options(options))
+        sent[result.id] = result
+        return {"id": result.id}
+
+    def wait(id, timeout):
+        result = sent.get(id) or app.AsyncResult(id)
+        try:
+            return {"value": describe(result.get(timeout=timeout))}
+        except TimeoutError:
+            return {"timeout": True}
+        except Exception as error:
+            name = error.exc_type if isinstance(error, RemoteError) else type(error).__name__
+            return {"exception": {"type": name, "message": str(error)}}
+
+    serve(send=send, wait=wait)
+
+
+if __name__ == "__main__":
+    roles = {"producer": answer_requests, "result-reader": answer_requests, "worker": work}
+    roles[sys.argv[1]](make_app())

@@ -1,0 +1,12 @@
+"""Where the spec, the schemas and the adapters are: inside the wheel, or else in the clone."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+_BUNDLE = _PACKAGE / "bundled"
+_ROOT = _BUNDLE if _BUNDLE.is_dir() else _PACKAGE.parents[1]
+
+SPEC = _ROOT / "spec"
+SCHEMAS = _ROOT / "schemas" / "v1"
+ADAPTERS = _BUNDLE / "adapters" if _BUNDLE.is_dir() else _PACKAGE.parent / "adapters"
+CASES = _PACKAGE / "cases"

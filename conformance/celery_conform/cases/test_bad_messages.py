@@ -1,0 +1,148 @@
+"""Messages that a worker cannot run. A good one behind each shows that the worker lives."""
+
+import json
+import pickle
+
+import pytest
+
+from celery_conform.cases import checks, variants
+from celery_conform.messages import ABSENT, ZLIB, present
+from celery_conform.wire.redis import wrap
+
+
+def headers(**changes):
+    def spoil(message):
+        message.headers = present(message.headers | changes)
+
+    return spoil
+
+
+def body(change):
+    return lambda message: message.encode(change(*message.payload))
+
+
+def attributes(**changes):
+    return lambda message: vars(message).update(changes)
+
+
+def no_task(payload):
+    return attributes(headers={}, body=json.dumps(payload).encode())
+
+
+def nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+UNDECODABLE = {
+    "broken-json": attributes(body=b'[["unfinished'),
+    "broken-utf-8": attributes(body=b'[["\xff"], {}, {}]'),
+    "broken-compression": headers(compression=ZLIB),
+    "unknown-compression": headers(compression="application/x-unheard-of"),
+    "unknown-content-type": attributes(content_type="application/x-unheard-of"),
+}
+NO_TASK = {"object": no_task({"hello": "world"}), "array": no_task([1, 2, 3])}
+FAULTY = {
+    "null-args": body(lambda args, kwargs, embed: [None, kwargs, embed]),
+    "null-kwargs": body(lambda args, kwargs, embed: [args, None, embed]),
+    "array-kwargs": body(lambda args, kwargs, embed: [args, [], embed]),
+    "number-eta": headers(eta=1700000000),
+    "text-eta": headers(eta="tomorrow"),
+    "number-expires": headers(expires=1700000000),
+    "text-expires": headers(expires="never"),
+}
+MALFORMED = {
+    "no-content-type": attributes(content_type=None),
+    "no-id": headers(id=ABSENT),
+    "array-task": headers(task=["a", "b"]),
+    "null-body": body(lambda *_: None),
+    "two-element-body": body(lambda args, kwargs, embed: [args, kwargs]),
+    "empty-eta": headers(eta=""),
+    "scalar-timelimit": headers(timelimit=30),
+    "text-timelimit": headers(timelimit=["soon", "sooner"]),
+    "deep-nesting": body(lambda args, kwargs, embed: [[*args, nested(600)], kwargs, embed]),
+}
+
+
+@pytest.fixture
+def worker(bench):
+    """Kept apart from other files' workers, and replaced when a case fails."""
+    worker = bench.worker(group="bad messages")
+    worker.settle()
+    return worker
+
+
+def send_spoiled(worker, spoil):
+    task = worker.prepare()
+    spoil(task.message)
+    return task.send()
+
+
+@checks("TASK-027")
+def test_survives_an_unknown_task(worker):
+    worker.send(name="conform.unknown").never_runs()
+
+
+@checks("TASK-028")
+@variants("spoil", UNDECODABLE)
+def test_survives_a_body_that_it_cannot_decode(worker, spoil):
+    send_spoiled(worker, spoil).never_runs()
+
+
+@checks("ENC-008")
+def test_refuses_pickle(worker):
+    task = worker.prepare()
+    message = task.message
+    message.body = pickle.dumps(json.loads(message.body), protocol=2)
+    message.content_type, message.content_encoding = "application/x-python-serialize", "binary"
+    task.send().never_runs()
+
+
+@checks("TASK-029")
+@variants("spoil", NO_TASK)
+def test_survives_a_message_that_is_no_task(worker, spoil):
+    send_spoiled(worker, spoil)
+    worker.catch_up()
+
+
+@checks("TASK-030")
+@variants("spoil", FAULTY)
+def test_survives_a_faulty_field(worker, spoil):
+    send_spoiled(worker, spoil)
+    worker.catch_up()
+
+
+@checks("TASK-027", "TASK-028", "TASK-029", "TASK-030")
+def test_settles_what_it_cannot_run(worker):
+    spoils = [headers(task="conform.unknown"), *(UNDECODABLE | NO_TASK | FAULTY).values()]
+    worker.has_settled(*(send_spoiled(worker, spoil) for spoil in spoils))
+
+
+@checks("REDIS-012")
+@variants("key", {key: key for key in ("properties", "delivery_tag", "delivery_info")})
+def test_survives_an_envelope_that_lacks(worker, key):
+    envelope = wrap(worker.prepare().message, worker.queue)
+    del (envelope if key == "properties" else envelope["properties"])[key]
+    worker.wire.push(worker.queue, json.dumps(envelope).encode())
+    worker.catch_up()
+
+
+@checks("REDIS-013")
+@variants(
+    "spoil",
+    {
+        "not-json": lambda envelope: "not JSON",
+        "not-an-object": lambda envelope: "[1, 2]",
+        "not-base64": lambda envelope: json.dumps(envelope | {"body": "a"}),
+        "text-headers": lambda envelope: json.dumps(envelope | {"headers": "text"}),
+    },
+)
+def test_survives_a_broken_envelope(worker, spoil):
+    worker.wire.push(worker.queue, spoil(wrap(worker.prepare().message, worker.queue)).encode())
+    worker.catch_up()
+    worker.catch_up()
+
+
+@checks("TASK-031")
+@variants("spoil", MALFORMED)
+def test_survives_a_malformed_message(worker, spoil):
+    worker.has_settled(send_spoiled(worker, spoil))

@@ -1,0 +1,209 @@
+"""The life of a task in a worker: acknowledgement, shutdown, ETA, expiry and time limits."""
+
+import signal
+from datetime import timedelta, timezone
+from itertools import takewhile
+
+from celery_conform.cases import checks, variants
+from celery_conform.messages import from_now, read_time
+from celery_conform.probe import HOLD, raises, returns
+from celery_conform.schemas import assert_valid
+
+LONG_QUEUE = 200
+
+
+def in_zone(hours):
+    return lambda moment: moment.astimezone(timezone(timedelta(hours=hours))).isoformat()
+
+
+def wait_until_past(worker, moment):
+    worker.adapter.until(lambda: from_now(0) > moment, f"the clock to pass {moment}")
+
+
+@checks("LIFE-002")
+def test_goes_on_after_an_exception(worker):
+    worker.send(raises("it broke")).runs()
+    worker.send().runs()
+
+
+@checks("LIFE-011", "LIFE-012")
+@variants(
+    "write",
+    {
+        "utc": in_zone(0),
+        "east": in_zone(5.5),
+        "west": in_zone(-8),
+        "z-whole-seconds": lambda moment: f"{moment + timedelta(seconds=0.5):%Y-%m-%dT%H:%M:%SZ}",
+    },
+)
+def test_starts_a_task_at_its_eta(worker, write):
+    eta = write(from_now(0.7))
+    assert worker.send(eta=eta).runs().at >= read_time(eta)
+
+
+@checks("LIFE-011")
+def test_starts_a_task_whose_eta_is_past(worker):
+    worker.send(eta=from_now(-86400).isoformat()).runs()
+
+
+@checks("LIFE-013")
+def test_reads_an_eta_without_an_offset_as_utc(worker):
+    eta = from_now(0.7)
+    assert worker.send(eta=eta.replace(tzinfo=None).isoformat()).runs().at >= eta
+
+
+@checks("LIFE-017")
+def test_discards_only_what_has_expired(worker):
+    worker.send(expires=in_zone(5.5)(from_now(-60))).never_runs()
+    worker.send(expires=in_zone(-8)(from_now(3600))).runs()
+
+
+@checks("LIFE-018")
+def test_discards_a_task_that_expires_behind_another(worker):
+    running = worker.send(HOLD).runs()
+    expires = from_now(0.7)
+    task = worker.send(expires=expires.isoformat())
+    wait_until_past(worker, expires)
+    running.answer(returns(None))
+    task.never_runs()
+
+
+@checks("LIFE-018", needs=["eta"])
+def test_discards_a_task_that_expires_before_its_eta(worker):
+    task = worker.send(eta=from_now(0.8).isoformat(), expires=from_now(0.5).isoformat())
+    worker.send(eta=from_now(0.9).isoformat(), expires=from_now(3600).isoformat()).runs()
+    task.never_runs()
+
+
+@checks("LIFE-030")
+@variants(
+    "limits",
+    {"integers": [600, 300], "floats": [600.5, 300.5], "hard": [600, None], "soft": [None, 300]},
+)
+def test_lets_a_task_finish_within_its_limits(worker, limits):
+    task = worker.send(HOLD, timelimit=limits)
+    call = task.runs()
+    worker.give_time()
+    assert not call.hung_up
+    call.answer(returns(None))
+    task.runs_no_more_than(1)
+
+
+@checks("LIFE-029")
+def test_tells_a_task_of_its_soft_limit(worker):
+    task = worker.send(HOLD, returns(None), timelimit=[600, 2])
+    worker.adapter.until(
+        lambda: any(call.report.get("soft_time_limit") for call in task.calls),
+        "the task to report its soft limit",
+    )
+
+
+@checks("LIFE-028")
+def test_ends_a_task_at_its_hard_limit(worker):
+    task = worker.send(HOLD, timelimit=[1, None])
+    worker.catch_up()
+    worker.adapter.until(lambda: all(call.hung_up for call in task.calls), "the task to be ended")
+
+
+@checks("LIFE-001")
+def test_settles_tasks_that_have_ended(worker):
+    tasks = [worker.send(), worker.send(raises("it broke"))]
+    worker.has_settled(*tasks)
+    assert [len(task.calls) for task in tasks] == [1, 1]
+
+
+@checks("LIFE-004", "AMQP-011")
+def test_leaves_most_of_a_long_queue(bench):
+    worker = bench.worker(site=bench.site())
+    worker.send(HOLD).runs()
+    for _ in range(LONG_QUEUE):
+        worker.send(HOLD)
+    worker.give_time()
+    assert worker.wire.waiting(worker.queue) >= LONG_QUEUE / 2
+
+
+@checks("LIFE-003", "AMQP-011")
+def test_does_not_acknowledge_what_it_has_not_started(worker):
+    worker.send(HOLD).runs()
+    worker.has_not_settled(worker.send(HOLD), worker.send(HOLD))
+
+
+@checks("LIFE-005")
+def test_shuts_down_warmly_on_sigterm(worker):
+    running = worker.send(HOLD).runs()
+    waiting = [worker.send() for _ in range(3)]
+    worker.give_time()
+    worker.adapter.signal(signal.SIGTERM)
+    worker.give_time()
+    assert not running.hung_up
+    running.answer(returns(None))
+    worker.exits()
+    returned = {message.headers["id"] for message in iter(lambda: worker.wire.take("celery"), None)}
+    assert returned >= {task.id for task in waiting if not task.calls}
+
+
+@checks("LIFE-014")
+def test_runs_due_tasks_while_one_waits(worker):
+    worker.send(eta=from_now(3600).isoformat()).never_runs()
+
+
+@checks("LIFE-015")
+def test_leaves_a_waiting_task_for_the_next_worker(bench):
+    worker = bench.worker(site=bench.site())
+    eta = from_now(3)
+    tasks = [worker.send(eta=eta.isoformat()) for _ in range(3)]
+    worker.catch_up()
+    worker.adapter.signal(signal.SIGTERM)
+    worker.exits()
+    worker.start_again()
+    assert min(task.runs().at for task in tasks) >= eta
+
+
+@checks("LIFE-006")
+def test_does_not_acknowledge_a_running_task(bench):
+    worker = bench.worker(acks_late=True)
+    task = worker.send(HOLD)
+    task.runs()
+    worker.has_not_settled(task)
+
+
+@checks("LIFE-006", needs=["redis-results"], only="redis")
+def test_stores_the_result_before_it_acknowledges(bench):
+    worker = bench.worker(acks_late=True, results="redis")
+    task = worker.prepare()
+    key = worker.results.key(task.id)
+    with worker.results.watch(every_database=True) as watch:
+        task.send().result()
+        worker.adapter.until(
+            lambda: b"HDEL" in [verb for verb, *_ in watch.commands(task.tag)],
+            "the acknowledgement",
+        )
+        commands = watch.commands(key, task.tag)
+    assert task.value in str(list(takewhile(lambda each: each[0] != b"HDEL", commands)))
+
+
+@checks("LIFE-007")
+def test_runs_the_task_of_a_worker_that_died(bench):
+    worker = bench.worker(site=bench.site(), acks_late=True)
+    task = worker.send(HOLD, returns(None))
+    task.runs()
+    worker.kill()
+    if bench.broker == "redis":
+        worker.wire.restore(task.tag)
+    worker.start_again()
+    task.runs(2)
+
+
+@checks("LIFE-019", needs=["redis-results"])
+def test_stores_revoked_for_an_expired_task(storing_worker):
+    record = storing_worker.send(expires=from_now(-60).isoformat()).result()
+    assert record["status"] == "REVOKED"
+    assert_valid("exception", record["result"])
+
+
+@checks("LIFE-028", needs=["redis-results"])
+def test_stores_failure_at_the_hard_limit(storing_worker):
+    record = storing_worker.send(HOLD, timelimit=[1, None]).result()
+    assert record["status"] == "FAILURE"
+    assert_valid("exception", record["result"])
+    storing_worker.catch_up()

@@ -1,0 +1,202 @@
+"""What a producer puts in a task message, on any broker."""
+
+import zlib
+from datetime import datetime, timedelta, timezone
+
+from celery_conform.cases import checks, variants
+from celery_conform.cases.samples import BIG_INTEGERS, PLAIN_VALUES, WRITTEN_FORMS, exactly
+from celery_conform.messages import JSON, MSGPACK, ZLIB, from_now, read_json, read_time
+from celery_conform.roles import PROBE_TASK
+from celery_conform.schemas import assert_valid
+
+INDIA = timezone(timedelta(hours=5, minutes=30))
+ROUNDING = timedelta(seconds=1)
+
+
+@checks("TASK-001", "AMQP-001", "AMQP-002", "REDIS-001")
+def test_names_the_task_in_a_message_on_the_default_queue(producer):
+    assert producer.send(2, 3).headers["task"] == PROBE_TASK
+
+
+@checks("TASK-002")
+def test_sends_the_id_that_it_reports(producer):
+    id = producer.submit()
+    assert producer.take().headers["id"] == id != ""
+
+
+@checks("TASK-003")
+def test_gives_each_task_its_own_id(producer):
+    ids = [producer.send(2, 3).headers["id"] for _ in range(5)]
+    assert len(set(map(str, ids))) == 5
+
+
+@checks("TASK-004", "TASK-005", "TASK-006")
+@variants(
+    "call",
+    {
+        "neither": ([], None),
+        "positional": ([3, "two", 1], None),
+        "keywords": ([], {"x": 1}),
+        "both": ([{"x": 1}], {"y": [2]}),
+    },
+)
+def test_sends_a_body_of_three_elements(producer, call):
+    args, kwargs = call
+    message = producer.send(*args, kwargs=kwargs)
+    assert message.arguments == (args, kwargs or {})
+    assert_valid("task-body-v2", message.payload)
+
+
+@checks("TASK-007")
+def test_sends_only_allowed_header_values(producer):
+    assert_valid("task-headers-v2", producer.send().headers)
+
+
+@checks("TASK-008")
+def test_counts_retries_from_zero(producer):
+    assert producer.send().headers["retries"] == 0
+
+
+@checks("TASK-009")
+def test_repeats_the_id_as_correlation_id(producer):
+    message = producer.send()
+    assert message.properties["correlation_id"] == message.headers["id"]
+
+
+@checks("TASK-010")
+def test_makes_a_new_task_its_own_root(producer):
+    headers = producer.send().headers
+    assert (headers["root_id"], headers.get("parent_id")) == (headers["id"], None)
+
+
+@checks("ENC-001")
+def test_labels_json_exactly(producer):
+    assert producer.send().content_type == JSON
+
+
+@checks("ENC-002")
+def test_encodes_json_as_utf_8(producer):
+    message = producer.send("é日🦀")
+    assert message.content_encoding in ("utf-8", None)
+    assert message.arguments[0] == ["é日🦀"]
+
+
+@checks("ENC-003")
+@variants("values", PLAIN_VALUES)
+def test_sends_values_unchanged(producer, values):
+    message = producer.send(*values, kwargs={"named": values})
+    assert exactly(message.arguments) == exactly([values, {"named": values}])
+
+
+@checks("ENC-004")
+def test_sends_every_digit_of_large_integers(producer):
+    assert producer.send(*BIG_INTEGERS).arguments[0] == BIG_INTEGERS
+
+
+@checks("ENC-009")
+@variants("sample", WRITTEN_FORMS)
+def test_writes_typed_values(producer, sample):
+    value, forms = sample
+    assert producer.send({"deep": [value]}).arguments[0] in [[{"deep": [form]}] for form in forms]
+
+
+@checks("ENC-014")
+def test_labels_msgpack_and_writes_text_as_str(producer):
+    message = producer.send("é", 1, kwargs={"x": 0.5}, serializer="msgpack")
+    assert (message.content_type, message.content_encoding) == (MSGPACK, "binary")
+    assert message.arguments == (["é", 1], {"x": 0.5})
+
+
+@checks("ENC-016")
+def test_compresses_as_a_zlib_stream(producer):
+    message = producer.send("text" * 100, compression="zlib")
+    assert message.headers["compression"] == ZLIB
+    assert (message.content_type, message.content_encoding) in [(JSON, "utf-8"), (JSON, None)]
+    assert message.payload == read_json(zlib.decompress(message.body))
+    assert message.arguments[0] == ["text" * 100]
+
+
+@checks("LIFE-008", "LIFE-009")
+def test_sends_a_start_time_as_eta(producer):
+    start = datetime(2035, 1, 2, 3, 4, 5, tzinfo=INDIA)
+    headers = producer.send(eta=start.isoformat()).headers
+    assert_valid("task-headers-v2", headers)
+    assert time_with_offset(headers["eta"]) == start
+
+
+@checks("LIFE-008", "LIFE-009")
+def test_sends_a_delay_as_eta(producer):
+    earliest = from_now(600) - ROUNDING
+    eta = producer.send(countdown=600).headers["eta"]
+    assert earliest <= time_with_offset(eta) <= from_now(600) + ROUNDING
+
+
+@checks("LIFE-010", needs=["eta"])
+def test_refuses_an_eta_without_a_zone(bench):
+    producer = bench.producer(site=bench.site())
+    assert "error" in producer.try_to_submit(eta="2035-01-02T03:04:05")
+    twin = producer.submit(eta="2035-01-02T03:04:05+00:00")
+    assert producer.take().headers["id"] == twin
+
+
+@checks("LIFE-016")
+def test_sends_an_expiry_time(producer):
+    end = from_now(86400).astimezone(INDIA).replace(microsecond=0)
+    assert time_with_offset(producer.send(expires=end.isoformat()).headers["expires"]) == end
+
+
+@checks("LIFE-016")
+def test_sends_a_lifetime_as_an_expiry_time(producer):
+    earliest = from_now(600) - ROUNDING
+    expires = producer.send(expires=600).headers["expires"]
+    assert earliest <= time_with_offset(expires) <= from_now(600) + ROUNDING
+
+
+@checks("LIFE-027")
+@variants(
+    "limits",
+    {
+        "both": ({"time_limit": 30, "soft_time_limit": 20}, [30, 20]),
+        "hard": ({"time_limit": 30}, [30, None]),
+        "soft": ({"soft_time_limit": 20}, [None, 20]),
+    },
+)
+def test_sends_time_limits_as_hard_then_soft(producer, limits):
+    options, header = limits
+    assert producer.send(**options).headers["timelimit"] == header
+
+
+@checks("RESULT-028")
+def test_asks_for_no_result(producer):
+    assert producer.send(ignore_result=True).headers["ignore_result"] is True
+    assert producer.send().headers.get("ignore_result") is not True
+
+
+@checks("TASK-022")
+@variants("call", {"no-arguments": ([], None), "both": ([2, 3], {"x": 1})})
+def test_sends_protocol_1_as_an_object(bench, call):
+    args, kwargs = call
+    body = bench.producer(protocol=1).send(*args, kwargs=kwargs).payload
+    assert_valid("task-body-v1", body)
+    assert body["task"] == PROBE_TASK
+    assert (body.get("args", []), body.get("kwargs", {})) == (args, kwargs or {})
+
+
+@checks("TASK-023")
+def test_sends_protocol_1_without_the_task_header(bench):
+    assert "task" not in bench.producer(protocol=1).send().headers
+
+
+@checks("RESULT-021")
+def test_names_a_reply_queue_that_exists(bench):
+    producer = bench.producer(results="rpc")
+    reply_to = producer.send().properties["reply_to"]
+    assert isinstance(reply_to, str)
+    assert reply_to != ""
+    assert bench.broker == "redis" or producer.wire.exists(reply_to)
+
+
+def time_with_offset(text):
+    moment = read_time(text)
+    assert datetime.fromisoformat(text).tzinfo, f"a UTC offset in {text!r}"
+    return moment

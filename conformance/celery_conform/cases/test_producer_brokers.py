@@ -1,0 +1,175 @@
+"""How a producer uses each broker: packing, declarations, routing and priority."""
+
+from datetime import timedelta
+
+from celery_conform.cases import checks, variants
+from celery_conform.cases.samples import (
+    PRIORITY_QUEUE,
+    QUORUM_QUEUE,
+    ROUTED_QUEUES,
+    wrong_key_types,
+)
+from celery_conform.messages import from_now, read_time
+from celery_conform.schemas import assert_valid
+from celery_conform.wire.redis import priority_list
+
+
+@checks("AMQP-003")
+def test_sends_header_text_as_long_strings(producer):
+    headers = producer.send().headers
+    assert [name for name, value in headers.items() if isinstance(value, bytes)] == []
+
+
+@checks("AMQP-006")
+def test_marks_messages_persistent(producer):
+    assert producer.send().properties["delivery_mode"] == 2
+
+
+@checks("AMQP-007")
+def test_does_not_consume(producer):
+    producer.send()
+    assert not producer.wire.is_consumed(producer.queue)
+
+
+@checks("AMQP-004")
+def test_declares_the_queue_first(bench):
+    producer = bench.producer(site=bench.site(declared=False))
+    id = producer.submit()
+    assert producer.take().headers["id"] == id
+
+
+@checks("AMQP-005")
+def test_agrees_with_a_peer_on_the_default_topology(bench):
+    site = bench.site()
+    site.wire.bind("celery", "celery", "celery")
+    producer = bench.producer(site=site)
+    id = producer.submit()
+    assert producer.take().headers["id"] == id
+
+
+@checks("AMQP-012")
+def test_agrees_with_a_peer_on_a_quorum_queue(bench):
+    assert bench.producer(queues=QUORUM_QUEUE).send(2, 3).arguments == ([2, 3], {})
+
+
+@checks("AMQP-014")
+def test_writes_expiration_as_the_milliseconds_left(producer):
+    before = from_now(0)
+    message = producer.send(expires=600)
+    if (expiration := message.properties.get("expiration")) is not None:
+        assert expiration.isdecimal()
+        sent = read_time(message.headers["expires"]) - timedelta(milliseconds=int(expiration))
+        assert before - timedelta(seconds=1) <= sent <= from_now(1)
+
+
+@checks("AMQP-015")
+def test_delivers_a_task_that_expires_in_decades(bench):
+    producer = bench.producer(site=bench.site())
+    id = producer.submit(expires=from_now(50 * 365 * 86400).isoformat())
+    producer.submit()
+    assert producer.take().headers["id"] == id
+
+
+@checks("REDIS-002")
+def test_pushes_on_the_left(producer):
+    ids = [producer.submit() for _ in range(3)]
+    producer.adapter.until(lambda: producer.wire.waiting(producer.queue) == 3, "three messages")
+    assert [producer.take().headers["id"] for _ in ids] == ids
+
+
+@checks("REDIS-003")
+def test_writes_a_valid_envelope(producer):
+    message = producer.send("é")
+    assert_valid("redis-envelope", message.envelope)
+    assert message.arguments == (["é"], {})
+
+
+@checks("REDIS-004")
+def test_sends_the_body_in_base64(producer):
+    assert producer.send().properties["body_encoding"] == "base64"
+
+
+@checks("REDIS-005")
+def test_never_repeats_a_delivery_tag(bench):
+    # Two new processes, because a counter starts at the same number in each.
+    producers = [bench.producer(site=bench.site()) for _ in range(2)]
+    tags = [each.send().properties["delivery_tag"] for each in producers for _ in range(3)]
+    assert all(isinstance(tag, str) for tag in tags)
+    assert len(set(tags)) == len(tags)
+
+
+@checks("REDIS-006")
+def test_sends_delivery_info(producer):
+    info = producer.send().properties["delivery_info"]
+    assert isinstance(info, dict)
+    assert (type(info["exchange"]), type(info["routing_key"])) == (str, str)
+
+
+@checks("REDIS-007")
+def test_keeps_the_types_of_keys(producer):
+    producer.submit()
+    producer.adapter.until(lambda: "celery" in producer.wire.key_types(), "the key 'celery'")
+    assert wrong_key_types(producer.wire.key_types()) == {}
+
+
+@checks("REDIS-019")
+def test_prefixes_keys_but_not_delivery_info(bench):
+    producer = bench.producer(key_prefix="app1")
+    message = producer.send()
+    assert (message.exchange, message.routing_key) in [("", "celery"), ("celery", "celery")]
+    assert [key for key in producer.wire.key_types() if not key.startswith("app1")] == []
+
+
+@checks("ROUTE-001")
+def test_sends_to_the_named_queue_only(producer):
+    assert producer.send(2, 3, queue="other").arguments == ([2, 3], {})
+    assert producer.wire.waiting(producer.queue) == 0
+
+
+@checks("ROUTE-002")
+def test_gives_delivery_info_that_leads_to_the_queue(producer):
+    message = producer.send(queue="other")
+    bindings = producer.wire.bindings(message.exchange) if message.exchange else []
+    bound = [queue for key, *_, queue in bindings if key == message.routing_key]
+    assert (bound if message.exchange else [message.routing_key]) == ["other"]
+
+
+@checks("ROUTE-003")
+def test_routes_through_a_direct_exchange(bench):
+    bindings = {"first": "invoice", "second": "invoice", "other": "invoice.copy"}
+    assert queues_reached(bench, "office", "direct", bindings, "invoice") == ["first", "second"]
+
+
+@checks("ROUTE-004")
+def test_routes_through_a_topic_exchange(bench):
+    bindings = {"star": "bond.*.us", "hash": "bond.#", "short": "bond.*", "other": "bond.*.eu"}
+    assert queues_reached(bench, "market", "topic", bindings, "bond.gov.us") == ["star", "hash"]
+
+
+def queues_reached(bench, exchange, type, bindings, routing_key):
+    producer = bench.producer(queues=ROUTED_QUEUES)
+    for queue, key in bindings.items():
+        producer.wire.bind(f"{exchange}-{queue}", exchange, key, type)
+    producer.submit(exchange=exchange, routing_key=routing_key)
+    producer.send()  # Once this has arrived, so has every copy of the other.
+    return [queue for queue in bindings if producer.wire.waiting(f"{exchange}-{queue}")]
+
+
+@checks("ROUTE-008")
+@variants("priority", {"0": 0, "5": 5, "9": 9})
+def test_sends_the_priority(producer, priority):
+    sent = producer.send(priority=priority).properties.get("priority", 0)
+    assert (type(sent), sent) == (int, priority)
+
+
+@checks("ROUTE-009")
+@variants("priority", {str(number): number for number in (0, 2, 3, 5, 6, 8, 9)})
+def test_chooses_the_list_by_priority(producer, priority):
+    producer.submit(priority=priority)
+    producer.adapter.until(lambda: producer.wire.waiting(producer.queue), "a message")
+    assert priority_list(producer.queue, priority) in producer.wire.key_types()
+
+
+@checks("ROUTE-010")
+def test_agrees_with_a_peer_on_a_priority_queue(bench):
+    assert bench.producer(queues=PRIORITY_QUEUE).send(priority=5).properties["priority"] == 5

@@ -1,0 +1,199 @@
+"""What a result reader makes of the records and replies that workers write."""
+
+import pytest
+
+from celery_conform.cases import checks, variants
+from celery_conform.cases.samples import PLAIN_VALUES, RESULT_PREFIXES, TYPED_VALUES, exactly
+from celery_conform.messages import ABSENT, Fields, Message, exception, new_id, result_record
+
+VALUES = {"null": None, "false": False, "object": PLAIN_VALUES, "like-an-error": exception("no")}
+ERRORS = {
+    "FAILURE": ("FAILURE", exception("it broke")),
+    "REVOKED": (
+        "REVOKED",
+        exception("expired", type="TaskRevokedError", module="celery.exceptions"),
+    ),
+}
+UNFINISHED = {
+    "STARTED": ("STARTED", {"pid": 1, "hostname": "w1@host"}),
+    "RETRY": ("RETRY", exception("again")),
+    "custom": ("PROGRESS", {"done": 1}),
+}
+
+
+def read_stored(reader, status, result, id=None, **fields):
+    id = id or new_id()
+    reader.results.write(id, result_record(id, status, result, **fields))
+    return reader.wait(id)
+
+
+def begin_waiting(reader, id):
+    """Returns when the reader has looked at the key, and found no outcome there."""
+    key = reader.results.key(id)
+    with reader.results.watch() as watch:
+        reader.start_waiting(id)
+        reader.adapter.until(
+            lambda: [name for name, *_ in watch.commands(key) if b"SUBSCRIBE" not in name],
+            f"the reader to look at the key {key}",
+        )
+
+
+@checks("RESULT-012")
+@variants("value", VALUES)
+def test_reads_a_stored_value(reader, value):
+    assert exactly(read_stored(reader, "SUCCESS", value)) == exactly({"value": value})
+
+
+@checks("RESULT-012", "RESULT-014")
+def test_waits_for_a_value_that_comes_later(reader):
+    id, value = new_id(), new_id()
+    begin_waiting(reader, id)
+    reader.results.write(id, result_record(id, "SUCCESS", value))
+    assert reader.adapter.reply() == {"value": value}
+
+
+@checks("RESULT-013")
+@variants("outcome", ERRORS)
+def test_reports_an_error(reader, outcome):
+    assert "exception" in read_stored(reader, *outcome)
+
+
+@checks("RESULT-014")
+@variants("state", UNFINISHED)
+def test_waits_through_an_unfinished_state(reader, state):
+    id, value = new_id(), new_id()
+    reader.results.write(id, result_record(id, *state))
+    begin_waiting(reader, id)
+    reader.results.write(id, result_record(id, *state))
+    reader.results.write(id, result_record(id, "SUCCESS", value))
+    assert reader.adapter.reply() == {"value": value}
+
+
+@checks("RESULT-015")
+@variants(
+    "error",
+    {
+        "one-message": exception("it broke"),
+        "any-values": exception(7, "it broke", {"a": [None]}),
+        "bare-string": exception() | {"exc_message": "it broke"},
+        "unknown-type": exception("it broke", type="OutOfCheese", module="shop.errors"),
+        "no-module": exception("it broke", type="OutOfCheese", module=ABSENT),
+        "null-module": exception("it broke", type="OutOfCheese", module=None),
+    },
+)
+def test_reports_what_went_wrong(reader, error):
+    reported = read_stored(reader, "FAILURE", error, traceback="line 1")["exception"]
+    assert reported["type"] == error["exc_type"]
+    assert "it broke" in reported["message"]
+
+
+@checks("RESULT-016")
+@variants(
+    "fields",
+    {
+        "unknown-keys": {"name": "tasks.add", "worker": "w1@host", "colour": ["red"]},
+        "children": {"children": [[["child-id", None], None]], "parent_id": "parent-id"},
+        "null": dict.fromkeys(["traceback", "children", "date_done"]),
+        "absent": dict.fromkeys(["traceback", "children", "date_done"], ABSENT),
+    },
+)
+def test_accepts_the_records_of_any_worker(reader, fields):
+    assert read_stored(reader, "SUCCESS", 5, **fields) == {"value": 5}
+
+
+@checks("RESULT-017")
+def test_reads_any_form_of_id(reader):
+    assert read_stored(reader, "SUCCESS", 5, id=f"order:42/é[*] {new_id()}") == {"value": 5}
+
+
+@checks("RESULT-017")
+def test_ignores_the_results_of_other_tasks(reader):
+    id, value = new_id(), new_id()
+    begin_waiting(reader, id)
+    for other in (new_id(), "not-a-uuid", f"{id}-2"):
+        reader.results.write(other, result_record(other, "SUCCESS", "not this one"))
+    reader.results.write(id, result_record(id, "SUCCESS", value))
+    assert reader.adapter.reply() == {"value": value}
+
+
+@checks("RESULT-018")
+def test_leaves_the_record_as_it_is(reader):
+    id = new_id()
+    record = result_record(id, "SUCCESS", 5)
+    reader.results.write(id, record)
+    assert reader.wait(id) == {"value": 5}
+    assert read_stored(reader, "SUCCESS", 6) == {"value": 6}  # Any tidying up is now done.
+    assert reader.results.read(id) == record
+
+
+@checks("RESULT-019")
+def test_calls_no_function_that_a_record_names(reader, tmp_path):
+    folder = tmp_path / "made-by-the-reader"
+    assert "exception" in read_stored(
+        reader, "FAILURE", exception(str(folder), type="mkdir", module="os")
+    )
+    assert not folder.exists()
+
+
+@checks("ENC-013", needs=["redis-results"])
+@variants("sample", TYPED_VALUES)
+def test_decodes_typed_values(reader, sample):
+    value, form = sample
+    assert read_stored(reader, "SUCCESS", {"deep": [form]}) == {"value": {"deep": [value]}}
+
+
+@checks("RESULT-020", needs=["redis-results"])
+@variants("prefix", RESULT_PREFIXES)
+def test_prefixes_the_key_and_the_channel(bench, prefix):
+    reader = bench.reader(result_key_prefix=prefix[0])
+    reader.results.prefix = prefix[1]
+    id = new_id()
+    begin_waiting(reader, id)
+    reader.results.write(id, result_record(id, "SUCCESS", 5))
+    assert reader.adapter.reply() == {"value": 5}
+
+
+@pytest.fixture
+def caller(bench):
+    return bench.reader(results="rpc")
+
+
+def reply(caller, request, status, result):
+    id = request.headers["id"]
+    message = Message(b"", properties=Fields(correlation_id=id, delivery_mode=1))
+    message.encode(result_record(id, status, result))
+    caller.wire.publish(request.properties["reply_to"], message)
+
+
+@checks("RESULT-025")
+@variants("value", VALUES)
+def test_reads_the_value_of_a_reply(caller, value):
+    request = caller.send()
+    reply(caller, request, "SUCCESS", value)
+    assert exactly(caller.wait(request.headers["id"])) == exactly({"value": value})
+
+
+@checks("RESULT-025")
+@variants("outcome", ERRORS)
+def test_reports_the_error_of_a_reply(caller, outcome):
+    request = caller.send()
+    reply(caller, request, *outcome)
+    assert "exception" in caller.wait(request.headers["id"])
+
+
+@checks("RESULT-026")
+def test_waits_through_unfinished_replies(caller):
+    request = caller.send()
+    caller.start_waiting(request.headers["id"])
+    for state in [*UNFINISHED.values(), ("SUCCESS", 5)]:
+        reply(caller, request, *state)
+    assert caller.adapter.reply() == {"value": 5}
+
+
+@checks("RESULT-027")
+def test_keeps_replies_that_come_out_of_order(caller):
+    first, second = caller.send(), caller.send()
+    reply(caller, second, "SUCCESS", "second")
+    reply(caller, first, "SUCCESS", "first")
+    assert caller.wait(first.headers["id"]) == {"value": "first"}
+    assert caller.wait(second.headers["id"]) == {"value": "second"}

@@ -1,0 +1,180 @@
+"""The results that a worker stores in Redis, or sends to a reply queue."""
+
+import pytest
+
+from celery_conform.cases import checks, variants
+from celery_conform.cases.samples import PLAIN_VALUES, RESULT_PREFIXES, WRITTEN_FORMS, exactly
+from celery_conform.messages import ABSENT, JSON, new_id, present, result_record
+from celery_conform.probe import raises, returns
+from celery_conform.schemas import assert_valid
+from celery_conform.wire.redis import read_record
+
+VALUES = {"nothing": None, "false": False, "object": PLAIN_VALUES}
+ENDINGS = {"returns": returns(5), "raises": raises("it broke")}
+
+
+@pytest.fixture
+def worker(storing_worker):
+    return storing_worker
+
+
+def assert_published_once_set(worker, task):
+    key = worker.results.key(task.id)
+    with worker.results.watch() as watch:
+        record = task.send().result()
+        worker.adapter.until(
+            lambda: any(
+                each[0] == b"PUBLISH" and read_record(each[2]) == record
+                for each in watch.commands(key)
+            ),
+            f"the record on the channel {key}",
+        )
+        carriers = [name for name, *rest in watch.commands(key) if task.value in str(rest)]
+    assert carriers[0] != b"PUBLISH", "the key to be set before the record is published"
+
+
+@checks("RESULT-001", "RESULT-003")
+def test_stores_the_value_under_the_task_id(worker):
+    task = worker.send(task_id=f"order:42/é {new_id()}")
+    record = task.result()
+    assert (record["task_id"], record["status"], record["result"]) == (
+        task.id,
+        "SUCCESS",
+        task.value,
+    )
+
+
+@checks("RESULT-002")
+def test_publishes_the_record(worker):
+    assert_published_once_set(worker, worker.prepare())
+
+
+@checks("RESULT-003")
+@variants("value", VALUES)
+def test_stores_any_value(worker, value):
+    record = worker.send(returns(value)).result()
+    assert exactly([record["status"], record["result"]]) == exactly(["SUCCESS", value])
+
+
+@checks("RESULT-004")
+def test_stores_an_exception(worker):
+    record = worker.send(raises("it broke")).result()
+    assert record["status"] == "FAILURE"
+    assert_valid("exception", record["result"])
+
+
+@checks("RESULT-005")
+@variants("ending", ENDINGS)
+def test_stores_a_valid_record(worker, ending):
+    assert_valid("result", worker.send(ending).result())
+
+
+@checks("RESULT-006")
+def test_stores_a_complete_record(worker):
+    success, failure = (worker.send(ending).result() for ending in ENDINGS.values())
+    assert {"traceback", "children", "date_done"} <= success.keys() & failure.keys()
+    assert_valid("exception", failure["result"])
+    assert "exc_module" in failure["result"]
+    assert isinstance(failure["result"]["exc_message"], list)
+
+
+@checks("RESULT-007")
+def test_gives_the_key_an_expiry(worker):
+    task = worker.send()
+    task.result()
+    worker.catch_up()
+    assert worker.results.client.ttl(worker.results.key(task.id)) > 0
+
+
+@checks("RESULT-009")
+def test_keeps_a_stored_success(worker):
+    task = worker.prepare(raises("it broke"))
+    record = result_record(task.id, "SUCCESS", "the first outcome")
+    worker.results.write(task.id, record)
+    task.send()
+    worker.send().result()
+    assert worker.results.read(task.id) == record
+
+
+@checks("ENC-010", needs=["redis-results"])
+@variants("sample", WRITTEN_FORMS)
+def test_writes_typed_values(worker, sample):
+    value, forms = sample
+    stored = worker.send(returns({"deep": [value]})).result()["result"]
+    assert stored in [{"deep": [form]} for form in forms]
+
+
+@checks("RESULT-029", needs=["redis-results"])
+def test_stores_no_result_when_asked_not_to(worker):
+    ignored = worker.send(ignore_result=True)
+    ignored.runs()
+    worker.send(ignore_result=False).result()
+    assert worker.results.read(ignored.id) is None
+
+
+@checks("RESULT-008")
+def test_stores_failure_for_an_unknown_task(worker):
+    record = worker.send(name="conform.unknown").result()
+    assert_valid("exception", record["result"])
+    assert (record["status"], record["result"]["exc_type"]) == ("FAILURE", "NotRegistered")
+
+
+@checks("RESULT-011", needs=["redis-results"])
+@variants("prefix", RESULT_PREFIXES)
+def test_prefixes_the_key_and_the_channel(bench, prefix):
+    worker = bench.worker(results="redis", result_key_prefix=prefix[0])
+    worker.results.prefix = prefix[1]
+    assert_published_once_set(worker, worker.prepare())
+
+
+@pytest.fixture
+def replying_worker(bench):
+    return bench.worker(results="rpc")
+
+
+def final_reply(task):
+    queue = task.message.properties["reply_to"]
+    task.worker.wire.declare(queue, {"x-expires": 86400000}, auto_delete=True)
+    task.send()
+    while True:
+        reply = task.worker.take(queue)
+        if read_record(reply.body)["status"] != "STARTED":
+            return reply
+
+
+@checks("RESULT-022")
+@variants("correlation_id", {"own": "chosen-by-the-caller", "absent": ABSENT})
+def test_replies_with_the_correlation_id(replying_worker, correlation_id):
+    task = replying_worker.prepare()
+    properties = present(task.message.properties | {"correlation_id": correlation_id})
+    task.message.properties = properties
+    reply = final_reply(task)
+    assert reply.properties["correlation_id"] == properties.get("correlation_id", task.id)
+    assert (reply.content_type, reply.exchange) == (JSON, "")
+    assert reply.routing_key == properties["reply_to"]
+
+
+@checks("RESULT-023")
+@variants("value", VALUES)
+def test_replies_with_the_value(replying_worker, value):
+    task = replying_worker.prepare(returns(value))
+    record = final_reply(task).payload
+    assert (record["task_id"], record["status"]) == (task.id, "SUCCESS")
+    assert exactly(record["result"]) == exactly(value)
+
+
+@checks("RESULT-023")
+def test_replies_with_the_exception(replying_worker):
+    task = replying_worker.prepare(raises("it broke"))
+    record = final_reply(task).payload
+    assert (record["task_id"], record["status"]) == (task.id, "FAILURE")
+    assert_valid("exception", record["result"])
+
+
+@checks("RESULT-024")
+@variants("reply_to", {"absent": ABSENT, "gone": "a-queue-that-is-gone"})
+def test_runs_a_task_that_nobody_waits_for(replying_worker, reply_to):
+    task = replying_worker.prepare()
+    task.message.properties = present(task.message.properties | {"reply_to": reply_to})
+    task.send().runs()
+    assert final_reply(replying_worker.prepare()).payload["status"] == "SUCCESS"

@@ -1,0 +1,130 @@
+"""The message that a worker sends when a task asks to be run again."""
+
+from datetime import timedelta
+
+from celery_conform.cases import checks, variants
+from celery_conform.cases.samples import ROUTED_QUEUES, SIGNATURE
+from celery_conform.messages import ABSENT, EMPTY_EMBED, from_now, new_id, read_time
+from celery_conform.probe import HOLD, retries, returns
+from celery_conform.roles import FINISHED, PROBE_TASK
+from celery_conform.schemas import assert_valid
+from celery_conform.wire.redis import read_record
+
+ROUNDING = timedelta(seconds=1)
+
+
+def retry_of(task, countdown=0, queue="celery"):
+    """Sends a task prepared with `HOLD, returns(...)`, has it retry, and catches the message."""
+    worker = task.worker
+    call = task.send(queue).runs()
+    with worker.wire.intercept(queue) as poll:
+        call.answer(retries(countdown))
+        return worker.adapter.until(poll, f"the retry in the queue {queue!r}")
+
+
+def prepare(worker, **options):
+    return worker.prepare(HOLD, returns(None), **options)
+
+
+@checks("LIFE-020")
+@variants("count", {"absent": (ABSENT, 1), "0": (0, 1), "2": (2, 3)})
+def test_sends_the_same_task_with_a_higher_count(worker, count):
+    task = prepare(worker, args=[2, "é"], kwargs={"y": [3]}, retries=count[0])
+    retry = retry_of(task)
+    assert_valid("task-headers-v2", retry.headers)
+    assert_valid("task-body-v2", retry.payload)
+    assert [retry.headers[name] for name in ("task", "id", "retries")] == [
+        PROBE_TASK,
+        task.id,
+        count[1],
+    ]
+    assert retry.arguments == task.message.arguments
+
+
+@checks("LIFE-020", only="redis")
+def test_gives_the_retry_a_new_delivery_tag(worker):
+    task = prepare(worker)
+    retry = retry_of(task)
+    assert_valid("redis-envelope", retry.envelope)
+    assert retry.properties["delivery_tag"] != task.tag
+
+
+@checks("LIFE-021")
+def test_sets_the_eta_from_the_delay(worker):
+    earliest = from_now(5) - ROUNDING
+    eta = read_time(retry_of(prepare(worker), countdown=5).headers["eta"])
+    assert earliest <= eta <= from_now(5) + ROUNDING
+
+
+@checks("LIFE-023")
+def test_keeps_what_the_caller_asked_for(worker):
+    expires = from_now(3600).replace(microsecond=0)
+    task = prepare(worker, expires=expires.isoformat(), timelimit=[600, 300])
+    embed = EMPTY_EMBED | {key: [SIGNATURE] for key in ("callbacks", "errbacks", "chain")}
+    task.message.encode([*task.message.arguments, embed])
+    retry = retry_of(task)
+    assert retry.properties["reply_to"] == task.message.properties["reply_to"]
+    assert read_time(retry.headers["expires"]) == expires
+    assert retry.headers["timelimit"] == [600, 300]
+    assert retry.payload[2:] == [embed]
+
+
+@checks("LIFE-024")
+def test_keeps_custom_headers_root_and_priority(worker):
+    root = new_id()
+    task = prepare(worker, trace_id="abc", root_id=root)
+    task.message.properties["priority"] = 2
+    retry = retry_of(task)
+    assert (retry.headers["trace_id"], retry.headers["root_id"]) == ("abc", root)
+    assert retry.properties["priority"] == 2
+
+
+@checks("LIFE-022")
+def test_sends_the_retry_to_the_queue_that_it_came_from(bench):
+    worker = bench.worker(queue="not-the-default")
+    task = prepare(worker)
+    assert retry_of(task, queue=worker.queue).headers["id"] == task.id
+
+
+@checks("LIFE-022", needs=["routing"])
+def test_sends_the_retry_to_the_second_queue_that_it_came_from(bench):
+    worker = bench.worker(queues=ROUTED_QUEUES)
+    worker.consumes("reports")
+    task = prepare(worker)
+    assert retry_of(task, queue="reports").headers["id"] == task.id
+
+
+@checks("LIFE-025", needs=["redis-results"])
+def test_stores_no_final_state_for_a_retried_attempt(storing_worker):
+    task = storing_worker.prepare(retries(), HOLD)
+    key = storing_worker.results.key(task.id)
+    with storing_worker.results.watch() as watch:
+        task.send().runs(2)
+        storing_worker.give_time()
+        published = [read_record(each[2]) for each in watch.commands(key) if each[0] == b"PUBLISH"]
+    records = filter(None, [*published, storing_worker.results.read(task.id)])
+    assert [record for record in records if record["status"] in FINISHED] == []
+
+
+@checks("RESULT-010", needs=["redis-results"])
+def test_stores_retry(storing_worker):
+    assert_valid("result", storing_worker.send(retries(), HOLD).result("RETRY"))
+
+
+@checks("LIFE-026", needs=["redis-results"])
+def test_stores_failure_at_the_limit(storing_worker):
+    assert storing_worker.send(retries()).result()["status"] == "FAILURE"
+
+
+@checks("LIFE-026")
+def test_stops_at_the_limit(worker):
+    task = worker.send(retries(), retries=1)
+    task.runs(3)
+    worker.catch_up()
+    task.runs_no_more_than(3)
+
+
+@checks("AMQP-016")
+def test_retries_a_task_that_expires_in_decades(bench):
+    worker = bench.worker(site=bench.site())
+    worker.send(retries(), returns(None), expires=from_now(50 * 365 * 86400).isoformat()).runs(2)

@@ -1,0 +1,220 @@
+"""How a worker uses each broker: envelopes, claims, declarations, routing and priority."""
+
+import json
+import struct
+import time
+from datetime import UTC, datetime
+
+from celery_conform.cases import checks, variants
+from celery_conform.cases.samples import (
+    PRIORITY_QUEUE,
+    QUORUM_QUEUE,
+    ROUTED_QUEUES,
+    wrong_key_types,
+)
+from celery_conform.probe import HOLD, returns
+from celery_conform.schemas import assert_valid
+from celery_conform.wire.redis import topic_pattern, wrap
+
+
+def through(task, exchange, routing_key):
+    task.message.exchange, task.message.routing_key = exchange, routing_key
+    return task
+
+
+def plant_claim(worker, age):
+    """What a Celery worker would have written that many seconds ago."""
+    task = worker.prepare()
+    entry = json.dumps([wrap(task.message, worker.queue), "", worker.queue])
+    worker.wire.client.hset("unacked", task.tag, entry)
+    worker.wire.client.zadd("unacked_index", {task.tag: time.time() - age})
+    return task
+
+
+def assert_claimed(worker, task, since):
+    wire = worker.wire
+    entry = worker.adapter.until(lambda: wire.unacked(task.tag), "an entry in unacked")
+    assert_valid("redis-unacked-entry", entry)
+    assert (entry[0]["headers"]["id"], entry[1:]) == (task.id, ["", worker.queue])
+    score = worker.adapter.until(lambda: wire.claimed_at(task.tag), "a score in unacked_index")
+    assert since - 1 <= score <= time.time() + 1
+
+
+@checks("AMQP-009")
+def test_declares_the_default_topology(bench):
+    worker = bench.worker(declared=False)
+    through(worker.prepare(), "celery", "celery").send().runs()
+
+
+@checks("AMQP-008")
+def test_agrees_with_a_peer_on_the_default_topology(worker):
+    worker.send().runs()  # The queue was there before the worker, and the exchange comes after.
+    worker.wire.declare_exchange("celery", "direct")
+
+
+@checks("AMQP-010")
+def test_reads_every_field_type(worker):
+    death = {"count": 2**40, "time": datetime.now(UTC), "routing-keys": ["celery"]}
+    task = worker.prepare(retries=0, flag=True, ratio=0.5, deaths=[death], text="é")
+    del task.message.headers["retries"], task.message.headers["group_index"]
+    task.message.raw_headers = {
+        "retries": b"b\x00",
+        "group_index": b"s" + struct.pack(">h", 300),
+        "single": b"f" + struct.pack(">f", 0.5),
+    }
+    task.send().runs()
+
+
+@checks("REDIS-008")
+def test_takes_the_oldest_first(worker):
+    tasks = [worker.prepare() for _ in range(8)]
+    entries = [json.dumps(wrap(task.message, worker.queue)) for task in tasks]
+    worker.wire.client.lpush(worker.queue, *entries)
+    starts = [task.runs().at for task in tasks]
+    assert starts == sorted(starts)
+
+
+@checks("REDIS-009")
+def test_reads_a_plain_text_body(worker):
+    task = worker.prepare(args=["text"])
+    envelope = wrap(task.message, worker.queue) | {"body": task.message.body.decode()}
+    del envelope["properties"]["body_encoding"]
+    worker.wire.push(worker.queue, json.dumps(envelope).encode())
+    assert task.runs().report["args"] == ["text"]
+
+
+@checks("REDIS-010")
+def test_runs_a_restored_envelope_with_unknown_keys(worker):
+    task = worker.prepare(redelivered=True)
+    info = {"exchange": "", "routing_key": worker.queue, "redelivered": True, "priority": 0}
+    task.message.properties.update(origin="gen1@host", delivery_info=info)
+    task.send().runs()
+
+
+@checks("REDIS-011")
+def test_keeps_the_types_of_keys(worker):
+    worker.send(HOLD).runs()
+    worker.send()
+    worker.give_time()
+    assert wrong_key_types(worker.wire.key_types()) == {}
+
+
+@checks("REDIS-014")
+def test_records_what_it_has_taken_and_not_started(worker):
+    worker.send(HOLD).runs()
+    since, task = time.time(), worker.send()
+    worker.give_time()
+    if not worker.wire.waiting(worker.queue):
+        assert_claimed(worker, task, since)
+
+
+@checks("REDIS-016")
+def test_removes_a_settled_claim_from_both_keys(worker):
+    task = worker.send()
+    task.runs()
+    worker.adapter.until(
+        lambda: not (worker.wire.unacked(task.tag) or worker.wire.claimed_at(task.tag)),
+        "the claim to leave unacked and unacked_index",
+    )
+
+
+@checks("ROUTE-006")
+def test_leaves_other_queues_alone(worker):
+    worker.wire.declare("not-mine")
+    worker.prepare().send("not-mine").never_runs()
+    assert worker.wire.waiting("not-mine") == 1
+
+
+@checks("ROUTE-011")
+@variants("priority", {str(number): number for number in (0, 3, 6, 9)})
+def test_reads_every_priority_list(worker, priority):
+    task = worker.prepare()
+    task.message.properties["priority"] = priority
+    task.send().runs()
+
+
+@checks("REDIS-015")
+def test_keeps_the_claim_of_a_running_task(bench):
+    worker = bench.worker(acks_late=True)
+    since, task = time.time(), worker.send(HOLD)
+    task.runs()
+    worker.give_time()
+    assert_claimed(worker, task, since)
+
+
+@checks("REDIS-017")
+def test_restores_an_old_claim_when_it_starts(bench):
+    worker = bench.worker(acks_late=True)
+    worker.kill()
+    task = plant_claim(worker, age=2 * 3600)
+    worker.start_again()
+    task.runs()
+
+
+@checks("REDIS-018")
+def test_leaves_a_young_claim_alone(bench):
+    worker = bench.worker(site=bench.site())
+    worker.kill()
+    task = plant_claim(worker, age=1800)
+    worker.start_again()
+    worker.catch_up()
+    worker.give_time()
+    task.never_runs()
+    assert worker.wire.unacked(task.tag)
+    assert worker.wire.claimed_at(task.tag)
+
+
+@checks("REDIS-020")
+def test_prefixes_every_key(bench):
+    worker = bench.worker(key_prefix="app1")
+    worker.send(HOLD).runs()
+    worker.send()
+    worker.give_time()
+    assert [key for key in worker.wire.key_types() if not key.startswith("app1")] == []
+
+
+@checks("AMQP-013")
+def test_runs_tasks_from_a_quorum_queue(bench):
+    bench.worker(queues=QUORUM_QUEUE).send().runs()
+
+
+@checks("ROUTE-005")
+def test_consumes_every_queue_that_it_is_given(bench):
+    worker = bench.worker(queues=ROUTED_QUEUES)
+    for queue in ("reports", "stocks", "celery"):
+        worker.consumes(queue)
+        worker.prepare().send(queue).runs()
+
+
+@checks("ROUTE-007", only="rabbitmq")
+def test_binds_its_queues(bench):
+    worker = bench.worker(queues=ROUTED_QUEUES)
+    worker.consumes("reports")
+    worker.consumes("stocks")
+    through(worker.prepare(), "office", "report").send().runs()
+    through(worker.prepare(), "market", "stock.acme.eu").send().runs()
+
+
+@checks("ROUTE-007", only="redis")
+def test_writes_its_bindings(bench):
+    wire = bench.worker(queues=ROUTED_QUEUES).wire
+    assert ["report", "", "reports"] in wire.bindings("office")
+    assert ["stock.*.eu", topic_pattern("stock.*.eu"), "stocks"] in wire.bindings("market")
+
+
+@checks("ROUTE-013")
+def test_agrees_with_a_peer_on_a_priority_queue(bench):
+    bench.worker(queues=PRIORITY_QUEUE).send().runs()
+
+
+@checks("ROUTE-012")
+def test_starts_the_more_urgent_first(bench):
+    worker = bench.worker(queues=PRIORITY_QUEUE)
+    worker.kill()
+    tasks = {priority: worker.prepare(returns(None)) for priority in (3, 9, 0, 6)}
+    for priority, task in tasks.items():
+        task.message.properties["priority"] = priority
+        task.send()
+    worker.start_again()
+    order = sorted(tasks, key=lambda priority: tasks[priority].runs().at)
+    assert order == ([0, 3, 6, 9] if bench.broker == "redis" else [9, 6, 3, 0])

@@ -1,0 +1,194 @@
+"""The hooks that make a pytest run a conformance run: plan the cases, judge them, sum up."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import pytest
+
+from celery_conform import report
+from celery_conform.adapter import AdapterWillNotStart
+from celery_conform.bundled_files import CASES
+from celery_conform.lab import Bench, Lab
+from celery_conform.manifest import ManifestError, load_manifest, names
+from celery_conform.outcomes import Case, CaseError, Outcome, Result, decide, plan_case
+from celery_conform.requirements import BROKERS, SpecError, load_spec
+from celery_conform.servers import ServerError
+
+CASE = pytest.StashKey[Case]()
+BENCH = pytest.StashKey[Bench]()
+
+# pytest's category, progress letter and word for the outcomes that it has no name for.
+STATUS = {
+    Outcome.WARNING: ("warned", "w", "WARNING"),
+    Outcome.KNOWN_FAILURE: ("known to fail", "k", "KNOWN FAILURE"),
+    Outcome.UNSUPPORTED: ("unsupported", "u", "UNSUPPORTED"),
+    Outcome.HARNESS_ERROR: ("error", "E", "HARNESS ERROR"),
+}
+
+
+class Judge:
+    NAME = "conformance-judge"
+
+    def __init__(self, config: pytest.Config) -> None:
+        try:
+            self.spec = load_spec()
+            self.manifest = load_manifest(config.getoption("impl"), self.spec.features)
+        except (SpecError, ManifestError) as error:
+            raise pytest.UsageError(str(error)) from error
+        if not config.getoption("timeout_scale") > 0:
+            raise pytest.UsageError("--timeout-scale must be above 0")
+        # Its successor is not in every pika 1.x.
+        config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
+        self.config = config
+        self.brokers = [each for each in BROKERS if each in (config.getoption("broker") or BROKERS)]
+        self.results: list[Result] = []
+        self.accounts_of_warnings: list[str] = []
+        self.servers_used: dict[str, str] = {}
+
+    @cached_property
+    def lab(self) -> Lab:
+        option = self.config.getoption
+        images = {broker: option(f"{broker}_image") for broker in BROKERS}
+        lab = Lab(self.manifest, option("brokers_from"), images, option("timeout_scale"))
+        self.config.add_cleanup(lab.close)
+        return lab
+
+    @pytest.fixture
+    def bench(self, request: pytest.FixtureRequest, broker: str) -> Iterator[Bench]:
+        bench = request.node.stash[BENCH] = Bench(self.lab, broker)
+        yield bench
+        bench.clear()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "bench" in metafunc.fixturenames:
+            metafunc.parametrize("broker", BROKERS)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        others = [item for item in items if "bench" not in getattr(item, "fixturenames", ())]
+        try:
+            planned = {item: self._plan(item) for item in items if item not in others}
+        except CaseError as error:
+            raise pytest.UsageError(str(error)) from error
+        cases = {item: case for item, case in planned.items() if case}
+        self._refuse_stale_known_failures({case.id for case in cases.values()})
+        for item, case in cases.items():
+            item.stash[CASE] = case
+            if reason := case.why_unsupported(self.manifest):
+                item.add_marker(pytest.mark.skip(reason=reason))
+        # One broker at a time, so that neighbouring cases can share an adapter.
+        items[:] = others + [
+            item for broker in self.brokers for item, case in cases.items() if case.broker == broker
+        ]
+
+    def _plan(self, item: pytest.Item) -> Case | None:
+        assert isinstance(item, pytest.Function)
+        broker, _, variant = item.callspec.id.partition("-")
+        id = f"{item.path.stem.removeprefix('test_')}.{item.originalname.removeprefix('test_')}"
+        id += f"[{variant}]" if variant else ""
+        marker = item.get_closest_marker("checks")
+        if marker is None:
+            raise CaseError(f"{id} names no requirement")
+        case = plan_case(self.spec, id, broker, marker.args, marker.kwargs.get("needs", ()))
+        return case if marker.kwargs.get("only") in (None, broker) else None
+
+    def _refuse_stale_known_failures(self, case_ids: set[str]) -> None:
+        if any("::" in argument for argument in self.config.args):
+            return  # Only part of a file was collected.
+        files = {path.stem.removeprefix("test_") for path in CASES.glob("test_*.py")}
+        not_collected = files - {id.partition(".")[0] for id in case_ids}
+        for known in self.manifest.known_failures:
+            for entry in known.cases:
+                exists = any(names(entry, id) for id in case_ids)
+                if not exists and entry.partition(".")[0] not in not_collected:
+                    raise pytest.UsageError(f"the manifest's known failure {entry} is not a case")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        yield
+        if BENCH in item.stash:
+            item.stash[BENCH].check_again()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        made = yield
+        if CASE in item.stash and (call.when == "call" or call.excinfo):
+            self._judge(item, call.excinfo, made)
+        return made
+
+    def _judge(
+        self, item: pytest.Item, raised: pytest.ExceptionInfo[Any] | None, made: pytest.TestReport
+    ) -> None:
+        case, bench = item.stash[CASE], item.stash.get(BENCH, None)
+        error = raised.value if raised else None
+        if reason := case.why_unsupported(self.manifest):
+            outcome = Outcome.UNSUPPORTED
+        else:
+            reason = self.manifest.why_known_to_fail(case.id, case.broker)
+            outcome = decide(error, is_must=case.is_must, known_to_fail=reason is not None)
+
+        if isinstance(error, AdapterWillNotStart | ServerError):
+            made.longrepr = str(error)
+            item.session.shouldfail = "nothing can be checked without the adapter and the broker"
+        elif raised and isinstance(error, AssertionError):
+            lines = raised.traceback.cut(path=item.path)
+            expected = f"{str(lines[0].statement).strip()}\n{error}"
+            made.longrepr = report.failure(case, expected, bench.evidence() if bench else [])
+        elif outcome is Outcome.FAIL:
+            made.outcome = "failed"
+            made.longrepr = f"{case.id} passes on {case.broker}: take it out of known_failures"
+        if outcome in (Outcome.WARNING, Outcome.KNOWN_FAILURE):
+            made.outcome = "skipped"
+            made.wasxfail = reason or "a SHOULD is not followed"
+        if bench and error:
+            bench.spoiled = True
+
+        ids = [each.id for each in case.requirements]
+        result = Result(case.id, case.broker, case.role, case.feature, ids, outcome.value, reason)
+        # pytest-xdist carries a report's extra attributes to the process that sums up.
+        vars(made).update(conformance=asdict(result), servers=bench.lab.versions if bench else {})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        result = getattr(report, "conformance", None)
+        return STATUS.get(result["outcome"]) if result else None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if fields := getattr(report, "conformance", None):
+            result = Result(**fields)
+            self.results.append(result)
+            self.servers_used.update(report.servers)
+            if result.outcome == Outcome.WARNING and not result.reason:
+                self.accounts_of_warnings.append(report.longreprtext)
+
+    def _nothing_ran(self) -> bool:
+        ran = any(result.outcome != Outcome.UNSUPPORTED for result in self.results)
+        return not ran and not self.config.getoption("collectonly")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.OK and self._nothing_ran():
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        write = terminalreporter.write_line
+        for account in self.accounts_of_warnings:
+            terminalreporter.section("warning", sep="_")
+            write(account)
+        title = f"{self.manifest.name} {self.manifest.version}"
+        terminalreporter.section(report.printable(f"conformance of {title}"))
+        for server in self.servers_used.values():
+            write(server)
+        if self.results:
+            write(f"\n{report.grid(self.spec, self.results)}")
+        for result in self.results:
+            if result.outcome not in (Outcome.PASS, Outcome.UNSUPPORTED):
+                line = f"{result.outcome}: {result.case} on {result.broker}"
+                line += f" ({', '.join(result.requirements)})"
+                write(report.printable(f"{line}: {result.reason}" if result.reason else line))
+        if self._nothing_ran():
+            write("No case ran, so nothing is shown to conform.", red=True)

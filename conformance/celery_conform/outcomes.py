@@ -1,0 +1,114 @@
+"""What a case is, and the rules that turn its ending into an outcome and outcomes into verdicts."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from celery_conform.manifest import Manifest
+from celery_conform.requirements import Requirement, Spec
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    WARNING = "warning"
+    UNSUPPORTED = "unsupported"
+    KNOWN_FAILURE = "known failure"
+    HARNESS_ERROR = "harness error"
+
+
+class CaseError(Exception):
+    """A case names requirements or features that the spec does not have, or that do not fit."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One case on one broker. Its requirements share a role, a feature and a strength."""
+
+    id: str
+    broker: str
+    requirements: tuple[Requirement, ...]
+    needs: tuple[str, ...] = ()
+
+    @property
+    def role(self) -> str:
+        return self.requirements[0].role
+
+    @property
+    def feature(self) -> str:
+        return self.requirements[0].feature
+
+    @property
+    def is_must(self) -> bool:
+        return self.requirements[0].is_must
+
+    def why_unsupported(self, manifest: Manifest) -> str | None:
+        if self.broker not in manifest.brokers:
+            return f"the broker {self.broker} is not claimed"
+        for feature in (self.feature, *self.needs):
+            if not manifest.claims(self.role, feature):
+                return f"{self.role} {feature} is not claimed"
+        return None
+
+
+@dataclass(frozen=True)
+class Result:
+    """Plain values only, so that it travels from a pytest-xdist process."""
+
+    case: str
+    broker: str
+    role: str
+    feature: str
+    requirements: list[str]
+    outcome: str
+    reason: str | None = None
+
+
+def plan_case(
+    spec: Spec, id: str, broker: str, requirement_ids: Sequence[str], needs: Sequence[str] = ()
+) -> Case | None:
+    """The case as it runs on this broker, or None if none of its requirements applies there."""
+    unknown = [name for name in requirement_ids if name not in spec.requirements]
+    unknown += [feature for feature in needs if feature not in spec.features]
+    if unknown:
+        raise CaseError(f"{id} names {', '.join(unknown)}, which the spec does not have")
+    named = [spec.requirements[name] for name in requirement_ids]
+    if len({(each.role, each.feature, each.is_must) for each in named}) != 1:
+        raise CaseError(f"{id} needs requirements of one role, one feature and one strength")
+    applicable = tuple(each for each in named if each.applies_to(broker))
+    return Case(id, broker, applicable, tuple(needs)) if applicable else None
+
+
+def decide(error: BaseException | None, *, is_must: bool, known_to_fail: bool) -> Outcome:
+    """Only a failed assertion counts against the implementation."""
+    if error is None:
+        return Outcome.FAIL if known_to_fail else Outcome.PASS
+    if not isinstance(error, AssertionError):
+        return Outcome.HARNESS_ERROR
+    if not is_must:
+        return Outcome.WARNING
+    return Outcome.KNOWN_FAILURE if known_to_fail else Outcome.FAIL
+
+
+def unchecked(requirements: Iterable[Requirement], checked: Collection[str]) -> list[str]:
+    """The MUSTs that have neither a case nor a reason why no case can see them."""
+    return [
+        each.id
+        for each in requirements
+        if each.is_must and not each.why_unobservable and each.id not in checked
+    ]
+
+
+def verdict(results: Sequence[Result], requirements: Iterable[Requirement]) -> str:
+    """One cell of the grid, from the results and requirements of a role, feature and broker."""
+    ran = [result for result in results if result.outcome != Outcome.UNSUPPORTED]
+    outcomes = [result.outcome for result in ran]
+    tally = f"{outcomes.count(Outcome.PASS)}/{len(ran)}"
+    for worst in (Outcome.FAIL, Outcome.HARNESS_ERROR, Outcome.KNOWN_FAILURE):
+        if worst in outcomes:
+            return f"{worst} {tally}"
+    if not ran:
+        return Outcome.UNSUPPORTED if results else "-"
+    if unchecked(requirements, {name for result in results for name in result.requirements}):
+        return f"incomplete {tally}"
+    return f"{Outcome.WARNING if Outcome.WARNING in outcomes else Outcome.PASS} {tally}"

@@ -1,0 +1,59 @@
+"""The text that people read: the verdict grid and the account of one failure."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from celery_conform.outcomes import Case, Result, verdict
+from celery_conform.requirements import BROKERS, ROLES, Spec
+
+LONGEST_LINE = 2000
+
+
+def grid(spec: Spec, results: Sequence[Result]) -> str:
+    brokers = [broker for broker in BROKERS if any(each.broker == broker for each in results)]
+    table = Table("role", "feature", *brokers, box=box.SIMPLE_HEAD, show_edge=False)
+    for role in ROLES:
+        for feature in spec.features:
+            row = [each for each in results if (each.role, each.feature) == (role, feature)]
+            required = [
+                each
+                for each in spec.requirements.values()
+                if (each.role, each.feature) == (role, feature)
+            ]
+            cells = [
+                verdict(
+                    [each for each in row if each.broker == broker],
+                    [each for each in required if each.applies_to(broker)],
+                )
+                for broker in brokers
+            ]
+            if row:
+                table.add_row(role, feature, *cells)
+    console = Console(width=100, color_system=None)
+    with console.capture() as capture:
+        console.print(table)
+    return capture.get()
+
+
+def failure(case: Case, expected: str, evidence: Iterable[tuple[str, Iterable[str]]]) -> str:
+    sections = [
+        *((f"{each.id} says", textwrap.wrap(each.sentence, 96)) for each in case.requirements),
+        ("Expected", expected.splitlines()),
+        *evidence,
+    ]
+    lines = [f"{case.id} on {case.broker}"]
+    for title, section in sections:
+        if body := [f"    {printable(line)}" for line in section]:
+            lines += ["", f"{title}:", *body]
+    return "\n".join(lines)
+
+
+def printable(line: str) -> str:
+    """Keeps an implementation's bytes from acting as terminal codes, or filling the screen."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:LONGEST_LINE])
+    hidden = len(line) - LONGEST_LINE
+    return f"{shown} ... and {hidden} more characters" if hidden > 0 else shown

@@ -1,0 +1,80 @@
+"""Reads the requirements and the features out of the spec's Markdown."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from celery_conform.bundled_files import SPEC
+
+ROLES = ("producer", "result-reader", "worker", "controller", "monitor")
+BROKERS = ("redis", "rabbitmq")
+CORE = "core"
+
+_FENCED_CODE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
+_ITEM = re.compile(r"^- \*\*([A-Z]+-\d+)\*\*(.*(?:\n  .*)*)", re.MULTILINE)
+_SCOPE = re.compile(r"\(([\w-]+), ([\w-]+)(?:, (\w+))?\): (.+)")
+_LEVEL = re.compile(r"\b(?:MUST|SHOULD)(?: NOT)?\b")
+_FEATURE_ROW = re.compile(r"^\| *`([a-z0-9-]+)` *\|", re.MULTILINE)
+
+
+class SpecError(Exception):
+    """The spec's text does not follow the format of a requirement."""
+
+
+@dataclass(frozen=True)
+class Requirement:
+    id: str
+    role: str
+    feature: str
+    broker: str | None
+    level: str
+    sentence: str
+    why_unobservable: str | None
+
+    @property
+    def is_must(self) -> bool:
+        return self.level.startswith("MUST")
+
+    def applies_to(self, broker: str) -> bool:
+        return self.broker in (None, broker)
+
+
+@dataclass(frozen=True)
+class Spec:
+    requirements: dict[str, Requirement]
+    features: tuple[str, ...]
+
+
+def parse_requirements(markdown: str) -> Iterator[Requirement]:
+    for id, text in _ITEM.findall(_FENCED_CODE.sub("", markdown)):
+        scope = _SCOPE.fullmatch(" ".join(text.split()))
+        if scope is None:
+            raise SpecError(f"{id} does not start with '(role, feature[, broker]): '")
+        role, feature, broker, rest = scope.groups()
+        if role not in ROLES:
+            raise SpecError(f"{id} names the unknown role {role!r}")
+        if broker not in (None, *BROKERS):
+            raise SpecError(f"{id} names the unknown broker {broker!r}")
+        sentence, _, reason = rest.partition(" *Not observable:* ")
+        levels = set(_LEVEL.findall(sentence))
+        if len(levels) != 1:
+            raise SpecError(f"{id} needs exactly one level, and has {sorted(levels)}")
+        yield Requirement(id, role, feature, broker, levels.pop(), sentence, reason or None)
+
+
+def load_spec(folder: Path = SPEC) -> Spec:
+    terms = (folder / "01-terms.md").read_text(encoding="utf-8-sig")
+    names = dict.fromkeys([CORE, *_FEATURE_ROW.findall(terms)])
+    features = tuple(name for name in names if name not in ROLES + BROKERS)
+    requirements: dict[str, Requirement] = {}
+    for chapter in sorted(folder.glob("*.md")):
+        for requirement in parse_requirements(chapter.read_text(encoding="utf-8-sig")):
+            if requirement.id in requirements:
+                raise SpecError(f"{requirement.id} is defined twice")
+            if requirement.feature not in features:
+                raise SpecError(
+                    f"{requirement.id} names the unknown feature {requirement.feature!r}"
+                )
+            requirements[requirement.id] = requirement
+    return Spec(requirements, features)

@@ -1,0 +1,254 @@
+"""Queues, bindings and results in Redis. Each class notes what passes in `traffic`."""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import redis
+
+from celery_conform.messages import ABSENT, Fields, Message, new_id, present, read_json
+
+SEPARATOR = "\x06\x16"
+PRIORITY_STEPS = (0, 3, 6, 9)
+
+
+def priority_list(queue: str, priority: int) -> str:
+    step = max(step for step in PRIORITY_STEPS if step <= priority)
+    return f"{queue}{SEPARATOR}{step}" if step else queue
+
+
+def topic_pattern(key: str) -> str:
+    wildcards = {"*": r"[^\.]+", "#": ".*?"}
+    return "^" + r"\.".join(wildcards.get(word, re.escape(word)) for word in key.split(".")) + "$"
+
+
+def wrap(message: Message, queue: str) -> Fields:
+    delivery_info = {
+        "exchange": message.exchange or "",
+        "routing_key": message.routing_key or queue,
+    }
+    usual = {"delivery_info": delivery_info, "delivery_tag": new_id(), "body_encoding": "base64"}
+    return present(
+        {
+            "body": base64.b64encode(message.body).decode(),
+            "content-type": message.content_type or ABSENT,
+            "content-encoding": message.content_encoding or ABSENT,
+            "headers": message.headers,
+            "properties": present(usual | message.properties),
+        }
+    )
+
+
+def unwrap(entry: bytes) -> Message:
+    """As lenient as a worker has to be, so that one defect fails only the case about it."""
+    envelope = read_json(entry)
+    try:
+        properties = Fields(envelope["properties"])
+        delivery_info = properties.get("delivery_info") or {}
+        body = envelope["body"].encode()
+        return Message(
+            base64.b64decode(body) if properties.get("body_encoding") == "base64" else body,
+            Fields(envelope.get("headers") or {}),
+            properties,
+            envelope.get("content-type"),
+            envelope.get("content-encoding"),
+            delivery_info.get("exchange"),
+            delivery_info.get("routing_key"),
+            envelope,
+        )
+    except (AttributeError, TypeError, ValueError) as error:
+        raise AssertionError(f"an envelope, but this one cannot be opened: {error}") from None
+
+
+class Watch:
+    """The commands that any client, or its Lua script, runs from now on."""
+
+    _LINE = re.compile(rb"[\d.]+ \[(\d+) ")
+    _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
+
+    def __init__(self, client: Any, *, every_database: bool = False) -> None:
+        self._every_database = every_database
+        self._connection = client.connection_pool.make_connection()
+        self._connection.send_command("MONITOR")
+        self._connection.read_response()
+        self._commands: list[list[bytes]] = []
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def commands(self, *names: str) -> list[list[bytes]]:
+        """Those so far that name one of these keys, fields or channels; the verb is in capitals."""
+        while self._connection.can_read(0):
+            line = self._connection.read_response()
+            start = self._LINE.match(line)
+            if start and (self._every_database or int(start[1]) == self._connection.db):
+                quoted = self._QUOTED.findall(line)
+                name, *rest = (each.decode("unicode_escape").encode("latin-1") for each in quoted)
+                self._commands.append([name.upper(), *rest])
+        wanted = {name.encode() for name in names}
+        return [command for command in self._commands if wanted.intersection(command[1:])]
+
+
+class RedisWire:
+    def __init__(self, url: str, traffic: list[str], prefix: str = "") -> None:
+        self.client: Any = redis.Redis.from_url(url, socket_timeout=None, protocol=2)
+        self.traffic = traffic
+        self.prefix = prefix
+
+    def close(self) -> None:
+        self.client.close()
+
+    def declare(
+        self, queue: str, arguments: dict[str, Any] | None = None, *, auto_delete: bool = False
+    ) -> None:
+        """A list needs no declaring."""
+
+    def bind(self, queue: str, exchange: str, key: str, type: str = "direct") -> None:
+        member = SEPARATOR.join([key, topic_pattern(key) if type == "topic" else "", queue])
+        self.client.sadd(f"{self.prefix}_kombu.binding.{exchange}", member)
+
+    def bindings(self, exchange: str) -> list[list[str]]:
+        """Each is [routing key, pattern, queue]."""
+        key = f"{self.prefix}_kombu.binding.{exchange}"
+        members = sorted(self.client.smembers(key)) if holds(self.client, key, "set") else []
+        self._note(f"SMEMBERS {key} -> {members}")
+        return [member.decode(errors="replace").split(SEPARATOR) for member in members]
+
+    def is_consumed(self, queue: str) -> bool:
+        """Redis cannot tell, and a message waits in its list for whoever comes."""
+        return True
+
+    def publish(self, queue: str, message: Message) -> None:
+        key = priority_list(queue, message.properties.get("priority") or 0)
+        self.push(key, json.dumps(wrap(message, queue)).encode())
+
+    def push(self, key: str, entry: bytes) -> None:
+        self._note(f"LPUSH {self.prefix + key!r} {entry!r}")
+        holds(self.client, self.prefix + key, "list")
+        self.client.lpush(self.prefix + key, entry)
+
+    def pop(self, key: str) -> Message | None:
+        key = self.prefix + key
+        entry = self.client.rpop(key) if holds(self.client, key, "list") else None
+        if entry is None:
+            return None
+        self._note(f"RPOP {key!r} -> {entry!r}")
+        return unwrap(entry)
+
+    def take(self, queue: str) -> Message | None:
+        popped = (self.pop(priority_list(queue, step)) for step in PRIORITY_STEPS)
+        return next(filter(None, popped), None)
+
+    def waiting(self, queue: str) -> int:
+        keys = [self.prefix + priority_list(queue, step) for step in PRIORITY_STEPS]
+        return sum(self.client.llen(key) for key in keys if holds(self.client, key, "list"))
+
+    @contextmanager
+    def intercept(self, queue: str) -> Iterator[Callable[[], Message | None]]:
+        """Polls for what is sent to the queue. The worker gets it too."""
+        keys = [self.prefix + priority_list(queue, step) for step in PRIORITY_STEPS]
+        caught: list[bytes] = []
+        with closing(Watch(self.client)) as watch:
+
+            def poll() -> Message | None:
+                for name, key, *entries in watch.commands(*keys):
+                    if name in (b"LPUSH", b"RPUSH") and entries[0] not in caught:
+                        caught.append(entries[0])
+                        self._note(f"the worker's {name.decode()} {key!r} {entries[0]!r}")
+                        return unwrap(entries[0])
+                return None
+
+            yield poll
+
+    def has(self, queue: str, tag: str) -> bool:
+        """Whether the message with this delivery tag is queued or claimed."""
+        with self.client.pipeline() as at_once:
+            at_once.hexists(f"{self.prefix}unacked", tag)
+            for step in PRIORITY_STEPS:
+                at_once.lrange(self.prefix + priority_list(queue, step), 0, -1)
+            claimed, *lists = at_once.execute()
+        queued = any(tag.encode() in entry for entries in lists for entry in entries)
+        self._note(f"the delivery tag {tag}: {queued=}, {claimed=}")
+        return bool(queued or claimed)
+
+    def key_types(self) -> dict[str, str]:
+        """The type of every key in the database."""
+        found = {key.decode(): self.client.type(key).decode() for key in self.client.scan_iter()}
+        self._note(f"keys and their types: {found}")
+        return {key: type for key, type in found.items() if type != "none"}
+
+    def unacked(self, tag: str) -> Any:
+        """The claim [envelope, exchange, routing key] under a delivery tag, if there is one."""
+        entry = self.client.hget(f"{self.prefix}unacked", tag)
+        self._note(f"HGET {self.prefix}unacked {tag} -> {entry!r}")
+        return entry and read_json(entry)
+
+    def restore(self, tag: str) -> None:
+        """What a Celery worker does with a claim once the visibility timeout has passed."""
+        entry = self.unacked(tag)
+        if not entry:
+            raise AssertionError(f"a claim in unacked under the tag {tag}")
+        envelope, _, queue = entry
+        envelope["headers"]["redelivered"] = True
+        envelope["properties"]["delivery_info"]["redelivered"] = True
+        self.client.hdel(f"{self.prefix}unacked", tag)
+        self.client.zrem(f"{self.prefix}unacked_index", tag)
+        self.client.rpush(self.prefix + queue, json.dumps(envelope))
+
+    def claimed_at(self, tag: str) -> float | None:
+        score: float | None = self.client.zscore(f"{self.prefix}unacked_index", tag)
+        self._note(f"ZSCORE {self.prefix}unacked_index {tag} -> {score}")
+        return score
+
+    def _note(self, line: str) -> None:
+        if line not in self.traffic[-8:]:  # Cases poll.
+            self.traffic.append(line)
+
+
+class ResultStore:
+    def __init__(self, url: str, traffic: list[str]) -> None:
+        self.client: Any = redis.Redis.from_url(url, socket_timeout=None, protocol=2)
+        self.traffic = traffic
+        self.prefix = ""
+
+    def close(self) -> None:
+        self.client.close()
+
+    def key(self, id: str) -> str:
+        return f"{self.prefix}celery-task-meta-{id}"
+
+    def watch(self, *, every_database: bool = False) -> "closing[Watch]":
+        return closing(Watch(self.client, every_database=every_database))
+
+    def read(self, id: str) -> Fields | None:
+        key = self.key(id)
+        value = self.client.get(key) if holds(self.client, key, "string") else None
+        if value is None:
+            return None
+        if (line := f"GET {key} -> {value!r}") not in self.traffic:
+            self.traffic.append(line)
+        return read_record(value)
+
+    def write(self, id: str, record: Fields) -> None:
+        value = json.dumps(record).encode()
+        self.traffic.append(f"SET and PUBLISH {self.key(id)} {value!r}")
+        self.client.set(self.key(id), value, ex=3600)
+        self.client.publish(self.key(id), value)
+
+
+def read_record(value: bytes) -> Fields:
+    record = read_json(value)
+    if not isinstance(record, Fields):
+        raise AssertionError(f"a result record, which is an object, but it is {record!r}")
+    return record
+
+
+def holds(client: Any, key: str, type: str) -> bool:
+    """Whether the key exists. Fails the case if it has another type."""
+    found = client.type(key).decode()
+    if found not in (type, "none"):
+        raise AssertionError(f"the key {key!r} to be a {type}, but it is a {found}")
+    return bool(found == type)
