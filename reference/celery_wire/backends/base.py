@@ -1,0 +1,32 @@
+"""What the client and the worker need of a result backend."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from celery_wire.protocol.results import Record, Result
+
+
+class Backend(Protocol):
+    """Safe to share between threads, and to use on both sides of a fork.
+
+    Any method raises BackendUnavailable, or with rpc BrokerUnavailable, when it cannot be reached.
+    """
+
+    location: str
+    # Whether any process can read any result, rather than only the one that sent the task.
+    shared: bool
+
+    def reply_to(self) -> str | None:
+        """The `reply_to` property for a task whose result this process will read."""
+
+    def store(self, records: Sequence[Record]) -> None:
+        """Return once all are stored. A stored SUCCESS is never replaced."""
+
+    def read(self, task_id: str) -> Result: ...
+
+    def wait(self, task_id: str, timeout: float) -> Result:
+        """The result once it is final, or as it is after at most `timeout` seconds."""
+
+    def forget(self, task_id: str) -> None: ...
+
+    def close(self) -> None: ...

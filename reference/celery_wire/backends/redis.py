@@ -1,0 +1,100 @@
+"""Results in Redis: a key for each task, and a channel of the same name."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from celery_wire.brokers.redis.client import Server
+from celery_wire.errors import BackendUnavailable
+from celery_wire.protocol import results
+from celery_wire.protocol.results import Record, Result
+from celery_wire.settings import Settings
+
+# KEYS are result keys. ARGV has the lifetime in seconds (0 for none), then the records.
+_STORE = """
+local function status_of(record)
+    local status = string.match(record, '^{"status": ?"(%u+)"')
+    if status then return status end
+    local codec = string.sub(record, 1, 1) == '{' and cjson.decode or cmsgpack.unpack
+    local readable, fields = pcall(codec, record)
+    return readable and type(fields) == 'table' and fields.status
+end
+
+for number, key in ipairs(KEYS) do
+    local stored = redis.pcall('GET', key)
+    if type(stored) ~= 'string' or status_of(stored) ~= 'SUCCESS' then
+        local record = ARGV[number + 1]
+        if ARGV[1] == '0' then
+            redis.call('SET', key, record)
+        else
+            redis.call('SET', key, record, 'EX', ARGV[1])
+        end
+        redis.call('PUBLISH', key, record)
+    end
+end
+"""
+
+
+class RedisBackend:
+    shared = True
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._server = Server("result backend", url, settings.broker_timeout, BackendUnavailable)
+        self._store = self._server.client.register_script(_STORE)
+        self._serializer = settings.result_serializer
+        self._limits = settings.limits
+        self._lifetime = settings.result_expires or 0
+        prefix = settings.result_key_prefix
+        self._prefix = prefix + "_" if prefix and prefix[-1] not in ":_-." else prefix
+        self.location = self._server.location
+
+    def reply_to(self) -> None:
+        return None
+
+    def store(self, records: Sequence[Record]) -> None:
+        keys = [self._key(record.task_id) for record in records]
+        with self._server.reachable():
+            self._store(keys, [self._lifetime, *(record.payload for record in records)])
+
+    def read(self, task_id: str) -> Result:
+        with self._server.reachable():
+            return self._parse(task_id, self._server.client.get(self._key(task_id)))
+
+    def wait(self, task_id: str, timeout: float) -> Result:
+        deadline = time.monotonic() + timeout
+        key = self._key(task_id)
+        with self._server.reachable():
+            connection: Any = self._server.pool.get_connection()
+            try:
+                connection.send_command("SUBSCRIBE", key)
+                connection.read_response()
+                # Only now is it safe to look: a result stored in between would go unnoticed.
+                result = self.read(task_id)
+                while not result.ready and (remaining := deadline - time.monotonic()) > 0:
+                    if connection.can_read(remaining):
+                        result = self._parse(task_id, connection.read_response()[2])
+                connection.send_command("UNSUBSCRIBE")
+                while connection.read_response()[0] != b"unsubscribe":
+                    pass
+                return result
+            except BaseException:
+                connection.disconnect()
+                raise
+            finally:
+                self._server.pool.release(connection)
+
+    def forget(self, task_id: str) -> None:
+        with self._server.reachable():
+            self._server.client.delete(self._key(task_id))
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _key(self, task_id: str) -> str:
+        return f"{self._prefix}celery-task-meta-{task_id}"
+
+    def _parse(self, task_id: str, payload: bytes | None) -> Result:
+        if payload is None:
+            return Result(task_id)
+        fields = results.load_stored(payload, self._serializer, self._limits)
+        return results.read_result(task_id, fields)

@@ -1,0 +1,167 @@
+"""Results as messages to the queue that a task names in `reply_to`."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from celery_wire.brokers import Broker, Listener
+from celery_wire.errors import BrokerUnavailable, DecodeError
+from celery_wire.protocol import encoding, results
+from celery_wire.protocol.exceptions import write_exception
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.results import Record, Result
+from celery_wire.protocol.routing import Route, Send
+from celery_wire.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+# Results that have been read are kept for a second look, up to this many.
+_READ_RESULTS_KEPT = 10_000
+# One thread reads the queue for all. The others look at what it has found this often.
+_TURN = 0.05
+
+
+class RpcBackend:
+    location = "rpc://"
+    shared = False
+
+    def __init__(self, broker: Broker, settings: Settings) -> None:
+        self._broker = broker
+        self._settings = settings
+        self._serializer = encoding.SERIALIZERS[settings.result_serializer]
+        # A forked child needs a queue of its own, or it would take its parent's replies.
+        self._by_process: dict[int, _Replies] = {}
+
+    def reply_to(self) -> str:
+        return self._replies().open()
+
+    def store(self, records: Sequence[Record]) -> None:
+        sends = [self._send(record, record.reply_to) for record in records if record.reply_to]
+        if sends:
+            self._broker.publish(sends)
+
+    def read(self, task_id: str) -> Result:
+        return self.wait(task_id, 0)
+
+    def wait(self, task_id: str, timeout: float) -> Result:
+        return self._replies().wait(task_id, timeout)
+
+    def forget(self, task_id: str) -> None:
+        self._replies().forget(task_id)
+
+    def close(self) -> None:
+        if replies := self._by_process.get(os.getpid()):
+            replies.close()
+
+    def _replies(self) -> "_Replies":
+        return self._by_process.get(os.getpid()) or self._by_process.setdefault(
+            os.getpid(), _Replies(self._broker, self._settings)
+        )
+
+    def _send(self, record: Record, queue: str) -> Send:
+        message = Message(
+            record.payload,
+            self._serializer.content_type,
+            self._serializer.content_encoding,
+            correlation_id=record.task_id,
+            persistent=False,
+        )
+        # A caller that has gone away has taken its queue with it.
+        return Send(Route("", queue, mandatory=False), message)
+
+
+class _Replies:
+    """One process's reply queue, and the results that have come through it."""
+
+    def __init__(self, broker: Broker, settings: Settings) -> None:
+        self._broker = broker
+        self._limits = settings.limits
+        self._lifetime = settings.result_expires
+        self._queue = str(uuid.uuid4())
+        self._lock = threading.Lock()
+        self._listener: Listener | None = None
+        self._unread: OrderedDict[str, tuple[float, Result]] = OrderedDict()
+        self._read: OrderedDict[str, Result] = OrderedDict()
+
+    def open(self) -> str:
+        if not self._listener:
+            with self._lock:
+                self._connect()
+        return self._queue
+
+    def wait(self, task_id: str, timeout: float) -> Result:
+        deadline = time.monotonic() + timeout
+        while True:
+            remaining = max(deadline - time.monotonic(), 0)
+            arrived = False
+            if self._lock.acquire(timeout=_TURN):
+                try:
+                    if not self._known(task_id).ready:
+                        arrived = self._receive(min(remaining, _TURN))
+                    if (result := self._known(task_id)).ready:
+                        return self._mark_read(result)
+                finally:
+                    self._lock.release()
+            result = self._known(task_id)
+            if result.ready or not (remaining or arrived):
+                return result
+
+    def forget(self, task_id: str) -> None:
+        with self._lock:
+            self._unread.pop(task_id, None)
+            self._read.pop(task_id, None)
+
+    def close(self) -> None:
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.close()
+
+    def _connect(self) -> Listener:
+        self._listener = self._listener or self._broker.listen_for_results(self._queue)
+        return self._listener
+
+    def _known(self, task_id: str) -> Result:
+        unread = self._unread.get(task_id)
+        return unread[1] if unread else self._read.get(task_id) or Result(task_id)
+
+    def _mark_read(self, result: Result) -> Result:
+        self._read[result.task_id] = result
+        self._unread.pop(result.task_id, None)
+        if len(self._read) > _READ_RESULTS_KEPT:
+            self._read.popitem(last=False)
+        return result
+
+    def _receive(self, timeout: float) -> bool:
+        try:
+            messages = self._connect().receive(timeout)
+        except BrokerUnavailable:
+            self.close()
+            raise
+        now = time.monotonic()
+        for result in filter(None, map(self._parse, messages)):
+            known = self._known(result.task_id)
+            # A retry's next attempt can finish before the RETRY of the last one arrives.
+            if known.status != results.SUCCESS and (result.ready or not known.ready):
+                self._unread[result.task_id] = (now, result)
+        while self._lifetime and self._unread:
+            oldest, _ = next(iter(self._unread.values()))
+            if now - oldest < self._lifetime:
+                break
+            self._unread.popitem(last=False)
+        return bool(messages)
+
+    def _parse(self, message: Message) -> Result | None:
+        try:
+            fields = encoding.decode(message, self._limits)
+            named = fields.get("task_id") if isinstance(fields, dict) else None
+            task_id = named if named and isinstance(named, str) else message.correlation_id
+            return results.read_result(task_id or "", fields)
+        except DecodeError as error:
+            if message.correlation_id:
+                return Result(message.correlation_id, results.FAILURE, write_exception(error))
+            logger.warning("Skipping a reply that cannot be read: %s", error)
+            return None

@@ -1,0 +1,86 @@
+"""What the client and the worker need of a broker.
+
+Any method raises BrokerUnavailable when the broker cannot be reached.
+"""
+
+from collections.abc import Sequence
+from socket import socket
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.quarantine import Label
+from celery_wire.protocol.routing import Queue, Send
+
+
+class Parking(Struct, frozen=True):
+    """A delivery to take out of its queue until `until`. It may come back sooner."""
+
+    delivery: Delivery
+    until: float
+    headers: dict[str, Any] = {}
+
+
+class Listener(Protocol):
+    """Messages that need no acknowledgement. After an error, open another."""
+
+    def receive(self, timeout: float) -> list[Message]:
+        """What has arrived, waiting up to `timeout` seconds. It may return early, empty."""
+
+    def close(self) -> None: ...
+
+
+class Consumer(Protocol):
+    """One worker's hold on task queues. A delivery is held until it is settled.
+
+    Settling a delivery that the broker has meanwhile taken back does nothing.
+    """
+
+    def connect(self) -> None:
+        """Connect, at first and after any error, with no queue subscribed."""
+
+    def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
+        """From now on hold up to `prefetch` deliveries from these queues, and no others."""
+
+    def poll(self, now: float) -> list[Delivery]:
+        """Send acknowledgements, keep the connection and claims alive, and take what is new."""
+
+    def wake_at(self) -> float:
+        """When to poll again, unless a socket becomes readable first."""
+
+    def sockets(self) -> list[socket]: ...
+
+    def holds(self, delivery: Delivery) -> bool: ...
+
+    def ack(self, delivery: Delivery) -> None:
+        """Takes effect at the next poll."""
+
+    def ack_now(self, delivery: Delivery) -> bool:
+        """Wait until the broker has the acknowledgement. False if the delivery was not ours."""
+
+    def release(self, deliveries: Sequence[Delivery]) -> None:
+        """Put deliveries back at the front of their queues."""
+
+    def park(self, parkings: Sequence[Parking], now: float) -> None: ...
+
+    def quarantine(self, delivery: Delivery, label: Label) -> None: ...
+
+    def close(self) -> None:
+        """Disconnect. What is still held goes back to its queue, now or within seconds."""
+
+
+class Broker(Protocol):
+    """Safe to share between threads, and to use on both sides of a fork."""
+
+    location: str
+
+    def publish(self, sends: Sequence[Send]) -> None:
+        """Return once the broker has every message. Raises SendRefused if it will not."""
+
+    def consumer(self, worker: str) -> Consumer: ...
+
+    def listen_for_results(self, queue: str) -> Listener:
+        """Make a client's reply queue, and read it."""
+
+    def close(self) -> None: ...

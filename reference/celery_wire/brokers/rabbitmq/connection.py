@@ -1,0 +1,180 @@
+"""An AMQP connection on which nothing waits for ever, and no message can break the reader."""
+
+import ssl
+import struct
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from socket import socket
+from typing import Any
+
+import amqp
+from kombu.utils.url import url_to_parts
+
+from celery_wire.brokers.urls import bad_url, redact
+from celery_wire.errors import BrokerUnavailable
+
+HEARTBEAT_SECONDS = 10
+
+_FRAME_START = struct.Struct(">BHI")
+_CONTENT_HEADER = 2
+# A content header starts with a class, a weight and the body's size. Its properties follow.
+PROPERTIES_OFFSET = 12
+_NO_PROPERTIES = b"\0\0"
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
+
+
+class Address:
+    """Where RabbitMQ is, and errors that name it."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self.location = redact(url)
+        self.timeout = timeout
+        scheme, host, port, user, password, virtual_host, query = url_to_parts(url)
+        secure = scheme == "amqps"
+        known = ("heartbeat", *(_TLS_OPTIONS if secure else ()))
+        if unknown := [name for name in query if name not in known]:
+            raise bad_url("broker", url, f"{scheme}:// has no option {unknown[0]!r}")
+        if not query.get("heartbeat", "0").isdecimal():
+            raise bad_url("broker", url, "heartbeat must be whole seconds")
+        self.heartbeat = int(query.get("heartbeat", HEARTBEAT_SECONDS))
+        host = host or "localhost"
+        bracketed = f"[{host}]" if ":" in host else host
+        self.options = {
+            "host": f"{bracketed}:{port or (5671 if secure else 5672)}",
+            "userid": user or "guest",
+            "password": password or "guest",
+            "virtual_host": virtual_host or "/",
+            "ssl": secure and _tls_options(host, query),
+        }
+
+    @contextmanager
+    def reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokerUnavailable:
+            raise
+        except (OSError, amqp.AMQPError) as error:
+            cause = str(error) or type(error).__name__
+            raise BrokerUnavailable(f"cannot use the broker at {self.location}: {cause}") from None
+
+
+def _tls_options(host: str, query: Mapping[str, str]) -> dict[str, Any]:
+    verify = query.get("ssl_cert_reqs", "").lower().removeprefix("cert_") != "none"
+    return {
+        **{name.removeprefix("ssl_"): query[name] for name in _TLS_OPTIONS if name in query},
+        # py-amqp checks the host name only when it is given one.
+        "server_hostname": host if verify else None,
+        "cert_reqs": ssl.CERT_REQUIRED if verify else ssl.CERT_NONE,
+    }
+
+
+class Connection(amqp.Connection):  # type: ignore[misc]
+    """py-amqp with its own reading of frames: py-amqp's spins on half a frame."""
+
+    def __init__(self, address: Address, heartbeat: bool = False) -> None:
+        super().__init__(
+            **address.options,
+            connect_timeout=address.timeout,
+            heartbeat=address.heartbeat if heartbeat else 0,
+        )
+        self.timeout = address.timeout
+        self.blocked = False
+        self.on_blocked = lambda _: setattr(self, "blocked", True)
+        self.on_unblocked = lambda: setattr(self, "blocked", False)
+        # The content header of the message being delivered on each channel, and its defect.
+        self.content_headers: dict[int, tuple[bytes, str | None]] = {}
+        self._received = bytearray()
+        self._frames: deque[tuple[int, int, bytes]] = deque()
+        try:
+            self.connect()
+        except BaseException:
+            self.abandon()
+            raise
+
+    @property
+    def socket(self) -> socket:
+        if self._transport is None or self._transport.sock is None:
+            raise ConnectionResetError("the connection is closed")
+        connected: socket = self._transport.sock
+        return connected
+
+    @property
+    def has_frames(self) -> bool:
+        return bool(self._frames)
+
+    def open_channel(self) -> Any:
+        channel = self.channel()
+        channel.auto_decode = False
+        return channel
+
+    def pump(self, timeout: float = 0) -> None:
+        """Handle what has arrived, waiting up to `timeout` if nothing has."""
+        if not self._frames:
+            self._receive(timeout)
+        while self._frames:
+            self._handle(self._frames.popleft())
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self.blocking_read()
+
+    def blocking_read(self, timeout: float | None = None) -> bool:
+        """py-amqp calls this to wait for a reply, and with no wait before each publish."""
+        if timeout == 0:
+            raise TimeoutError
+        deadline = time.monotonic() + self.timeout
+        while not self._frames:
+            if (remaining := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"no answer in {self.timeout:g} s")
+            self._receive(remaining)
+        return self._handle(self._frames.popleft())
+
+    def _receive(self, timeout: float) -> None:
+        connected = self.socket
+        connected.settimeout(timeout)
+        try:
+            data = connected.recv(2**16)
+        except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
+            return
+        finally:
+            connected.settimeout(self.timeout)
+        if not data:
+            raise ConnectionResetError("the connection was closed")
+        buffer = self._received
+        buffer += data
+        start = 0
+        while len(buffer) - start >= _FRAME_START.size:
+            kind, channel, size = _FRAME_START.unpack_from(buffer, start)
+            if kind not in (1, 2, 3, 8):
+                raise ConnectionResetError("the server does not speak AMQP 0-9-1 on this port")
+            payload = start + _FRAME_START.size
+            if len(buffer) <= payload + size:
+                break
+            self._frames.append((kind, channel, bytes(buffer[payload : payload + size])))
+            start = payload + size + 1
+        del buffer[:start]
+
+    def _handle(self, frame: tuple[int, int, bytes]) -> bool:
+        kind, channel, payload = frame
+        if kind != _CONTENT_HEADER:
+            return bool(self.on_inbound_frame(frame))
+        self.content_headers[channel] = (payload, None)
+        try:
+            return bool(self.on_inbound_frame(frame))
+        except (ValueError, ArithmeticError, RecursionError, OSError, amqp.FrameSyntaxError) as e:
+            # RabbitMQ passes on headers that Python cannot hold, such as a date in year 10000.
+            self.content_headers[channel] = (payload, f"unreadable AMQP properties: {e}")
+            bare = payload[:PROPERTIES_OFFSET] + _NO_PROPERTIES
+            return bool(self.on_inbound_frame((kind, channel, bare)))
+
+    def shut(self) -> None:
+        """Close politely, so that RabbitMQ first acts on all that was sent."""
+        with suppress(OSError, amqp.AMQPError):
+            self.close()
+        self.abandon()
+
+    def abandon(self) -> None:
+        with suppress(OSError, amqp.AMQPError):
+            self.collect()

@@ -1,0 +1,204 @@
+"""A worker's hold on RabbitMQ queues."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from socket import socket
+from typing import Any
+
+import amqp
+from msgspec import structs
+
+from celery_wire.brokers.base import Parking
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.lane import Held, Lane
+from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties
+from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.errors import BrokerUnavailable, ConfigurationError, EncodeError
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.quarantine import Label
+from celery_wire.protocol.routing import Queue
+
+_UPKEEP_INTERVAL = 0.5
+# A lane retires once it has held a delivery this many seconds, far below any consumer timeout.
+_RETIRE_AFTER = 1.0
+
+
+class RabbitConsumer:
+    def __init__(self, address: Address, publisher: Publisher) -> None:
+        self._address = address
+        self._publisher = publisher
+        self._connected: Connection | None = None
+        self._queues: list[Queue] = []
+        self._prefetch = 0
+        self._lane: Lane | None = None
+        self._lane_prefetch = 0
+        self._retired: list[Lane] = []
+        self._held: dict[Delivery, Held] = {}
+        self._arrived: list[Delivery] = []
+        self._acks: list[Held] = []
+        self._upkeep_at = 0.0
+
+    @property
+    def _connection(self) -> Connection:
+        if self._connected is None:
+            raise BrokerUnavailable(f"not connected to the broker at {self._address.location}")
+        return self._connected
+
+    def connect(self) -> None:
+        if self._connected:
+            self._connected.abandon()
+        # RabbitMQ takes back every delivery of a lost connection.
+        self._connected, self._lane, self._queues = None, None, []
+        self._retired, self._held, self._arrived, self._acks = [], {}, [], []
+        with self._address.reachable():
+            self._connected = Connection(self._address, heartbeat=True)
+
+    def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
+        with self._address.reachable():
+            self._declare([queue for queue in queues if queue not in self._queues])
+            self._queues, self._prefetch = list(queues), prefetch
+            self._retire_lane()
+            self._open_lane()
+
+    def poll(self, now: float) -> list[Delivery]:
+        with self._address.reachable():
+            self._send_acks()
+            self._connection.pump()
+            if not self._upkeep_at - _UPKEEP_INTERVAL <= now < self._upkeep_at:
+                self._connection.heartbeat_tick()
+                oldest = next(iter(self._lane.tags.values()), None) if self._lane else None
+                if oldest is not None and time.monotonic() - oldest > _RETIRE_AFTER:
+                    self._retire_lane()
+                self._upkeep_at = now + _UPKEEP_INTERVAL
+            self._rebalance()
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def wake_at(self) -> float:
+        busy = self._acks or self._arrived or self._connection.has_frames
+        return 0.0 if busy else self._upkeep_at
+
+    def sockets(self) -> list[socket]:
+        with self._address.reachable():
+            return [self._connection.socket]
+
+    def holds(self, delivery: Delivery) -> bool:
+        return delivery in self._held
+
+    def ack(self, delivery: Delivery) -> None:
+        if held := self._held.pop(delivery, None):
+            self._acks.append(held)
+
+    def ack_now(self, delivery: Delivery) -> bool:
+        if not (held := self._held.pop(delivery, None)):
+            return False
+        with self._address.reachable():
+            held.lane.settle([held.tag])
+            held.lane.sync()
+        return True
+
+    def release(self, deliveries: Sequence[Delivery]) -> None:
+        released = [self._held.pop(delivery) for delivery in deliveries if delivery in self._held]
+        with self._address.reachable():
+            for lane, tags in _by_lane(released).items():
+                lane.settle((), tags)
+
+    def park(self, parkings: Sequence[Parking], now: float) -> None:
+        parkings = [parking for parking in parkings if parking.delivery in self._held]
+        copies = []
+        for parking in parkings:
+            original = self._held[parking.delivery].original
+            copy = Outgoing.of(original.body, copied_properties(original, parking.headers))
+            step = topology.parking_step(parking.until - now)
+            copies.append(_into(topology.parking_queue(parking.delivery.queue, step), copy))
+        self._publisher.publish(copies)
+        for parking in parkings:
+            self.ack(parking.delivery)
+
+    def quarantine(self, delivery: Delivery, label: Label) -> None:
+        if not (held := self._held.get(delivery)):
+            return
+        fields = {"version": "1", **structs.asdict(label)}
+        body = delivery.message.body
+        copy = None
+        if not delivery.defect:
+            with suppress(EncodeError):
+                headers = {"celery-wire-quarantine": fields}
+                copy = Outgoing.of(body, copied_properties(held.original, headers))
+        if copy is None:
+            # Properties that cannot be read, or written again, travel in front of the body.
+            fields["content_header_size"] = str(len(held.content_header))
+            properties = {"application_headers": {"celery-wire-quarantine": fields}}
+            copy = Outgoing.of(held.content_header + body, {**properties, "delivery_mode": 2})
+        self._publisher.publish([_into(topology.quarantine_queue(delivery.queue), copy)])
+        self.ack(delivery)
+
+    def close(self) -> None:
+        if self._connected:
+            with suppress(OSError, amqp.AMQPError):
+                self._send_acks()
+            self._connected.shut()
+            self._connected = None
+
+    def _declare(self, queues: Sequence[Queue]) -> None:
+        if not queues:
+            return
+        channel = self._connection.open_channel()
+        try:
+            for queue in queues:
+                topology.declare_task_queue(channel, queue)
+        except (amqp.PreconditionFailed, amqp.AccessRefused) as error:
+            raise ConfigurationError(f"RabbitMQ refuses queue {queue.name!r}: {error}") from None
+        finally:
+            channel.close()
+
+    def _send_acks(self) -> None:
+        acks, self._acks = self._acks, []
+        for lane, tags in _by_lane(acks).items():
+            lane.settle(tags)
+
+    def _share(self) -> int:
+        """What is left of the prefetch for the lane that consumes."""
+        left = self._prefetch - sum(len(lane.tags) for lane in self._retired)
+        return max(left, 0) if self._queues else 0
+
+    def _rebalance(self) -> None:
+        for lane in [lane for lane in self._retired if not lane.tags]:
+            self._retired.remove(lane)
+            lane.close()
+        if self._lane and self._share() > self._lane_prefetch:
+            self._retire_lane()
+        if not self._lane:
+            self._open_lane()
+
+    def _open_lane(self) -> None:
+        if share := self._share():
+            self._lane, self._lane_prefetch = Lane(self._connection, self._on_delivery), share
+            self._lane.consume([queue.name for queue in self._queues], share)
+
+    def _retire_lane(self) -> None:
+        if lane := self._lane:
+            self._lane = None
+            self._retired.append(lane)
+            lane.retire()
+
+    def _on_delivery(self, delivery: Delivery, held: Held) -> None:
+        self._held[delivery] = held
+        self._arrived.append(delivery)
+
+
+def _by_lane(helds: Sequence[Held]) -> dict[Lane, list[int]]:
+    tags = defaultdict(list)
+    for held in helds:
+        tags[held.lane].append(held.tag)
+    return tags
+
+
+def _into(queue: tuple[str, dict[str, Any]], message: Outgoing) -> Publication:
+    name, arguments = queue
+    declare = partial(topology.declare_durable, name=name, arguments=arguments)
+    return Publication("", name, message, needs=[(name, declare)])

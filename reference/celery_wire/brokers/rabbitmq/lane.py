@@ -1,0 +1,108 @@
+"""A channel that holds deliveries, for as long as their tasks take.
+
+Up to version 4.2, RabbitMQ closes a channel that leaves a delivery unacknowledged past the
+consumer timeout, and gives the task to another worker while it still runs. No consumer can raise
+that limit. But an acknowledgement in an open transaction stops the clock, and is undone if the
+worker dies. So a lane that has held a delivery for a while stops consuming, acknowledges all
+that it holds without committing, and commits each one when its task is done.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.brokers.rabbitmq.connection import Connection
+from celery_wire.brokers.rabbitmq.messages import from_amqp
+from celery_wire.protocol.message import Delivery
+
+# From 4.3 a consumer names its own timeout, in milliseconds. This is the most that fits 31 bits.
+_CONSUMER_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
+
+
+class Held(Struct, frozen=True):
+    lane: "Lane"
+    tag: int
+    original: Any
+    content_header: bytes
+
+
+class Lane:
+    def __init__(
+        self, connection: Connection, on_delivery: Callable[[Delivery, Held], None]
+    ) -> None:
+        self._connection = connection
+        self._on_delivery = on_delivery
+        self._channel = connection.open_channel()
+        self._consumers: dict[str, Callable[[Any], None]] = {}
+        # The delivery tags held, with when each arrived, oldest first.
+        self.tags: dict[int, float] = {}
+        self._shielded = False
+
+    def consume(self, queues: Sequence[str], prefetch: int) -> None:
+        # The limit is for each consumer, as RabbitMQ 4.3 has no other.
+        self._channel.basic_qos(0, min(prefetch, 65535), False)
+        for queue in queues:
+            callback = partial(self._deliver, queue)
+            tag = f"celery-wire.{self._channel.channel_id}.{len(self._consumers)}"
+            self._consumers[tag] = callback
+            self._channel.basic_consume(
+                queue, tag, callback=callback, arguments=_CONSUMER_ARGUMENTS
+            )
+
+    def retire(self) -> None:
+        """Stop consuming, and shield what is held from the consumer timeout."""
+        for tag, callback in self._consumers.items():
+            self._channel.basic_cancel(tag)
+            # A quorum queue's last deliveries can follow the cancel.
+            self._channel.callbacks[tag] = callback
+        self._channel.tx_select()
+        self._shielded = True
+        self._shield()
+
+    def settle(self, acks: Sequence[int], releases: Sequence[int] = ()) -> None:
+        if self._shielded:
+            self._shielded = False
+            self._channel.tx_rollback()
+            self.settle(acks, releases)
+            self._channel.tx_commit()
+            self._shielded = True
+            self._shield()
+            return
+        for tag in (*acks, *releases):
+            del self.tags[tag]
+        for tag in releases:
+            self._channel.basic_reject(tag, requeue=True)
+        oldest_held = next(iter(self.tags), None)
+        run = [tag for tag in acks if oldest_held is None or tag < oldest_held]
+        if run:
+            self._channel.basic_ack(max(run), multiple=True)
+        for tag in set(acks).difference(run):
+            self._channel.basic_ack(tag)
+
+    def sync(self) -> None:
+        """Return once RabbitMQ has acted on all that was sent on this channel."""
+        self._channel.basic_qos(0, 1, False)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _shield(self) -> None:
+        for tag in self.tags:
+            self._channel.basic_ack(tag)
+
+    def _deliver(self, queue: str, message: Any) -> None:
+        info = message.delivery_info
+        content_header, defect = self._connection.content_headers[self._channel.channel_id]
+        tag = info["delivery_tag"]
+        self.tags[tag] = time.monotonic()
+        if self._shielded:
+            self._channel.basic_ack(tag)
+        plain = from_amqp(message)
+        redelivered = info["redelivered"] or bool(plain.headers.get("redelivered"))
+        self._on_delivery(
+            Delivery(plain, queue, info["exchange"], info["routing_key"], redelivered, defect),
+            Held(self, tag, message, content_header),
+        )

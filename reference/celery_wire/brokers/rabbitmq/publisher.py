@@ -1,0 +1,139 @@
+"""Publishing on RabbitMQ, with confirms."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import amqp
+from msgspec import Struct
+
+from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.messages import Outgoing
+from celery_wire.errors import BrokerUnavailable, SendRefused
+
+T = TypeVar("T")
+
+
+class Publication(Struct, frozen=True):
+    exchange: str
+    routing_key: str
+    message: Outgoing
+    mandatory: bool = True
+    # What must exist first: for each, a key to remember it by, and how to declare it.
+    needs: Sequence[tuple[Hashable, Callable[[Any], None]]] = ()
+
+
+class _Session:
+    """A connection with one confirming channel."""
+
+    def __init__(self, address: Address) -> None:
+        self.connection = Connection(address)
+        self.channel = self.connection.open_channel()
+        self.channel.confirm_select()
+        self.channel.events["basic_ack"].add(self._on_ack)
+        self.channel.events["basic_nack"].add(self._on_nack)
+        self.channel.events["basic_return"].add(self._on_return)
+        self.declared: set[Hashable] = set()
+        self._sent = 0
+        self._unconfirmed: set[int] = set()
+        self._nacked = False
+        self._returned: list[tuple[str, str]] = []
+
+    def publish(self, publications: Sequence[Publication]) -> list[Publication]:
+        """Returns those that reached no queue."""
+        for publication in publications:
+            for key, declare in publication.needs:
+                if key not in self.declared:
+                    declare(self.channel)
+                    self.declared.add(key)
+        self._nacked, self._returned = False, []
+        for each in publications:
+            self._sent += 1
+            self._unconfirmed.add(self._sent)
+            self.channel.basic_publish(
+                each.message, each.exchange, each.routing_key, mandatory=each.mandatory
+            )
+        self.connection.wait_until(lambda: not self._unconfirmed)
+        if self._nacked:
+            raise SendRefused("RabbitMQ refused a message: its queue is full, or has failed")
+        return [p for p in publications if (p.exchange, p.routing_key) in self._returned]
+
+    def _on_ack(self, number: int, multiple: bool) -> None:
+        if multiple:
+            self._unconfirmed = {later for later in self._unconfirmed if later > number}
+        else:
+            self._unconfirmed.discard(number)
+
+    def _on_nack(self, number: int, multiple: bool) -> None:
+        self._nacked = True
+        self._on_ack(number, multiple)
+
+    def _on_return(self, _: Exception, exchange: str, routing_key: str, __: object) -> None:
+        self._returned.append((exchange, routing_key))
+
+
+class Publisher:
+    """One connection a process, opened when needed and shared by its threads."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._by_process: dict[int, threading.Lock] = {}
+        # A forked child keeps its parent's entry: closing it would cut off the parent.
+        self._sessions: dict[int, _Session] = {}
+
+    def publish(self, publications: Sequence[Publication]) -> None:
+        def publish(session: _Session) -> None:
+            if unrouted := session.publish(publications):
+                # The queue may have been deleted since we declared it.
+                session.declared.clear()
+                unrouted = session.publish(unrouted)
+            if unrouted:
+                raise SendRefused(
+                    f"no queue is bound to exchange {unrouted[0].exchange!r} "
+                    f"by key {unrouted[0].routing_key!r}"
+                )
+
+        self._use(publish)
+
+    def on_channel(self, operation: Callable[[Any], T]) -> T:
+        return self._use(lambda session: operation(session.channel))
+
+    def close(self) -> None:
+        with self._lock():
+            if session := self._sessions.pop(os.getpid(), None):
+                session.connection.shut()
+
+    def _lock(self) -> threading.Lock:
+        return self._by_process.setdefault(os.getpid(), threading.Lock())
+
+    def _use(self, operation: Callable[[_Session], T]) -> T:
+        with self._lock(), self._address.reachable():
+            session = self._live_session()
+            try:
+                if session.connection.blocked:
+                    raise TimeoutError
+                return operation(session)
+            except SendRefused:
+                raise
+            except BaseException as error:
+                if session.connection.blocked and isinstance(error, TimeoutError):
+                    # Keep the connection. Each new one would leave one more copy in its buffer.
+                    raise BrokerUnavailable(
+                        f"the broker at {self._address.location} takes no messages for now: "
+                        "it is short of memory or disk"
+                    ) from None
+                self._sessions.pop(os.getpid()).connection.abandon()
+                if isinstance(error, amqp.ChannelError):
+                    raise SendRefused(f"RabbitMQ refused: {error}") from None
+                raise
+
+    def _live_session(self) -> _Session:
+        """Notice a connection that was closed while idle, before a message is trusted to it."""
+        if session := self._sessions.pop(os.getpid(), None):
+            with suppress(OSError, amqp.AMQPError):
+                session.connection.pump()
+                return self._sessions.setdefault(os.getpid(), session)
+            session.connection.abandon()
+        return self._sessions.setdefault(os.getpid(), _Session(self._address))

@@ -1,0 +1,56 @@
+"""Declaring queues: those shared with Celery, and ours."""
+
+import hashlib
+from typing import Any
+
+from celery_wire.protocol.routing import Exchange, Queue
+
+# A parked message waits in one of these many milliseconds, from a quarter second to three days.
+PARKING_STEPS: tuple[int, ...] = tuple(250 * 4**power for power in range(11))
+
+
+def declare_exchange(channel: Any, exchange: Exchange) -> None:
+    channel.exchange_declare(
+        exchange.name, exchange.type, durable=exchange.durable, auto_delete=False
+    )
+
+
+def declare_task_queue(channel: Any, queue: Queue) -> None:
+    declare_durable(channel, queue.name, queue.arguments)
+    if queue.bound_exchange.name:
+        declare_exchange(channel, queue.bound_exchange)
+        channel.queue_bind(queue.name, queue.bound_exchange.name, queue.binding_key)
+
+
+def declare_durable(channel: Any, name: str, arguments: dict[str, Any]) -> None:
+    channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments)
+
+
+def own_name(kind: str, queue: str) -> str:
+    # Names are limited to 255 bytes.
+    if len(queue.encode()) > 200:
+        queue = hashlib.sha256(queue.encode()).hexdigest()
+    return f"celery-wire.{kind}.{queue}"
+
+
+def quarantine_queue(queue: str) -> tuple[str, dict[str, Any]]:
+    # A quorum queue would drop a message once it had been looked at twenty times.
+    return own_name("quarantine", queue), {"x-queue-type": "classic"}
+
+
+def parking_queue(queue: str, step: int) -> tuple[str, dict[str, Any]]:
+    return own_name(f"parked.{step}", queue), {
+        # Only a quorum queue keeps a dead letter until its target has it.
+        "x-queue-type": "quorum",
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+        "x-message-ttl": step,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": queue,
+    }
+
+
+def parking_step(seconds: float) -> int:
+    """The longest step that ends no more than the shortest one too late."""
+    latest = seconds * 1000 + PARKING_STEPS[0]
+    return max((step for step in PARKING_STEPS if step <= latest), default=PARKING_STEPS[0])

@@ -1,0 +1,34 @@
+"""The `celery-wire` command."""
+
+from typing import Any
+
+import click
+
+from celery_wire.cli.target import Target
+from celery_wire.cli.worker import worker
+from celery_wire.errors import CeleryWireError
+from celery_wire.protocol.text import printable
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CeleryWireError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-A", "--app", metavar="MODULE[:NAME]", help="Where the app is.")
+@click.option("-b", "--broker", metavar="URL", help="The broker, in place of the app's.")
+@click.option("--result-backend", metavar="URL", help="The result backend, in place of the app's.")
+@click.version_option(package_name="celery-wire")
+@click.pass_context
+def main(
+    context: click.Context, app: str | None, broker: str | None, result_backend: str | None
+) -> None:
+    """Run and manage workers that speak Celery's protocol."""
+    context.obj = Target(app, broker, result_backend)
+
+
+main.add_command(worker)

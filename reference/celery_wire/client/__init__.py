@@ -1,0 +1,1 @@
+"""What an application uses: the app, its tasks and their results."""

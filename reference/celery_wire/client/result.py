@@ -1,0 +1,124 @@
+"""A task's result, as its caller sees it."""
+
+import math
+import time
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+
+from celery_wire.errors import BackendUnavailable, BrokerUnavailable
+from celery_wire.protocol import results
+from celery_wire.protocol.exceptions import read_exception
+from celery_wire.protocol.results import Result
+
+if TYPE_CHECKING:
+    from celery_wire.client.app import App
+
+R = TypeVar("R")
+
+# A waiting caller looks at the store this often, since some workers announce nothing.
+_LOOK_INTERVAL = 1.0
+_RECONNECT_PAUSE = 0.2
+
+
+class AsyncResult(Generic[R]):
+    def __init__(self, app: "App", task_id: str, ignored: bool = False) -> None:
+        self.app = app
+        self.id = task_id
+        self.ignored = ignored
+        self._success: Result | None = None
+
+    def __repr__(self) -> str:
+        return f"<AsyncResult: {self.id}>"
+
+    def __str__(self) -> str:
+        return self.id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AsyncResult) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @overload
+    def get(self, timeout: float | None = None, propagate: Literal[True] = True) -> R: ...
+    @overload
+    def get(self, timeout: float | None = None, propagate: bool = True) -> R | Exception: ...
+    def get(self, timeout: float | None = None, propagate: bool = True) -> Any:
+        """Wait for the task's value, or raise its exception, or TimeoutError."""
+        if self.ignored:
+            return None
+        result = self._remember(self._success or self._wait(timeout))
+        if result.status == results.SUCCESS:
+            return result.value
+        error = read_exception(result.value)
+        if not propagate:
+            return error
+        if result.traceback:
+            error.add_note(f"\nOn the worker:\n{result.traceback}")
+        raise error
+
+    @property
+    def task_id(self) -> str:
+        return self.id
+
+    @property
+    def state(self) -> str:
+        """PENDING also stands for a task that nobody knows of."""
+        return self._read().status
+
+    status = state
+
+    @property
+    def result(self) -> Any:
+        """The value, the exception, or what the task last said of its progress."""
+        result = self._read()
+        failed = result.status in results.EXCEPTION_STATES
+        return read_exception(result.value) if failed else result.value
+
+    info = result
+
+    @property
+    def traceback(self) -> str | None:
+        return self._read().traceback
+
+    def ready(self) -> bool:
+        return self._read().ready
+
+    def successful(self) -> bool:
+        return self.state == results.SUCCESS
+
+    def failed(self) -> bool:
+        return self.state == results.FAILURE
+
+    def forget(self) -> None:
+        self._success = None
+        self.app.require_backend().forget(self.id)
+
+    def _read(self) -> Result:
+        return self._remember(self._success or self.app.require_backend().read(self.id))
+
+    def _remember(self, result: Result) -> Result:
+        # No other state is certain to last: a task that failed can be replayed.
+        if result.status == results.SUCCESS:
+            self._success = result
+        return result
+
+    def _wait(self, timeout: float | None) -> Result:
+        backend = self.app.require_backend()
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        # A store that was never reached is reported at once. One that goes away is waited for.
+        failures_allowed: float = 1
+        while True:
+            remaining = max(deadline - time.monotonic(), 0)
+            try:
+                result = backend.wait(self.id, min(remaining, _LOOK_INTERVAL))
+            except (BackendUnavailable, BrokerUnavailable):
+                failures_allowed -= 1
+                if failures_allowed < 0 or not remaining:
+                    raise
+                time.sleep(min(remaining, _RECONNECT_PAUSE))
+                continue
+            if result.ready:
+                return result
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"task {self.id} is still {result.status} after {timeout} s")
+            failures_allowed = math.inf

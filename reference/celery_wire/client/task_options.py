@@ -1,0 +1,58 @@
+"""The options of `@app.task`."""
+
+import random
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.options import check_seconds
+from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.settings import check_names
+
+
+class TaskOptions(TypedDict, total=False):
+    name: str
+    acks_late: bool
+    track_started: bool
+    ignore_result: bool
+    time_limit: float | None
+    soft_time_limit: float | None
+
+    max_retries: int | None
+    default_retry_delay: float
+    autoretry_for: tuple[type[Exception], ...]
+    dont_autoretry_for: tuple[type[Exception], ...]
+    retry_kwargs: Mapping[str, Any]
+    retry_backoff: bool | float
+    retry_backoff_max: float
+    retry_jitter: bool
+
+    queue: str | Queue
+    exchange: str | Exchange
+    routing_key: str
+    priority: int
+    expires: timedelta | float
+    serializer: str
+    compression: str
+
+
+def check_task_options(options: Mapping[str, Any]) -> None:
+    check_names("task option", options, TaskOptions.__annotations__)
+    for name in ("time_limit", "soft_time_limit"):
+        if options.get(name) is not None:
+            check_seconds(name, options[name])
+    for name in ("autoretry_for", "dont_autoretry_for"):
+        kinds = options.get(name, ())
+        if not isinstance(kinds, tuple | list) or not all(
+            isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds
+        ):
+            raise ConfigurationError(f"{name} must be a tuple of exception classes, not {kinds!r}")
+
+
+def backoff(options: TaskOptions, retries: int) -> float | None:
+    """Seconds until an automatic retry: doubling up to a maximum, then a random part of that."""
+    if not (first := options.get("retry_backoff")):
+        return None
+    longest = min(first * 2.0 ** min(retries, 64), options.get("retry_backoff_max", 600))
+    return random.uniform(0, longest) if options.get("retry_jitter", True) else longest

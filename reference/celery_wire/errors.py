@@ -1,0 +1,109 @@
+"""Every exception that the library raises, or that a task raises to steer the worker."""
+
+from typing import ClassVar
+
+
+class CeleryWireError(Exception):
+    """The root of the library's exceptions."""
+
+
+class ConfigurationError(CeleryWireError, ValueError):
+    """A setting, URL or option cannot be used."""
+
+
+class BrokerUnavailable(CeleryWireError, ConnectionError):
+    """The broker cannot be reached, or the connection to it was lost."""
+
+
+class BackendUnavailable(CeleryWireError, ConnectionError):
+    """The result store cannot be reached, or will not take writes."""
+
+
+class SendRefused(CeleryWireError):
+    """The broker did not take a message."""
+
+
+class SharedError(CeleryWireError):
+    """An error that Celery has too. In results it goes by Celery's name, so both can catch it."""
+
+    celery_module: ClassVar[str] = "celery.exceptions"
+
+
+class EncodeError(SharedError, TypeError):
+    """A value cannot be written in the chosen serialization."""
+
+    celery_module = "kombu.exceptions"
+
+
+class DecodeError(SharedError):
+    """Bytes are not what they claim to be, or pass a limit of size or depth."""
+
+    celery_module = "kombu.exceptions"
+
+
+class ContentDisallowed(DecodeError):
+    """A message has a content type that is not accepted."""
+
+
+class InvalidTaskError(SharedError):
+    """A message can be decoded, but is not a task."""
+
+
+class NotRegistered(SharedError):
+    """The worker has no task of that name."""
+
+
+class MaxRetriesExceededError(SharedError):
+    """A task asked for more retries than it may have."""
+
+
+class TaskRevokedError(SharedError):
+    """The task was revoked, or expired before it started."""
+
+
+class SoftTimeLimitExceeded(SharedError):
+    """Raised inside a task at its soft time limit."""
+
+    celery_module = "billiard.exceptions"
+
+
+class TimeLimitExceeded(SharedError):
+    """The task was killed at its hard time limit."""
+
+    celery_module = "billiard.exceptions"
+
+
+class WorkerLostError(SharedError):
+    """The process died while it ran the task."""
+
+    celery_module = "billiard.exceptions"
+
+
+class Retry(SharedError):
+    """Ends this attempt and asks for another. `Task.retry` raises it."""
+
+
+class Ignore(SharedError):
+    """Raised by a task to end without storing a result."""
+
+
+class Reject(SharedError):
+    """Raised by a task to send its message back to the queue, or else to quarantine."""
+
+    def __init__(self, reason: object = None, requeue: bool = False) -> None:
+        super().__init__(reason, requeue)
+        self.reason = reason
+        self.requeue = requeue
+
+
+class RemoteError(CeleryWireError):
+    """A task's exception whose class this process has not imported."""
+
+    def __init__(self, *args: object, exc_type: str = "", exc_module: str | None = None) -> None:
+        super().__init__(*args)
+        self.exc_type = exc_type
+        self.exc_module = exc_module
+
+    def __str__(self) -> str:
+        name = f"{self.exc_module}.{self.exc_type}" if self.exc_module else self.exc_type
+        return f"{name}: {super().__str__()}"

@@ -1,0 +1,168 @@
+"""Serialization and compression (spec chapter 3), within limits of size and depth."""
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+from kombu.utils import json as typed_json
+from msgspec import Struct
+
+from celery_wire.errors import ConfigurationError, ContentDisallowed, DecodeError, EncodeError
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.text import brief, shorten
+
+
+class Serializer(Struct, frozen=True):
+    content_type: str
+    content_encoding: str
+    dumps: Callable[[Any], bytes]
+    loads: Callable[[bytes], Any]
+
+
+class Compression(Struct, frozen=True):
+    header: str
+    aliases: tuple[str, ...]
+    compress: Callable[[bytes], bytes]
+    decompressor: Callable[[], Any]
+
+
+SERIALIZERS = {
+    "json": Serializer(
+        "application/json", "utf-8", lambda v: typed_json.dumps(v).encode(), typed_json.loads
+    ),
+    "msgpack": Serializer(
+        "application/x-msgpack",
+        "binary",
+        msgpack.packb,
+        lambda data: msgpack.unpackb(data, strict_map_key=False),
+    ),
+}
+SERIALIZER_NAMES = {serializer.content_type: name for name, serializer in SERIALIZERS.items()}
+
+# An xz header names the memory that it wants. The highest preset needs 65 MiB.
+_LZMA_MEMORY_LIMIT = 128 * 2**20
+
+COMPRESSIONS = {
+    name: compression
+    for compression in (
+        # Despite its name, this one is a zlib stream.
+        Compression("application/x-gzip", ("gzip", "zlib"), zlib.compress, zlib.decompressobj),
+        Compression("application/x-bz2", ("bzip2", "bzip"), bz2.compress, bz2.BZ2Decompressor),
+        Compression(
+            "application/x-lzma",
+            ("lzma", "xz"),
+            lzma.compress,
+            lambda: lzma.LZMADecompressor(memlimit=_LZMA_MEMORY_LIMIT),
+        ),
+    )
+    for name in (compression.header, *compression.aliases)
+}
+
+
+class Limits(Struct, frozen=True):
+    """What a reader takes in."""
+
+    accept: frozenset[str] = frozenset(SERIALIZERS)
+    size: int = 64 * 2**20
+    depth: int = 200
+
+
+def serializer_name(name: str) -> str:
+    """Check a serializer's name or content type, as given in settings or options."""
+    known = SERIALIZER_NAMES.get(name, name)
+    if "pickle" in name or name == "application/x-python-serialize":
+        raise ConfigurationError("pickle is refused, because reading it runs the sender's code")
+    if known not in SERIALIZERS:
+        raise ConfigurationError(f"unknown serializer {name!r}: use json or msgpack")
+    return known
+
+
+def compression_named(name: str) -> Compression:
+    if name not in COMPRESSIONS:
+        raise ConfigurationError(f"unknown compression {name!r}: use zlib, bzip2 or lzma")
+    return COMPRESSIONS[name]
+
+
+def dumps(value: Any, serializer: str = "json") -> bytes:
+    try:
+        return SERIALIZERS[serializer].dumps(value)
+    except Exception as error:  # A value's own __json__ can raise anything.
+        raise EncodeError(f"cannot be written as {serializer}: {error}") from None
+
+
+def loads(data: bytes, serializer: str, limits: Limits) -> Any:
+    if len(data) > limits.size:
+        raise DecodeError(f"the body is larger than the limit of {limits.size} bytes")
+    try:
+        value = SERIALIZERS[serializer].loads(data)
+    except (RecursionError, msgpack.StackError):
+        raise _too_deep(limits.depth) from None
+    except Exception as error:  # Each typed value's decoder has errors of its own.
+        raise DecodeError(f"not valid {serializer}: {shorten(str(error), 200)}") from None
+    # Every level takes at least a byte, so most bodies are too short to need the walk.
+    if len(data) > limits.depth:
+        check_depth(value, limits.depth)
+    return value
+
+
+def check_depth(value: Any, limit: int) -> None:
+    level = [value] if isinstance(value, list | tuple | dict) else []
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (list, tuple, dict))
+        ]
+        if not level:
+            return
+    raise _too_deep(limit)
+
+
+def _too_deep(limit: int) -> DecodeError:
+    return DecodeError(f"nested deeper than the limit of {limit} levels")
+
+
+def decompress(data: bytes, name: object, size_limit: int) -> bytes:
+    if not isinstance(name, str) or name not in COMPRESSIONS:
+        raise DecodeError(f"unknown compression {brief(name, 80)}")
+    decompressor = COMPRESSIONS[name].decompressor()
+    try:
+        plain: bytes = decompressor.decompress(data, size_limit + 1)
+    except (zlib.error, lzma.LZMAError, OSError) as error:
+        raise DecodeError(f"broken {name} compression: {error}") from None
+    if len(plain) > size_limit:
+        raise DecodeError(f"the body decompresses to more than the limit of {size_limit} bytes")
+    if not decompressor.eof:
+        raise DecodeError(f"broken {name} compression: the stream ends early")
+    return plain
+
+
+def encode(
+    value: Any,
+    serializer: str = "json",
+    compression: str | None = None,
+    headers: dict[str, Any] | None = None,
+    **properties: Any,
+) -> Message:
+    body = dumps(value, serializer)
+    headers = headers or {}
+    if compression:
+        method = compression_named(compression)
+        body = method.compress(body)
+        headers = {**headers, "compression": method.header}
+    chosen = SERIALIZERS[serializer]
+    return Message(body, chosen.content_type, chosen.content_encoding, headers, **properties)
+
+
+def decode(message: Message, limits: Limits) -> Any:
+    serializer = SERIALIZER_NAMES.get(message.content_type or "")
+    if serializer is None or serializer not in limits.accept:
+        raise ContentDisallowed(f"content type {brief(message.content_type, 80)} is not accepted")
+    body = message.body
+    if compression := message.headers.get("compression"):
+        body = decompress(body, compression, limits.size)
+    return loads(body, serializer, limits)

@@ -1,0 +1,129 @@
+"""The JSON envelope in which Redis holds a message (spec chapter 5)."""
+
+import base64
+import binascii
+from typing import Any
+
+from celery_wire.errors import DecodeError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.text import brief
+
+_PRIORITY_STEPS = (0, 3, 6, 9)
+SEPARATOR = "\x06\x16"
+
+
+def priority_lists(queue: str) -> list[str]:
+    """The lists that make up a queue, most urgent first."""
+    return [f"{queue}{SEPARATOR}{step}" if step else queue for step in _PRIORITY_STEPS]
+
+
+def priority_list(queue: str, priority: int) -> str:
+    return priority_lists(queue)[min(max(priority, 0), 9) // 3]
+
+
+def wrap(message: Message, exchange: str, routing_key: str, tag: str) -> bytes:
+    properties: dict[str, Any] = {
+        "delivery_tag": tag,
+        "delivery_info": {"exchange": exchange, "routing_key": routing_key},
+        "delivery_mode": 2 if message.persistent else 1,
+        "priority": message.priority,
+        "body_encoding": "base64",
+    }
+    if message.correlation_id:
+        properties["correlation_id"] = message.correlation_id
+    if message.reply_to:
+        properties["reply_to"] = message.reply_to
+    return encoding.dumps(
+        {
+            # The tag comes first, where the claim script finds it at once.
+            "properties": properties,
+            "content-type": message.content_type,
+            "content-encoding": message.content_encoding,
+            "headers": message.headers,
+            "body": base64.b64encode(message.body).decode(),
+        }
+    )
+
+
+def unwrap(raw: bytes, queue: str, limits: Limits) -> Delivery:
+    """Never raises: what cannot be read comes back as the delivery's `defect`."""
+    try:
+        envelope = _parse(raw, limits)
+    except DecodeError as error:
+        return Delivery(Message(b""), queue, defect=f"unreadable envelope: {error}")
+    headers, properties = _object(envelope, "headers"), _object(envelope, "properties")
+    delivery_info = _object(properties, "delivery_info")
+    try:
+        body, defect = _body(envelope, properties), None
+    except DecodeError as error:
+        body, defect = b"", f"unreadable envelope: {error}"
+    priority = properties.get("priority")
+    message = Message(
+        body,
+        _text(envelope, "content-type"),
+        _text(envelope, "content-encoding"),
+        headers,
+        _text(properties, "correlation_id"),
+        _text(properties, "reply_to"),
+        priority if isinstance(priority, int) else 0,
+    )
+    return Delivery(
+        message,
+        queue,
+        _text(delivery_info, "exchange") or "",
+        _text(delivery_info, "routing_key") or queue,
+        redelivered=bool(delivery_info.get("redelivered") or headers.get("redelivered")),
+        defect=defect,
+    )
+
+
+def amend(raw: bytes, limits: Limits, headers: dict[str, Any], redelivered: bool = False) -> bytes:
+    """The same envelope with more headers. One that cannot be read is left as it is."""
+    try:
+        envelope = _parse(raw, limits)
+    except DecodeError:
+        return raw
+    if not isinstance(envelope.get("headers") or {}, dict):
+        return raw
+    envelope["headers"] = {**_object(envelope, "headers"), **headers}
+    if redelivered:
+        envelope["headers"]["redelivered"] = True
+        _object(_object(envelope, "properties"), "delivery_info")["redelivered"] = True
+    return encoding.dumps(envelope)
+
+
+def _parse(raw: bytes, limits: Limits) -> dict[str, Any]:
+    # Base64 makes a body a third longer, and the headers need room too.
+    room = limits.size * 4 // 3 + 2**20
+    if len(raw) > room:
+        raise DecodeError(f"the body is larger than the limit of {limits.size} bytes")
+    envelope = encoding.loads(raw, "json", Limits(size=room))
+    if not isinstance(envelope, dict):
+        raise DecodeError(f"not a JSON object: {brief(envelope, 80)}")
+    return envelope
+
+
+def _body(envelope: dict[str, Any], properties: dict[str, Any]) -> bytes:
+    body = envelope.get("body")
+    if not isinstance(body, str):
+        raise DecodeError(f"`body` must be a string, not {brief(body, 80)}")
+    if not isinstance(envelope.get("headers") or {}, dict):
+        raise DecodeError(f"`headers` must be an object, not {brief(envelope['headers'], 80)}")
+    if properties.get("body_encoding") != "base64":
+        return body.encode(errors="surrogatepass")
+    try:
+        return binascii.a2b_base64(body)
+    except ValueError as error:
+        raise DecodeError(f"`body` is not base64: {error}") from None
+
+
+def _object(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _text(parent: dict[str, Any], key: str) -> str | None:
+    value = parent.get(key)
+    return value if isinstance(value, str) and value else None

@@ -1,0 +1,68 @@
+"""Exceptions inside results: {exc_type, exc_message, exc_module}."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from celery_wire import errors
+from celery_wire.errors import EncodeError, RemoteError, SharedError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.text import brief
+
+_CELERY_MODULES = ("celery.exceptions", "billiard.exceptions", "kombu.exceptions")
+
+
+def write_exception(error: BaseException, serializer: str = "json") -> dict[str, Any]:
+    kind = type(error)
+    name: str = kind.__qualname__
+    module: str | None = kind.__module__
+    if isinstance(error, RemoteError):
+        name, module = error.exc_type, error.exc_module
+    elif isinstance(error, SharedError) and module == errors.__name__:
+        module = error.celery_module
+    return {
+        "exc_type": name,
+        "exc_message": [_writable(argument, serializer) for argument in error.args],
+        "exc_module": module,
+    }
+
+
+def _writable(value: Any, serializer: str) -> Any:
+    try:
+        # Readers refuse a record that is nested too deeply, and would lose the whole failure.
+        encoding.loads(encoding.dumps(value, serializer), serializer, encoding.Limits(depth=50))
+    except (EncodeError, errors.DecodeError):
+        return brief(value)
+    return value
+
+
+def read_exception(record: Any) -> Exception:
+    """Rebuild an exception. This imports nothing, and calls nothing but an exception class."""
+    if not isinstance(record, dict) or not isinstance(record.get("exc_type"), str):
+        return RemoteError(record, exc_type="Exception")
+    name, module, message = record["exc_type"], record.get("exc_module"), record.get("exc_message")
+    module = module if isinstance(module, str) else None
+    args = message if isinstance(message, list) else [] if message is None else [message]
+    if kind := _imported_class(module or "builtins", name):
+        try:
+            return kind(*args)
+        except Exception:
+            # Its constructor takes something other than its `args`.
+            pass
+    return RemoteError(*args, exc_type=name, exc_module=module)
+
+
+def _imported_class(module: str, name: str) -> type[Exception] | None:
+    ours = vars(errors).get(name) if module in _CELERY_MODULES else None
+    if isinstance(ours, type) and issubclass(ours, SharedError):
+        return ours
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        # Any attribute access, even by isinstance, can wake a lazy module or a proxy.
+        if not issubclass(type(found), ModuleType | type):
+            return None
+        found = object.__getattribute__(found, "__dict__").get(part)
+    # SystemExit and KeyboardInterrupt would end the reader, so they are not rebuilt.
+    if issubclass(type(found), type) and issubclass(found, Exception):  # type: ignore[arg-type]
+        return found  # type: ignore[return-value]
+    return None

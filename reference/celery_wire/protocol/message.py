@@ -1,0 +1,28 @@
+"""A message as both brokers carry it, on its way out and on its way in."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Message(Struct, frozen=True):
+    body: bytes
+    content_type: str | None = None
+    content_encoding: str | None = None
+    headers: dict[str, Any] = {}
+    correlation_id: str | None = None
+    reply_to: str | None = None
+    priority: int = 0
+    persistent: bool = True
+
+
+class Delivery(Struct, frozen=True, eq=False):
+    """A message that a worker holds and has not yet acknowledged."""
+
+    message: Message
+    queue: str
+    exchange: str = ""
+    routing_key: str = ""
+    redelivered: bool = False
+    # Why the broker's own framing could not be read. `message` then holds what was salvaged.
+    defect: str | None = None

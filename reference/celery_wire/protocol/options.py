@@ -1,0 +1,122 @@
+"""The options of a call, and the task message that they make."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypedDict
+
+from msgspec import Struct, structs
+
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.routing import Exchange, Queue, Router, Send
+from celery_wire.protocol.task import TaskMessage, write_task
+from celery_wire.protocol.times import resolve_time
+
+
+class SendOptions(TypedDict, total=False):
+    task_id: str | None
+    countdown: float | None
+    eta: datetime | None
+    expires: datetime | timedelta | float | None
+    queue: str | Queue | None
+    exchange: str | Exchange | None
+    routing_key: str | None
+    priority: int | None
+    time_limit: float | None
+    soft_time_limit: float | None
+    ignore_result: bool | None
+    serializer: str | None
+    compression: str | None
+    headers: Mapping[str, Any] | None
+    shadow: str | None
+    argsrepr: str | None
+    kwargsrepr: str | None
+
+
+# Options that become the field of the same name.
+_COPIED = ("ignore_result", "shadow", "argsrepr", "kwargsrepr", "reply_to")
+
+
+def apply_options(task: TaskMessage, options: Mapping[str, Any], now: float) -> TaskMessage:
+    """`task` with every option that is not None. The destination is the router's business."""
+    given = {name: value for name, value in options.items() if value is not None}
+    changes = {name: given[name] for name in _COPIED if name in given}
+    if "task_id" in given:
+        changes["id"] = _identifier(given["task_id"])
+    if "eta" in given and not isinstance(given["eta"], datetime | str):
+        raise ConfigurationError(f"eta must be a datetime, not {given['eta']!r}: see countdown")
+    for option, field in (("eta", "eta"), ("countdown", "eta"), ("expires", "expires")):
+        if option in given:
+            changes[field] = resolve_time(option, given[option], now)
+    for option in ("time_limit", "soft_time_limit"):
+        if option in given:
+            changes[option] = check_seconds(option, given[option])
+    if "priority" in given:
+        changes["priority"] = _priority(given["priority"])
+    if "serializer" in given:
+        changes["serializer"] = encoding.serializer_name(given["serializer"])
+    if "compression" in given:
+        changes["compression"] = encoding.compression_named(given["compression"]).header
+    if "headers" in given:
+        changes["custom_headers"] = {**task.custom_headers, **given["headers"]}
+    return structs.replace(task, **changes)
+
+
+def check_seconds(option: str, value: object) -> float:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ConfigurationError(f"{option} must be a positive number of seconds, not {value!r}")
+    return value
+
+
+def _identifier(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise ConfigurationError(f"task_id must be a string that is not empty, not {value!r}")
+    return value
+
+
+def _priority(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value <= 255:
+        raise ConfigurationError(f"priority must be an integer from 0 to 255, not {value!r}")
+    return value
+
+
+class Composer(Struct, frozen=True):
+    """Turns calls into messages, with an app's routes and defaults."""
+
+    router: Router
+    origin: str
+    protocol: int = 2
+    serializer: str = "json"
+    compression: str | None = None
+
+    def compose(
+        self,
+        task_id: str,
+        name: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        options: Mapping[str, Any],
+        now: float,
+        **fields: Any,
+    ) -> tuple[TaskMessage, Send]:
+        if not isinstance(name, str) or not name:
+            raise ConfigurationError(f"a task's name must be a string, not {name!r}")
+        if not isinstance(args, list | tuple):
+            raise TypeError(f"args must be a list or a tuple, not {type(args).__name__}")
+        if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
+            raise TypeError("kwargs must be a mapping whose keys are strings")
+        options = self.router.options_for(name, options)
+        plain = TaskMessage(
+            id=task_id,
+            name=name,
+            args=list(args),
+            kwargs=dict(kwargs),
+            origin=self.origin,
+            protocol=self.protocol,
+            serializer=self.serializer,
+            compression=self.compression,
+            **fields,
+        )
+        task = apply_options(plain, options, now)
+        return task, Send(self.router.route(options), write_task(task))

@@ -1,0 +1,97 @@
+"""Result records (spec chapter 8)."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.errors import DecodeError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.text import brief
+
+PENDING = "PENDING"
+STARTED = "STARTED"
+RETRY = "RETRY"
+SUCCESS = "SUCCESS"
+FAILURE = "FAILURE"
+REVOKED = "REVOKED"
+
+READY_STATES = frozenset({SUCCESS, FAILURE, REVOKED})
+EXCEPTION_STATES = frozenset({RETRY, FAILURE, REVOKED})
+
+_COMPRESSED = b"\0celery-compressed\0"
+
+
+class Result(Struct, frozen=True):
+    """What is known of a task. In an exception state, `value` is the exception's record."""
+
+    task_id: str
+    status: str = PENDING
+    value: Any = None
+    traceback: str | None = None
+    children: list[Any] = []
+    date_done: str | None = None
+    parent_id: str | None = None
+    group_id: str | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.status in READY_STATES
+
+
+class Record(Struct, frozen=True):
+    """A result, encoded and ready to be stored."""
+
+    task_id: str
+    status: str
+    payload: bytes
+    reply_to: str | None = None
+
+
+def date_done(status: str, now: float) -> str | None:
+    return datetime.fromtimestamp(now, UTC).isoformat() if status in READY_STATES else None
+
+
+def write_result(result: Result, serializer: str, reply_to: str | None = None) -> Record:
+    fields = {
+        # The store script looks for the status at the very start.
+        "status": result.status,
+        "result": result.value,
+        "traceback": result.traceback,
+        "children": result.children,
+        "date_done": result.date_done,
+        "task_id": result.task_id,
+    }
+    if result.parent_id:
+        fields["parent_id"] = result.parent_id
+    if result.group_id:
+        fields["group_id"] = result.group_id
+    return Record(result.task_id, result.status, encoding.dumps(fields, serializer), reply_to)
+
+
+def load_stored(payload: bytes, serializer: str, limits: Limits) -> Any:
+    if payload.startswith(_COMPRESSED):
+        name, _, packed = payload.removeprefix(_COMPRESSED).partition(b"\0")
+        payload = encoding.decompress(packed, name.decode(errors="replace"), limits.size)
+    return encoding.loads(payload, serializer, limits)
+
+
+def read_result(task_id: str, fields: Any) -> Result:
+    if not isinstance(fields, dict) or not isinstance(fields.get("status"), str):
+        raise DecodeError(f"the result of {task_id} has no `status`: {brief(fields, 200)}")
+
+    def text(name: str) -> str | None:
+        return value if isinstance(value := fields.get(name), str) else None
+
+    children = fields.get("children")
+    return Result(
+        task_id,
+        fields["status"],
+        fields.get("result"),
+        text("traceback"),
+        children if isinstance(children, list) else [],
+        text("date_done"),
+        text("parent_id"),
+        text("group_id"),
+    )

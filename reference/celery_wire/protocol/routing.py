@@ -1,0 +1,126 @@
+"""Queues, exchanges, and which of them a task goes to (spec chapter 6)."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.message import Message
+
+
+class Exchange(Struct, frozen=True):
+    name: str
+    type: Literal["direct", "topic", "fanout"] = "direct"
+    durable: bool = True
+
+
+class Queue(Struct, frozen=True):
+    """A durable queue. By default it is bound, by its name, to a direct exchange of its name."""
+
+    name: str
+    exchange: Exchange | None = None
+    routing_key: str | None = None
+    max_priority: int | None = None
+    type: Literal["classic", "quorum"] = "classic"
+    queue_arguments: dict[str, Any] = {}
+
+    @property
+    def bound_exchange(self) -> Exchange:
+        return self.exchange or Exchange(self.name)
+
+    @property
+    def binding_key(self) -> str:
+        return self.name if self.routing_key is None else self.routing_key
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Only what the user asked for: RabbitMQ refuses a declaration that differs."""
+        arguments = dict(self.queue_arguments)
+        if self.max_priority is not None:
+            arguments["x-max-priority"] = self.max_priority
+        if self.type == "quorum":
+            arguments["x-queue-type"] = "quorum"
+        return arguments
+
+
+class Route(Struct, frozen=True):
+    """Where a message is published, and the queues that must exist first."""
+
+    exchange: str
+    routing_key: str
+    declare: tuple[Queue, ...] = ()
+    # Whether it is an error for the message to reach no queue.
+    mandatory: bool = True
+
+    @classmethod
+    def to(cls, queue: Queue) -> "Route":
+        return cls("", queue.name, (queue,))
+
+
+class Send(Struct, frozen=True):
+    route: Route
+    message: Message
+
+
+class Router:
+    """Chooses a route from a call's options, then the task's, then `task_routes`."""
+
+    def __init__(
+        self, queues: Iterable[Queue], routes: Mapping[str, Mapping[str, Any]], default_queue: str
+    ) -> None:
+        self.queues = {queue.name: queue for queue in queues}
+        self._routes = routes
+        self._default_queue = default_queue
+
+    def queue(self, name: str) -> Queue:
+        return self.queues.get(name) or Queue(name)
+
+    def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """`options` over those of the first entry in `task_routes` that matches."""
+        routed = self._routes.get(task_name) or next(
+            (route for glob, route in self._routes.items() if fnmatch.fnmatchcase(task_name, glob)),
+            {},
+        )
+        return merge_options(routed, options)
+
+    def route(self, options: Mapping[str, Any]) -> Route:
+        queue, exchange, key = (options.get(name) for name in DESTINATION_OPTIONS)
+        exchange = exchange.name if isinstance(exchange, Exchange) else exchange
+        if queue is None and exchange == "" and key:
+            return Route.to(self.queue(key))
+        if queue is None and exchange:
+            return self._through(exchange, key or "")
+        if not isinstance(queue, Queue):
+            queue = self.queue(self._default_queue if queue is None else queue)
+        if not isinstance(queue.name, str) or not queue.name:
+            raise ConfigurationError(f"a queue needs a name, not {queue.name!r}")
+        if not exchange and key in (None, queue.binding_key):
+            return Route.to(queue)
+        name = exchange or queue.bound_exchange.name
+        return self._through(name, queue.binding_key if key is None else key, queue)
+
+    def _through(self, exchange: str, key: str, *named: Queue) -> Route:
+        known = {queue.name: queue for queue in (self.queue(self._default_queue), *named)}
+        bound = [q for q in (self.queues | known).values() if q.bound_exchange.name == exchange]
+        return Route(exchange, key, tuple(bound))
+
+
+DESTINATION_OPTIONS = ("queue", "exchange", "routing_key")
+
+
+def merge_options(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    """A stronger queue or exchange replaces the weaker destination as a whole."""
+    given = {name: value for name, value in stronger.items() if value is not None}
+    if "queue" in given or "exchange" in given:
+        weaker = {name: value for name, value in weaker.items() if name not in DESTINATION_OPTIONS}
+    return {**weaker, **given}
+
+
+def topic_pattern(binding_key: str) -> str:
+    """The regular expression that stands beside a topic binding on Redis."""
+    wildcards = {"*": r"[^\.]+", "#": ".*?"}
+    words = (wildcards.get(word) or re.escape(word) for word in binding_key.split("."))
+    return "^" + r"\.".join(words) + "$"

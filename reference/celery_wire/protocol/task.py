@@ -1,0 +1,128 @@
+"""A task message (spec chapter 2), and how one is written."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.errors import EncodeError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.text import brief
+from celery_wire.protocol.times import format_time
+
+# A signature as it is on the wire: {task, args, kwargs, options, subtask_type, immutable}.
+SignatureFields = dict[str, Any]
+
+
+class TaskMessage(Struct, frozen=True, kw_only=True):
+    """One request to run a task, whichever protocol version carried it."""
+
+    id: str
+    name: str
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    retries: int = 0
+    eta: datetime | None = None
+    expires: datetime | None = None
+    time_limit: float | None = None
+    soft_time_limit: float | None = None
+    ignore_result: bool | None = None
+
+    root_id: str | None = None
+    parent_id: str | None = None
+    group_id: str | None = None
+    group_index: int | None = None
+    callbacks: list[SignatureFields] | None = None
+    errbacks: list[SignatureFields] | None = None
+    chain: list[SignatureFields] | None = None
+    chord: SignatureFields | None = None
+    replaced_task_nesting: int = 0
+    stamps: dict[str, Any] = {}
+
+    shadow: str | None = None
+    origin: str | None = None
+    argsrepr: str | None = None
+    kwargsrepr: str | None = None
+    custom_headers: dict[str, Any] = {}
+
+    reply_to: str | None = None
+    priority: int = 0
+    protocol: int = 2
+    serializer: str = "json"
+    compression: str | None = None
+
+    @property
+    def shown_args(self) -> str:
+        return self.argsrepr or brief(tuple(self.args))
+
+    @property
+    def shown_kwargs(self) -> str:
+        return self.kwargsrepr or brief(self.kwargs)
+
+
+def write_task(task: TaskMessage) -> Message:
+    headers, body = _protocol_1(task) if task.protocol == 1 else _protocol_2(task)
+    try:
+        return encoding.encode(
+            body,
+            task.serializer,
+            task.compression,
+            {**task.custom_headers, **headers},
+            correlation_id=task.id,
+            reply_to=task.reply_to,
+            priority=task.priority,
+        )
+    except EncodeError as error:
+        raise EncodeError(f"the arguments of {task.name} {error}") from None
+
+
+def _shared_fields(task: TaskMessage) -> dict[str, Any]:
+    return {
+        "task": task.name,
+        "id": task.id,
+        "eta": format_time(task.eta),
+        "expires": format_time(task.expires),
+        "group": task.group_id,
+        "group_index": task.group_index,
+        "retries": task.retries,
+        # Hard comes first, although Celery's documentation says otherwise.
+        "timelimit": [task.time_limit, task.soft_time_limit],
+    }
+
+
+def _protocol_2(task: TaskMessage) -> tuple[dict[str, Any], Any]:
+    headers = {
+        "lang": "py",
+        **_shared_fields(task),
+        "shadow": task.shadow,
+        "root_id": task.root_id or task.id,
+        "parent_id": task.parent_id,
+        "argsrepr": task.shown_args,
+        "kwargsrepr": task.shown_kwargs,
+        "origin": task.origin,
+        "ignore_result": task.ignore_result,
+        "replaced_task_nesting": task.replaced_task_nesting,
+        "stamped_headers": list(task.stamps) or None,
+        "stamps": task.stamps,
+    }
+    embed = {
+        "callbacks": task.callbacks,
+        "errbacks": task.errbacks,
+        "chain": task.chain,
+        "chord": task.chord,
+    }
+    return headers, [task.args, task.kwargs, embed]
+
+
+def _protocol_1(task: TaskMessage) -> tuple[dict[str, Any], Any]:
+    return {}, {
+        **_shared_fields(task),
+        "args": task.args,
+        "kwargs": task.kwargs,
+        "utc": True,
+        "taskset": task.group_id,
+        "callbacks": task.callbacks,
+        "errbacks": task.errbacks,
+        "chord": task.chord,
+    }

@@ -1,0 +1,29 @@
+"""Short, safe text about other people's values."""
+
+import reprlib
+from typing import Any
+
+REPR_LIMIT = 1024
+
+
+def brief(value: Any, limit: int = REPR_LIMIT) -> str:
+    """A repr that costs little however large the value is."""
+    writer = reprlib.Repr()
+    writer.maxstring = writer.maxother = writer.maxlong = limit
+    writer.maxlist = writer.maxtuple = writer.maxdict = writer.maxset = 32
+    writer.maxlevel = 3
+    try:
+        return shorten(writer.repr(value), limit)
+    except ValueError:  # Python refuses to print integers of thousands of digits.
+        return f"<{type(value).__name__}>"
+
+
+def shorten(text: str, limit: int = REPR_LIMIT) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey rather than show."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,38 @@
+"""Times as the wire has them, and as callers give them."""
+
+from datetime import UTC, datetime, timedelta
+
+from celery_wire.errors import ConfigurationError
+
+
+def parse_time(text: str) -> datetime:
+    """Read an ISO 8601 time. Without an offset it is UTC."""
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def format_time(moment: datetime | None) -> str | None:
+    return moment.isoformat() if moment else None
+
+
+def resolve_time(option: str, value: object, now: float) -> datetime | None:
+    """Turn an option that is a time, or seconds from now, into a time."""
+    if value is None:
+        return None
+    try:
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        if isinstance(value, int | float):
+            return datetime.fromtimestamp(now + value, UTC)
+        if isinstance(value, str):
+            value = datetime.fromisoformat(value)
+    except (ValueError, OverflowError, OSError) as error:
+        raise ConfigurationError(f"{option}={value!r} is not a usable time: {error}") from None
+    if not isinstance(value, datetime):
+        raise ConfigurationError(f"{option} must be a datetime or seconds, not {value!r}")
+    if value.utcoffset() is None:
+        raise ConfigurationError(
+            f"{option}={value.isoformat()} has no time zone, so workers would guess at it: "
+            "use an aware datetime, such as datetime.now(UTC)"
+        )
+    return value

@@ -1,0 +1,98 @@
+"""Every setting, typed and checked in one place. docs/settings.md describes them."""
+
+import difflib
+import os
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.options import SendOptions
+from celery_wire.protocol.routing import Queue
+
+Seconds = Annotated[float, Meta(gt=0, lt=2**32)]
+Positive = Annotated[int, Meta(gt=0)]
+
+_ENVIRONMENT = {"broker_url": "CELERY_BROKER_URL", "result_backend": "CELERY_RESULT_BACKEND"}
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    broker_url: str | None = None
+    broker_key_prefix: str = ""
+    broker_timeout: Seconds = 5.0
+    broker_startup_timeout: Seconds = 10.0
+    visibility_timeout: Seconds = 3600.0
+
+    result_backend: str | None = None
+    result_key_prefix: str = ""
+    result_expires: Positive | None = 86400
+    result_serializer: str = "json"
+
+    accept_content: tuple[str, ...] = ("json", "msgpack")
+    max_body_size: Positive = 64 * 2**20
+    # Python's own decoders give up at about a thousand levels.
+    max_body_depth: Annotated[int, Meta(ge=10, le=800)] = 200
+
+    task_protocol: Literal[1, 2] = 2
+    task_serializer: str = "json"
+    task_compression: str | None = None
+    task_default_queue: Annotated[str, Meta(min_length=1)] = "celery"
+    task_queues: tuple[Queue, ...] = ()
+    task_routes: dict[str, dict[str, Any]] = {}
+    task_acks_late: bool = True
+    task_ignore_result: bool = False
+    task_track_started: bool = False
+    task_time_limit: Seconds | None = None
+    task_soft_time_limit: Seconds | None = None
+    task_max_attempts: Positive = 3
+
+    worker_concurrency: Positive | None = None
+    worker_prefetch_multiplier: Positive = 4
+
+    @property
+    def limits(self) -> encoding.Limits:
+        return encoding.Limits(
+            frozenset(self.accept_content), self.max_body_size, self.max_body_depth
+        )
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # The URLs hold passwords.
+
+
+def load_settings(given: Mapping[str, Any]) -> Settings:
+    check_names("setting", given, Settings.__struct_fields__)
+    values = dict(given)
+    for name, variable in _ENVIRONMENT.items():
+        values[name] = values.get(name) or os.environ.get(variable) or None
+    if isinstance(routes := values.get("task_routes"), Mapping):
+        values["task_routes"] = {
+            glob: {"queue": route} if isinstance(route, str) else route
+            for glob, route in routes.items()
+        }
+    try:
+        # Conversion checks plain values, and would let a ready-made Queue through unseen.
+        values["task_queues"] = msgspec.to_builtins(values.get("task_queues") or ())
+        settings = msgspec.convert(values, Settings)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ConfigurationError(f"invalid setting: {error}") from None
+    for route in settings.task_routes.values():
+        check_names("route option", route, SendOptions.__annotations__)
+    if settings.task_compression:
+        encoding.compression_named(settings.task_compression)
+    return msgspec.structs.replace(
+        settings,
+        accept_content=tuple(map(encoding.serializer_name, settings.accept_content)),
+        task_serializer=encoding.serializer_name(settings.task_serializer),
+        result_serializer=encoding.serializer_name(settings.result_serializer),
+    )
+
+
+def check_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f": did you mean {close[0]!r}?" if close else ""
+            raise ConfigurationError(f"unknown {kind} {name!r}{hint}")

@@ -1,0 +1,9 @@
+"""The worker.
+
+`core` decides, with no I/O: inputs go in, and the `actions` come out. `loop` performs them,
+through the `pool` that runs tasks and the `outbox` that stores, publishes and acknowledges.
+"""
+
+from celery_wire.worker.start import run_worker
+
+__all__ = ["run_worker"]

@@ -1,0 +1,76 @@
+"""What the core asks the loop to do."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.results import Record
+from celery_wire.protocol.routing import Send
+from celery_wire.protocol.task import TaskMessage
+from celery_wire.worker.job import Job
+
+
+class Effects(Struct, frozen=True):
+    """What must be done, in this order, before a message is let go."""
+
+    records: tuple[Record, ...] = ()
+    sends: tuple[Send, ...] = ()
+
+
+class Ack(Struct, frozen=True):
+    pass
+
+
+class Release(Struct, frozen=True):
+    pass
+
+
+class Park(Struct, frozen=True):
+    until: float
+    headers: dict[str, Any] = {}
+
+
+class Quarantine(Struct, frozen=True):
+    reason: str
+
+
+Fate = Ack | Release | Park | Quarantine
+
+
+class Settle(Struct, frozen=True):
+    """Carry out the effects, and only then let the message go."""
+
+    delivery: Delivery
+    fate: Fate
+    task: TaskMessage | None = None
+    effects: Effects = Effects()
+
+
+class Check(Struct, frozen=True):
+    """Look for a redelivered task's stored result, and tell the core."""
+
+    job: Job
+
+
+class AckEarly(Struct, frozen=True):
+    """Acknowledge a task that must not run twice, and tell the core whether it was ours."""
+
+    job: Job
+
+
+class Start(Struct, frozen=True):
+    job: Job
+    time_limit: float | None
+    soft_time_limit: float | None
+
+
+class Report(Struct, frozen=True):
+    """Something has happened to a task. The kinds and fields are those of the task events."""
+
+    kind: str
+    job: Job
+    fields: dict[str, Any] = {}
+
+
+Action = Settle | Check | AckEarly | Start | Report

@@ -1,0 +1,61 @@
+"""The life of a pool process: read a delivery, run it, answer with the outcome."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+
+from celery_wire.errors import SoftTimeLimitExceeded
+from celery_wire.protocol.message import Delivery
+from celery_wire.worker.endings import Outcome
+from celery_wire.worker.execute import Interruptible
+
+Execute = Callable[[Delivery, Interruptible], Outcome]
+
+SOFT_LIMIT_SIGNAL = signal.SIGUSR1
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    def __init__(self, pipe: Connection, execute: Execute) -> None:
+        self._pipe = pipe
+        self._execute = execute
+        self._in_task = False
+
+    def serve(self, parent_pid: int) -> None:
+        self._install_handlers()
+        if sys.platform == "linux":
+            # An orphan would go on with a task that has been given to another worker.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        while os.getppid() == parent_pid:
+            try:
+                delivery = self._pipe.recv()
+            except (EOFError, ConnectionError):
+                return
+            outcome = self._execute(delivery, self._interruptible)
+            sys.stdout.flush()
+            self._pipe.send(outcome)
+
+    def _install_handlers(self) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(SOFT_LIMIT_SIGNAL, self._on_soft_limit)
+        # These reach the whole process group, and only the parent is to act on them. A handler
+        # is used, as ignoring a signal would pass on to the programs that a task starts.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        self._in_task = True
+        try:
+            yield
+        finally:
+            self._in_task = False
+
+    def _on_soft_limit(self, *_: object) -> None:
+        if self._in_task:
+            raise SoftTimeLimitExceeded

@@ -1,0 +1,60 @@
+"""Keeping the consumer connected and subscribed."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from celery_wire.brokers import Consumer
+from celery_wire.errors import BrokerUnavailable
+from celery_wire.protocol.routing import Queue
+from celery_wire.worker.outage import Outage
+
+
+class Link:
+    def __init__(
+        self, consumer: Consumer, startup_timeout: float, on_lost: Callable[[], None]
+    ) -> None:
+        self.consumer = consumer
+        self.up = False
+        self.queues: list[Queue] = []
+        self._prefetch = 0
+        self._startup_timeout: float | None = startup_timeout
+        self._on_lost = on_lost
+        self._outage = Outage("broker")
+
+    def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
+        if self.up:
+            with self.guarded():
+                self.consumer.subscribe(queues, prefetch)
+        self.queues, self._prefetch = list(queues), prefetch
+
+    def reconnect(self) -> bool:
+        """Try to connect, if it is time to. Returns whether a new connection was made."""
+        if self.up or self._outage.pause:
+            return False
+        with self.guarded():
+            self.consumer.connect()
+            self.consumer.subscribe(self.queues, self._prefetch)
+            self.up, self._startup_timeout = True, None
+            self._outage.ended()
+        return self.up
+
+    def waiting(self) -> tuple[list[int], float]:
+        """The descriptors to wait on, and for how many seconds at most."""
+        if self.up:
+            with self.guarded():
+                descriptors = [socket.fileno() for socket in self.consumer.sockets()]
+                return descriptors, self.consumer.wake_at() - time.time()
+        return [], self._outage.pause
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokerUnavailable as error:
+            # A broker that has never answered is more likely misnamed than away.
+            if self._startup_timeout is not None and self._outage.seconds >= self._startup_timeout:
+                raise
+            self.up = False
+            self._outage.failed(error)
+            self._on_lost()

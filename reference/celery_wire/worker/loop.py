@@ -1,0 +1,193 @@
+"""The worker's one thread: wait for something to happen, tell the core, do what it says."""
+
+import logging
+import select
+import signal
+import time
+from collections.abc import Iterable, Sequence
+
+from celery_wire.client.app import App
+from celery_wire.errors import BackendUnavailable, DecodeError
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.results import Result
+from celery_wire.protocol.routing import Queue
+from celery_wire.worker.actions import AckEarly, Action, Check, Quarantine, Report, Settle, Start
+from celery_wire.worker.core import Core
+from celery_wire.worker.endings import Endings
+from celery_wire.worker.execute import Executor
+from celery_wire.worker.job import Job, Policy
+from celery_wire.worker.link import Link
+from celery_wire.worker.outbox import Outbox
+from celery_wire.worker.pool import Died, Finished, Pool, TimedOut
+from celery_wire.worker.reporter import log_report
+from celery_wire.worker.signals import Signals
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_WAIT = 1.0
+# How long a worker that is otherwise done waits for an absent broker or result store.
+_SHUTDOWN_PATIENCE = 10.0
+
+
+class Worker:
+    def __init__(
+        self,
+        app: App,
+        hostname: str,
+        concurrency: int,
+        queues: Sequence[Queue],
+        policies: dict[str, Policy],
+    ) -> None:
+        conf = app.conf
+        self.app = app
+        self.hostname = hostname
+        endings = Endings(policies, conf.result_serializer if app.backend else None)
+        self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
+        self.pool = Pool(concurrency, Executor(app, endings, hostname), self._after_fork)
+        consumer = app.broker.consumer(hostname)
+        self.link = Link(consumer, conf.broker_startup_timeout, self._on_connection_lost)
+        self.link.subscribe(queues, concurrency * conf.worker_prefetch_multiplier)
+        self._outbox = Outbox(app.broker, app.backend, consumer, hostname, self._on_refused)
+        self._checks: list[Job] = []
+        self._ready = False
+        self._cold = False
+        self._leave_by: float | None = None
+
+    def run(self) -> None:
+        with Signals() as signals:
+            try:
+                self.pool.fill()
+                while not self._done():
+                    self._turn(signals)
+            finally:
+                # In this order: a task must be dead before another worker may have it.
+                self.pool.close()
+                self.link.consumer.close()
+                self.app.close()
+
+    def stop(self) -> None:
+        """A warm shutdown: running tasks finish, and the others go back."""
+        logger.warning("Warm shutdown: waiting for %d running tasks", len(self.core.running))
+        self.link.subscribe([], 0)
+        self.perform(self.core.stop())
+
+    def perform(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            match action:
+                case Start():
+                    self.pool.start(action)
+                case Settle():
+                    self._outbox.add(action)
+                case Report():
+                    log_report(action)
+                case Check(job):
+                    self._checks.append(job)
+                case AckEarly(job):
+                    self._ack_early(job)
+
+    def _turn(self, signals: Signals) -> None:
+        readable = self._wait(signals)
+        numbers = signals.take() if signals.fileno() in readable else b""
+        for number in numbers:
+            self._on_signal(number)
+        self._collect(readable, reap=signal.SIGCHLD in numbers)
+        # Processes get their next job first, so that they work while we wait on the network.
+        self._dispatch()
+        self._outbox.carry_out_effects(time.time())
+        self._talk_to_broker()
+        self._dispatch()
+
+    def _wait(self, signals: Signals) -> set[int]:
+        descriptors, seconds = self.link.waiting()
+        seconds = min(seconds, self.pool.seconds_to_deadline(), _LONGEST_WAIT)
+        if self.link.up:
+            seconds = min(seconds, self._outbox.seconds_to_work(time.time()))
+        poller = select.poll()
+        for descriptor in (signals.fileno(), *descriptors, *self.pool.descriptors()):
+            poller.register(descriptor, select.POLLIN)
+        return {descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)}
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGQUIT or (number == signal.SIGINT and self.core.stopping):
+            logger.warning("Cold shutdown: running tasks go back to their queues")
+            self._cold = True
+            self.perform(self.core.stop())
+        elif number in (signal.SIGTERM, signal.SIGINT) and not self.core.stopping:
+            self.stop()
+
+    def _collect(self, readable: set[int], reap: bool) -> None:
+        for event in self.pool.collect(readable, reap):
+            match event:
+                case Finished(job, outcome):
+                    self.perform(self.core.finished(job, outcome))
+                case TimedOut(job, limit):
+                    self.perform(self.core.timed_out(job, limit, time.time()))
+                case Died(job, cause):
+                    self.perform(self.core.died(job, cause, time.time()))
+
+    def _dispatch(self) -> None:
+        self._run_checks()
+        while actions := self.core.dispatch(self.pool.free, time.time()):
+            self.perform(actions)
+            self._run_checks()
+
+    def _talk_to_broker(self) -> None:
+        if self.link.reconnect() and not self._ready:
+            self._ready = True
+            logger.info("%s ready.", self.hostname)
+        if self.link.up:
+            with self.link.guarded():
+                self._outbox.let_go(time.time())
+                for delivery in self.link.consumer.poll(time.time()):
+                    self._receive(delivery)
+
+    def _receive(self, delivery: Delivery) -> None:
+        try:
+            self.perform(self.core.received(delivery, time.time()))
+        except Exception as error:  # No message may stop the worker, even through a fault of ours.
+            logger.exception("Could not take in a message")
+            self._outbox.add(Settle(delivery, Quarantine(f"{type(error).__name__}: {error}")))
+
+    def _run_checks(self) -> None:
+        backend, outage = self.app.backend, self._outbox.storing
+        while self._checks and not outage.pause:
+            job = self._checks[0]
+            stored = Result(job.task.id)
+            try:
+                if backend and backend.shared:
+                    stored = backend.read(job.task.id)
+                    outage.ended()
+            except BackendUnavailable as error:
+                outage.failed(error)
+                return
+            except DecodeError:
+                pass  # Whatever it is, it is no SUCCESS that a caller could read.
+            self._checks.pop(0)
+            self.perform(self.core.checked(job, stored, time.time()))
+
+    def _ack_early(self, job: Job) -> None:
+        was_ours = False
+        if self.link.up:
+            with self.link.guarded():
+                was_ours = self.link.consumer.ack_now(job.delivery)
+        self.perform(self.core.acked_early(job, was_ours))
+
+    def _on_connection_lost(self) -> None:
+        self.perform(self.core.hand_back())
+
+    def _on_refused(self, delivery: Delivery, error: Exception, now: float) -> None:
+        self.perform(self.core.refused(delivery, error, now))
+
+    def _after_fork(self) -> None:
+        # While any process holds these open, RabbitMQ would not notice the worker's death.
+        if self.link.up:
+            for socket in self.link.consumer.sockets():
+                socket.close()
+
+    def _done(self) -> bool:
+        if self._cold:
+            return True
+        if not (self.core.stopping and self.core.idle):
+            return False
+        self._leave_by = self._leave_by or time.monotonic() + _SHUTDOWN_PATIENCE
+        return not self._outbox or time.monotonic() > self._leave_by

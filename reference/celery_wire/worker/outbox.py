@@ -1,0 +1,177 @@
+"""Settling messages: store, then publish, then let go. Nothing is skipped during an outage."""
+
+import logging
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from celery_wire.backends import Backend
+from celery_wire.brokers import Broker, Consumer, Parking
+from celery_wire.errors import BackendUnavailable, BrokerUnavailable, CeleryWireError
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.quarantine import Label
+from celery_wire.protocol.results import Record
+from celery_wire.protocol.routing import Send
+from celery_wire.protocol.text import printable, shorten
+from celery_wire.worker.actions import Ack, Park, Quarantine, Release, Settle
+from celery_wire.worker.outage import Outage
+
+logger = logging.getLogger(__name__)
+
+# A refusal can pass, as when a queue is full. After this many, the message is given up on.
+_REFUSALS_ALLOWED = 10
+_REFUSAL_PAUSE = 0.5
+
+
+@dataclass(eq=False, slots=True)
+class _Item:
+    """A settlement, and what is left to do of it."""
+
+    settle: Settle
+    records: tuple[Record, ...]
+    sends: tuple[Send, ...]
+    refusals: int = 0
+    not_before: float = 0.0
+    done: bool = False
+
+
+class Outbox:
+    def __init__(
+        self,
+        broker: Broker,
+        backend: Backend | None,
+        consumer: Consumer,
+        hostname: str,
+        on_refused: Callable[[Delivery, Exception, float], None],
+    ) -> None:
+        self._broker = broker
+        self._backend = backend
+        self._consumer = consumer
+        self._hostname = hostname
+        self._on_refused = on_refused
+        self._items: list[_Item] = []
+        self.storing = Outage("result backend")
+        self._publishing = Outage("broker")
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def add(self, settle: Settle) -> None:
+        self._items.append(_Item(settle, settle.effects.records, settle.effects.sends))
+
+    def seconds_to_work(self, now: float) -> float:
+        return min((self._pause(item, now) for item in self._items), default=math.inf)
+
+    def carry_out_effects(self, now: float) -> None:
+        due = [item for item in self._items if now >= item.not_before]
+        self._attempt(self._store, [i for i in due if i.records], self.storing, now)
+        for item in due:
+            if item.sends and not item.records:
+                self._attempt(self._publish, [item], self._publishing, now)
+
+    def let_go(self, now: float) -> None:
+        """Raises BrokerUnavailable if the consumer's connection has failed."""
+        ready = [i for i in self._items if not (i.records or i.sends or i.done)]
+        ready = [item for item in ready if now >= item.not_before]
+        for item in _with_fate(ready, Ack):
+            self._consumer.ack(item.settle.delivery)
+            item.done = True
+        try:
+            if released := _with_fate(ready, Release):
+                self._consumer.release([item.settle.delivery for item in released])
+                _mark_done(released)
+            self._attempt(self._park, _with_fate(ready, Park), self._publishing, now)
+            for item in _with_fate(ready, Quarantine):
+                self._attempt(self._quarantine, [item], self._publishing, now)
+        finally:
+            self._items = [item for item in self._items if not item.done]
+
+    def _pause(self, item: _Item, now: float) -> float:
+        outage = self.storing if item.records else self._publishing
+        return max(item.not_before - now, outage.pause)
+
+    def _attempt(
+        self,
+        step: Callable[[list[_Item], float], None],
+        items: list[_Item],
+        outage: Outage,
+        now: float,
+    ) -> None:
+        if not items or outage.pause:
+            return
+        try:
+            step(items, now)
+            outage.ended()
+        except (BrokerUnavailable, BackendUnavailable) as error:
+            outage.failed(error)
+        except Exception as error:  # Whatever one message provokes must not stop the worker.
+            if len(items) == 1:
+                self._count_refusal(items[0], error, now)
+            else:
+                for item in items:
+                    self._attempt(step, [item], outage, now)
+
+    def _count_refusal(self, item: _Item, error: Exception, now: float) -> None:
+        item.refusals += 1
+        item.not_before = now + _REFUSAL_PAUSE
+        if item.refusals == 1:
+            unexpected = not isinstance(error, CeleryWireError)
+            logger.warning("Trying again: %s", error, exc_info=unexpected)
+        if item.refusals < _REFUSALS_ALLOWED:
+            return
+        # A message on its way to quarantine gives up its effects, but stays held until it is there.
+        item.records = item.sends = ()
+        if not isinstance(item.settle.fate, Quarantine):
+            item.done = True
+            self._on_refused(item.settle.delivery, error, now)
+
+    def _store(self, items: list[_Item], _: float) -> None:
+        if self._backend:
+            self._backend.store([record for item in items for record in item.records])
+        for item in items:
+            item.records = ()
+
+    def _publish(self, items: list[_Item], _: float) -> None:
+        for item in items:
+            self._broker.publish(item.sends)
+            item.sends = ()
+
+    def _park(self, items: list[_Item], now: float) -> None:
+        parkings = [
+            Parking(item.settle.delivery, fate.until, fate.headers)
+            for item in items
+            if isinstance(fate := item.settle.fate, Park)
+        ]
+        self._consumer.park(parkings, now)
+        _mark_done(items)
+
+    def _quarantine(self, items: list[_Item], now: float) -> None:
+        for item in items:
+            delivery, fate, task = item.settle.delivery, item.settle.fate, item.settle.task
+            assert isinstance(fate, Quarantine)
+            label = Label(
+                id=uuid.uuid4().hex[:12],
+                reason=_label_text(fate.reason),
+                time=datetime.fromtimestamp(now, UTC).isoformat(),
+                worker=self._hostname,
+                task_id=_label_text(task.id) if task else "",
+                task=_label_text(task.name) if task else "",
+            )
+            self._consumer.quarantine(delivery, label)
+            logger.error("Quarantined a message of queue %s: %s", delivery.queue, label.reason)
+            item.done = True
+
+
+def _with_fate(items: list[_Item], fate: type) -> list[_Item]:
+    return [item for item in items if isinstance(item.settle.fate, fate)]
+
+
+def _mark_done(items: list[_Item]) -> None:
+    for item in items:
+        item.done = True
+
+
+def _label_text(text: str) -> str:
+    return printable(shorten(text, 500))
