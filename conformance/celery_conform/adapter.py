@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from collections import deque
@@ -16,6 +17,7 @@ import psutil
 from celery_conform.manifest import Manifest
 from celery_conform.messages import Fields, read_json
 from celery_conform.report import printable
+from celery_conform.servers.watchdog import Watchdog
 
 SETTINGS_VARIABLE = "CELERY_CONFORM"
 MARKER = b"@conform "
@@ -48,17 +50,22 @@ class Adapter:
         self.start()
 
     def start(self) -> None:
+        # The watchdog ends the adapter and removes its temporary files even if we are killed.
+        self._temporary = tempfile.TemporaryDirectory(prefix="conform-", ignore_cleanup_errors=True)
+        self._watchdog = Watchdog("directory", self._temporary.name)
         try:
             self._process = subprocess.Popen(
                 self._command,
                 cwd=self._directory,
-                env=self._environment,
+                env=self._environment | {"TMPDIR": self._temporary.name},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
+                process_group=self._watchdog.group,
             )
         except OSError as error:
+            self._watchdog.dismiss()
+            self._temporary.cleanup()
             raise self._will_not_start(str(error)) from None
         self._killed = False
         self._reader = threading.Thread(target=self._read_output, daemon=True)
@@ -150,13 +157,12 @@ class Adapter:
         if self.exit_status is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 descendants = psutil.Process(self._process.pid).children(recursive=True)
-        # macOS answers EPERM for a group that holds only zombies.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._watchdog.dismiss()
         for process in descendants:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()
+        self._temporary.cleanup()
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()

@@ -16,7 +16,7 @@ from celery_conform.judge import CASE
 
 class Lister:
     def pytest_collection_finish(self, session):
-        cases = [item.stash[CASE] for item in session.items]
+        cases = [item.stash[CASE] for item in session.items if CASE in item.stash]
         rows = [[case.id, case.broker, [each.id for each in case.requirements]] for case in cases]
         print("cases:", json.dumps(rows))
 

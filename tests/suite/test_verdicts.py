@@ -2,36 +2,46 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
 TOY = Path(__file__).with_name("toy_adapter.py")
+PYTEST = [sys.executable, "-m", "pytest", "conformance", "-q", "-pno:cacheprovider"]
 SOUND_PRODUCER_CASE = "gives_each_task_its_own_id"
 SOUND_WORKER_CASE = "keeps_positional_and_keyword_arguments_apart"
 
 
+def write_manifest(folder, fault, known=None, roles='producer = ["time-limits"]\nworker = []'):
+    command = json.dumps(["{python}", str(TOY), fault])
+    text = f'name = "toy"\nversion = "1"\nbrokers = ["redis"]\ncommand = {command}\n'
+    text += f"[roles]\n{roles}\n"
+    if known:
+        text += f'[[known_failures]]\ncases = ["{known}"]\nreason = "It always has."\n'
+    (folder / "manifest.toml").write_text(text)
+    return folder / "manifest.toml"
+
+
 @pytest.fixture
 def judge(tmp_path):
-    def run(fault, *cases, known=None, options=(), roles='producer = ["time-limits"]\nworker = []'):
-        manifest = tmp_path / "manifest.toml"
-        command = json.dumps(["{python}", str(TOY), fault])
-        text = f'name = "toy"\nversion = "1"\nbrokers = ["redis"]\ncommand = {command}\n'
-        text += f"[roles]\n{roles}\n"
-        if known:
-            text += f'[[known_failures]]\ncases = ["{known}"]\nreason = "It always has."\n'
-        manifest.write_text(text)
+    def run(fault, *cases, options=(), **claims):
+        manifest = write_manifest(tmp_path, fault, **claims)
         return conform(f"--impl={manifest}", "--broker=redis", "-k", " or ".join(cases), *options)
 
     return run
 
 
 def conform(*options):
-    command = [sys.executable, "-m", "pytest", "conformance", "-q", "-pno:cacheprovider", *options]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [*PYTEST, *options], cwd=ROOT, capture_output=True, text=True, timeout=600
+    )
     return done.returncode, done.stdout + done.stderr
 
 
@@ -134,3 +144,31 @@ def test_a_missing_implementation_is_a_usage_error(options, message):
     status, output = conform(*options)
     assert status == pytest.ExitCode.USAGE_ERROR
     assert message in output
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def is_adapter(process):
+    with suppress(psutil.NoSuchProcess):
+        return str(TOY) in process.cmdline()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+def test_an_interrupted_run_leaves_nothing_running(tmp_path, ending):
+    options = [f"--impl={write_manifest(tmp_path, 'hangs')}", "--broker=redis"]
+    with psutil.Popen([*PYTEST, *options], cwd=ROOT, stdout=subprocess.DEVNULL) as run:
+        wait_for(lambda: any(map(is_adapter, run.children())))
+        started = run.children(recursive=True)
+        run.send_signal(ending)
+    wait_for(lambda: not any(map(is_running, started)))

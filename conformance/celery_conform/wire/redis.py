@@ -124,6 +124,7 @@ class RedisWire:
     def publish(self, queue: str, message: Message) -> None:
         key = priority_list(queue, message.properties.get("priority") or 0)
         self.push(key, json.dumps(wrap(message, queue)).encode())
+        self._note(f"    with the body {message.body!r}")
 
     def push(self, key: str, entry: bytes) -> None:
         self._note(f"LPUSH {self.prefix + key!r} {entry!r}")
@@ -135,8 +136,13 @@ class RedisWire:
         entry = self.client.rpop(key) if holds(self.client, key, "list") else None
         if entry is None:
             return None
-        self._note(f"RPOP {key!r} -> {entry!r}")
-        return unwrap(entry)
+        return self._open(f"RPOP {key!r} ->", entry)
+
+    def _open(self, source: str, entry: bytes) -> Message:
+        self._note(f"{source} {entry!r}")
+        message = unwrap(entry)
+        self._note(f"    with the body {message.body!r}")
+        return message
 
     def take(self, queue: str) -> Message | None:
         popped = (self.pop(priority_list(queue, step)) for step in PRIORITY_STEPS)
@@ -157,8 +163,7 @@ class RedisWire:
                 for name, key, *entries in watch.commands(*keys):
                     if name in (b"LPUSH", b"RPUSH") and entries[0] not in caught:
                         caught.append(entries[0])
-                        self._note(f"the worker's {name.decode()} {key!r} {entries[0]!r}")
-                        return unwrap(entries[0])
+                        return self._open(f"the worker's {name.decode()} {key!r}", entries[0])
                 return None
 
             yield poll
