@@ -67,7 +67,7 @@ class RpcBackend:
             record.payload,
             self._serializer.content_type,
             self._serializer.content_encoding,
-            correlation_id=record.task_id,
+            correlation_id=record.correlation_id or record.task_id,
             persistent=False,
         )
         # A caller that has gone away has taken its queue with it.

@@ -47,13 +47,16 @@ class Record(Struct, frozen=True):
     status: str
     payload: bytes
     reply_to: str | None = None
+    correlation_id: str | None = None
 
 
 def date_done(status: str, now: float) -> str | None:
     return datetime.fromtimestamp(now, UTC).isoformat() if status in READY_STATES else None
 
 
-def write_result(result: Result, serializer: str, reply_to: str | None = None) -> Record:
+def write_result(
+    result: Result, serializer: str, reply_to: str | None = None, correlation_id: str | None = None
+) -> Record:
     fields = {
         # The store script looks for the status at the very start.
         "status": result.status,
@@ -67,7 +70,8 @@ def write_result(result: Result, serializer: str, reply_to: str | None = None) -
         fields["parent_id"] = result.parent_id
     if result.group_id:
         fields["group_id"] = result.group_id
-    return Record(result.task_id, result.status, encoding.dumps(fields, serializer), reply_to)
+    payload = encoding.dumps(fields, serializer)
+    return Record(result.task_id, result.status, payload, reply_to, correlation_id)
 
 
 def load_stored(payload: bytes, serializer: str, limits: Limits) -> Any:

@@ -47,6 +47,7 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
     custom_headers: dict[str, Any] = {}
 
     reply_to: str | None = None
+    correlation_id: str | None = None
     priority: int = 0
     protocol: int = 2
     serializer: str = "json"
@@ -69,7 +70,7 @@ def write_task(task: TaskMessage) -> Message:
             task.serializer,
             task.compression,
             {**task.custom_headers, **headers},
-            correlation_id=task.id,
+            correlation_id=task.correlation_id or task.id,
             reply_to=task.reply_to,
             priority=task.priority,
         )

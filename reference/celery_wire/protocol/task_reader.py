@@ -116,6 +116,7 @@ def read_task(message: Message, limits: Limits) -> TaskMessage:
             if name not in _NOT_CUSTOM and not str(name).startswith(_TRANSIT_PREFIXES)
         },
         reply_to=message.reply_to,
+        correlation_id=message.correlation_id,
         priority=message.priority,
         protocol=protocol,
         serializer=encoding.SERIALIZER_NAMES[message.content_type or ""],
@@ -150,6 +151,7 @@ def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
         chain=_listed(embed.chain),
         chord=embed.chord or None,
         reply_to=message.reply_to,
+        correlation_id=message.correlation_id,
     )
 
 

@@ -75,7 +75,7 @@ class Endings(Struct, frozen=True):
             task.parent_id,
             task.group_id,
         )
-        return (results.write_result(result, self.serializer, task.reply_to),)
+        return (results.write_result(result, self.serializer, task.reply_to, task.correlation_id),)
 
     def _errors(
         self,
