@@ -139,10 +139,16 @@ def test_survives_an_envelope_that_lacks(worker, key):
 def test_survives_a_broken_envelope(worker, spoil):
     worker.wire.push(worker.queue, spoil(wrap(worker.prepare().message, worker.queue)).encode())
     worker.catch_up()
-    worker.catch_up()
 
 
 @checks("TASK-031")
 @variants("spoil", MALFORMED)
 def test_survives_a_malformed_message(worker, spoil):
-    worker.has_settled(send_spoiled(worker, spoil))
+    send_spoiled(worker, spoil)
+    worker.catch_up()
+    worker.catch_up()  # Some of these do their harm only once the task has started.
+
+
+@checks("TASK-031")
+def test_settles_malformed_messages(worker):
+    worker.has_settled(*(send_spoiled(worker, spoil) for spoil in MALFORMED.values()))

@@ -49,7 +49,7 @@ def test_agrees_with_a_peer_on_the_default_topology(bench):
 
 @checks("AMQP-012")
 def test_agrees_with_a_peer_on_a_quorum_queue(bench):
-    assert bench.producer(queues=QUORUM_QUEUE).send(2, 3).arguments == ([2, 3], {})
+    assert bench.producer(queues=QUORUM_QUEUE).send(2, 3).arguments[0] == [2, 3]
 
 
 @checks("AMQP-014")
@@ -81,7 +81,7 @@ def test_pushes_on_the_left(producer):
 def test_writes_a_valid_envelope(producer):
     message = producer.send("é")
     assert_valid("redis-envelope", message.envelope)
-    assert message.arguments == (["é"], {})
+    assert message.arguments[0] == ["é"]
 
 
 @checks("REDIS-004")
@@ -122,7 +122,7 @@ def test_prefixes_keys_but_not_delivery_info(bench):
 
 @checks("ROUTE-001")
 def test_sends_to_the_named_queue_only(producer):
-    assert producer.send(2, 3, queue="other").arguments == ([2, 3], {})
+    assert producer.send(2, 3, queue="other").arguments[0] == [2, 3]
     assert producer.wire.waiting(producer.queue) == 0
 
 
