@@ -1,13 +1,16 @@
 """Checking URLs, and showing them without their passwords."""
 
+import os
 import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from celery_wire.errors import ConfigurationError
 
 AMQP_SCHEMES = ("amqp", "amqps", "pyamqp")
 REDIS_SCHEMES = ("redis", "rediss")
+_TLS_SCHEMES = ("amqps", "rediss")
+_FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 def redact(url: str) -> str:
@@ -28,14 +31,18 @@ def check_url(what: str, url: str, schemes: Sequence[str]) -> str:
         raise bad_url(what, url, f"it must start with one of {expected}")
     try:
         parts = urlsplit(url)
-        if "@" in parts.path + parts.fragment or ("@" in parts.query and "@" not in parts.netloc):
-            raise bad_url(what, url, "percent-encode any /, ? or # in the password")
-        _ = parts.port
+        if "@" in parts.path + parts.query + parts.fragment:
+            raise bad_url(what, url, "percent-encode any @, /, ? or # in a password or option")
+        _ = parts.port, (parts.hostname or "").encode("idna")
     except ConfigurationError:
         raise
     except ValueError:
         # The parser's own message can quote part of the password.
         raise bad_url(what, url, "its host or port is not valid") from None
+    # The ssl module would say "No such file or directory", and not which.
+    for option, path in parse_qsl(parts.query):
+        if option in _FILE_OPTIONS and scheme in _TLS_SCHEMES and not os.path.isfile(path):
+            raise bad_url(what, url, f"there is no file {path!r} for {option}")
     return scheme
 
 
