@@ -136,10 +136,14 @@ class _Replies:
         return result
 
     def _receive(self, timeout: float) -> bool:
+        """Returns whether there may be more to receive at once."""
+        was_open = self._listener is not None
         try:
             messages = self._connect().receive(timeout)
         except BrokerUnavailable:
             self.close()
+            if was_open:  # It may have been lost long ago. Only a new connection can tell.
+                return True
             raise
         now = time.monotonic()
         for result in filter(None, map(self._parse, messages)):

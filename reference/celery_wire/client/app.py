@@ -67,11 +67,16 @@ class App:
 
     @cached_property
     def broker(self) -> Broker:
-        return open_broker(self.conf)
+        return self._first("broker", open_broker(self.conf))
 
     @cached_property
     def backend(self) -> Backend | None:
-        return open_backend(self.conf, lambda: self.broker)
+        return self._first("backend", open_backend(self.conf, lambda: self.broker))
+
+    def _first(self, name: str, candidate: R) -> R:
+        # From Python 3.12 cached_property has no lock, and each rpc backend has its own queue.
+        kept: R = vars(self).setdefault(name, candidate)
+        return kept
 
     def require_backend(self) -> Backend:
         if self.backend is None:

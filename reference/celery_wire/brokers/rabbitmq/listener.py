@@ -1,4 +1,4 @@
-"""Reading messages that need no acknowledgement from RabbitMQ."""
+"""Reading a queue on RabbitMQ, for a reader that settles nothing itself."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,20 +11,22 @@ from celery_wire.protocol.message import Message
 class QueueListener:
     def __init__(self, address: Address, queue: str, declare: Callable[[Any], None]) -> None:
         self._address = address
-        self._arrived: list[Message] = []
+        self._arrived: list[Any] = []
         with address.reachable():
             self._connection = Connection(address)
-            channel = self._connection.open_channel()
-            declare(channel)
-            channel.basic_consume(
-                queue, no_ack=True, callback=lambda raw: self._arrived.append(from_amqp(raw))
-            )
+            self._channel = self._connection.open_channel()
+            declare(self._channel)
+            # With no_ack, what waits unread in the socket would be lost with the connection.
+            self._channel.basic_consume(queue, callback=self._arrived.append)
 
     def receive(self, timeout: float) -> list[Message]:
         with self._address.reachable():
             self._connection.pump(0 if self._arrived else timeout)
-        arrived, self._arrived = self._arrived, []
-        return arrived
+            if self._arrived:
+                self._channel.basic_ack(self._arrived[-1].delivery_tag, multiple=True)
+        messages = [from_amqp(raw) for raw in self._arrived]
+        self._arrived.clear()
+        return messages
 
     def close(self) -> None:
         self._connection.shut()
