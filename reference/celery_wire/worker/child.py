@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from celery_wire.errors import SoftTimeLimitExceeded
@@ -17,6 +17,12 @@ Execute = Callable[[Delivery, Interruptible], Outcome]
 
 SOFT_LIMIT_SIGNAL = signal.SIGUSR1
 _PR_SET_PDEATHSIG = 1
+
+
+def flush_output() -> None:
+    # A stdout that is closed, full or without a reader must not cost a task its outcome.
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
 
 
 class Child:
@@ -36,7 +42,7 @@ class Child:
             except (EOFError, ConnectionError):
                 return
             outcome = self._execute(delivery, self._interruptible)
-            sys.stdout.flush()
+            flush_output()
             self._pipe.send(outcome)
 
     def _install_handlers(self) -> None:

@@ -59,6 +59,8 @@ class Worker:
                 self.pool.fill()
                 while not self._done():
                     self._turn(signals)
+                if self._outbox:
+                    logger.warning("Leaving %d unsettled messages to the broker", len(self._outbox))
             finally:
                 # In this order: a task must be dead before another worker may have it.
                 self.pool.close()

@@ -3,18 +3,16 @@
 import math
 import os
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Callable, Container
-from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 
 from msgspec import Struct
 
 from celery_wire.worker.actions import Start
-from celery_wire.worker.child import SOFT_LIMIT_SIGNAL, Child, Execute
+from celery_wire.worker.child import SOFT_LIMIT_SIGNAL, Child, Execute, flush_output
 from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Job
 
@@ -143,7 +141,7 @@ class Pool:
     def _fork(self) -> _Process:
         ours, theirs = Pipe()
         parent_pid = os.getpid()
-        sys.stdout.flush()
+        flush_output()
         if pid := os.fork():
             theirs.close()
             return _Process(pid, ours)
@@ -157,8 +155,7 @@ class Pool:
         except BaseException:
             traceback.print_exc()
         finally:
-            with suppress(OSError, ValueError):
-                sys.stdout.flush()
+            flush_output()
             os._exit(status)
 
 
