@@ -1,0 +1,35 @@
+import re
+
+CALLS = """\
+from celery_wire import App, Task
+
+app = App()
+
+@app.task
+def plain(x: int, y: int) -> int:
+    return x + y
+
+@app.task(name="named", max_retries=1)
+def named(x: int) -> str:
+    return str(x)
+
+@app.task(bind=True)
+def bound(self: Task[..., int], x: int, *, y: int = 0) -> int:
+    raise self.retry(countdown=self.request.retries)
+
+total: int = plain.delay(1, y=2).get() + bound.delay(1, y=2).get(timeout=1) + bound(1)
+text: str = named.apply_async([1], countdown=1).get()
+plain.delay(1, "2")  # wrong
+plain.delay(1)  # wrong
+named.delay(z=1)  # wrong
+bound.delay("1")  # wrong
+bound.delay(1, 2)  # wrong
+bound.apply_async([1], count_down=1)  # wrong
+total = named.delay(1).get()  # wrong
+"""
+
+
+def test_wrong_calls_are_type_errors(project):
+    _, output = project.run("mypy", "--strict", project.write("calls", CALLS))
+    wrong = {n for n, line in enumerate(CALLS.splitlines(), 1) if line.endswith("# wrong")}
+    assert {int(n) for n in re.findall(r"calls\.py:(\d+): error", output)} == wrong, output

@@ -1,0 +1,1 @@
+"""What tests of real workers share. `tests.support.fixtures` has the fixtures."""
