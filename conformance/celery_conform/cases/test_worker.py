@@ -17,7 +17,7 @@ from celery_conform.messages import ABSENT, EMPTY_EMBED, MSGPACK, ZLIB, Fields, 
 from celery_conform.roles import PROBE_TASK
 
 NULLABLE_HEADERS = """lang eta expires timelimit ignore_result root_id parent_id group group_index
-    shadow argsrepr kwargsrepr origin replaced_task_nesting stamped_headers stamps"""
+    shadow argsrepr kwargsrepr origin stamped_headers stamps"""
 ODD_NAMES = ["add", "Shop::Orders#ship", "tâches/envoi-2"]
 
 
