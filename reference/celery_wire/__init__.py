@@ -1,6 +1,7 @@
 """The reference producer and worker of Celery's protocol."""
 
 from celery_wire.client.app import App
+from celery_wire.client.custom_commands import WorkerContext
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task import Task
@@ -52,5 +53,6 @@ __all__ = [
     "Task",
     "TaskRevokedError",
     "TimeLimitExceeded",
+    "WorkerContext",
     "WorkerLostError",
 ]

@@ -48,9 +48,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     task_time_limit: Seconds | None = None
     task_soft_time_limit: Seconds | None = None
     task_max_attempts: Positive = 3
+    task_send_sent_event: bool = False
 
     worker_concurrency: Positive | None = None
     worker_prefetch_multiplier: Positive = 4
+    worker_send_task_events: bool = False
+    worker_pool_restarts: bool = False
 
     @property
     def limits(self) -> encoding.Limits:

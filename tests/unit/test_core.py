@@ -61,7 +61,7 @@ def test_what_cannot_run_now_is_settled_on_arrival(core, sent, fate, records):
 
 def test_a_task_that_expires_before_its_eta_is_parked_only_until_then(core):
     actions = core.received(delivery(eta=at(60), expires=at(5)), NOW)
-    assert only(Settle, actions).fate == Park(NOW + 5)
+    assert only(Settle, actions).fate.until == NOW + 5
 
 
 def test_a_task_that_expires_while_reserved_does_not_start(core):
@@ -109,7 +109,7 @@ def test_a_redelivery_of_a_running_task_is_settled_with_it(core):
     first, again = delivery(), delivery(redelivered=True)
     job = start(core, first).job
     assert core.received(again, NOW) == core.dispatch(1, NOW) == []
-    actions = core.finished(job, Outcome("succeeded"))
+    actions = core.finished(job, Outcome("succeeded"), NOW)
     assert [(a.delivery, a.fate) for a in actions if isinstance(a, Settle)] == [
         (first, Ack()),
         (again, Ack()),

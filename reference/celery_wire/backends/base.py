@@ -22,6 +22,9 @@ class Backend(Protocol):
     def store(self, records: Sequence[Record]) -> None:
         """Return once all are stored. A stored SUCCESS is never replaced."""
 
+    def store_unless_started(self, records: Sequence[Record]) -> None:
+        """Store each only in place of no state, or of one in which a task waits."""
+
     def read(self, task_id: str) -> Result: ...
 
     def wait(self, task_id: str, timeout: float) -> Result:

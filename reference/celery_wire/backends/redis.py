@@ -10,7 +10,8 @@ from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
 from celery_wire.settings import Settings
 
-# KEYS are result keys. ARGV has the lifetime in seconds (0 for none), then the records.
+# KEYS are result keys. ARGV has the lifetime in seconds (0 for none), 1 if only a waiting state
+# may be replaced, and then the records.
 _STORE = """
 local function status_of(record)
     local status = string.match(record, '^{"status": ?"(%u+)"')
@@ -20,10 +21,13 @@ local function status_of(record)
     return readable and type(fields) == 'table' and fields.status
 end
 
+local waiting = {PENDING = true, RECEIVED = true, RETRY = true, REJECTED = true}
+
 for number, key in ipairs(KEYS) do
     local stored = redis.pcall('GET', key)
-    if type(stored) ~= 'string' or status_of(stored) ~= 'SUCCESS' then
-        local record = ARGV[number + 1]
+    local status = type(stored) == 'string' and status_of(stored) or 'PENDING'
+    if status ~= 'SUCCESS' and (ARGV[2] == '0' or waiting[status]) then
+        local record = ARGV[number + 2]
         if ARGV[1] == '0' then
             redis.call('SET', key, record)
         else
@@ -52,9 +56,16 @@ class RedisBackend:
         return None
 
     def store(self, records: Sequence[Record]) -> None:
+        self._write(records, only_waiting=False)
+
+    def store_unless_started(self, records: Sequence[Record]) -> None:
+        self._write(records, only_waiting=True)
+
+    def _write(self, records: Sequence[Record], only_waiting: bool) -> None:
         keys = [self._key(record.task_id) for record in records]
         with self._server.reachable():
-            self._store(keys, [self._lifetime, *(record.payload for record in records)])
+            payloads = (record.payload for record in records)
+            self._store(keys, [self._lifetime, int(only_waiting), *payloads])
 
     def read(self, task_id: str) -> Result:
         with self._server.reachable():

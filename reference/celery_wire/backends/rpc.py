@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 _READ_RESULTS_KEPT = 10_000
 # One thread reads the queue for all. The others look at what it has found this often.
 _TURN = 0.05
+# As long as RabbitMQ keeps an unused reply queue.
+_REPLY_LIFETIME = 86400
 
 
 class RpcBackend:
@@ -43,6 +45,9 @@ class RpcBackend:
         sends = [self._send(record, record.reply_to) for record in records if record.reply_to]
         if sends:
             self._broker.publish(sends)
+
+    def store_unless_started(self, records: Sequence[Record]) -> None:
+        """Without the task's message, there is no knowing whom to tell."""
 
     def read(self, task_id: str) -> Result:
         return self.wait(task_id, 0)
@@ -71,7 +76,7 @@ class RpcBackend:
             persistent=False,
         )
         # A caller that has gone away has taken its queue with it.
-        return Send(Route("", queue, mandatory=False), message)
+        return Send(Route("", queue, mandatory=False, lifetime=_REPLY_LIFETIME), message)
 
 
 class _Replies:

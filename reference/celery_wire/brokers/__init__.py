@@ -1,11 +1,11 @@
 """RabbitMQ and Redis behind one interface."""
 
-from celery_wire.brokers.base import Broker, Consumer, Listener, Parking
+from celery_wire.brokers.base import Broker, Consumer, Listener, Parking, Subscription
 from celery_wire.brokers.urls import AMQP_SCHEMES, REDIS_SCHEMES, check_url
 from celery_wire.errors import ConfigurationError
 from celery_wire.settings import Settings
 
-__all__ = ["Broker", "Consumer", "Listener", "Parking", "open_broker"]
+__all__ = ["Broker", "Consumer", "Listener", "Parking", "Subscription", "open_broker"]
 
 
 def open_broker(settings: Settings) -> Broker:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.quarantine import Label
-from celery_wire.protocol.routing import Queue, Send
+from celery_wire.protocol.routing import Exchange, Queue, Send
 
 
 class Parking(Struct, frozen=True):
@@ -29,6 +29,12 @@ class Listener(Protocol):
         """What has arrived, waiting up to `timeout` seconds. It may return early, empty."""
 
     def close(self) -> None: ...
+
+
+class Subscription(Listener, Protocol):
+    """A listener to broadcasts. Call `receive` at least every second, to keep it alive."""
+
+    def socket(self) -> socket: ...
 
 
 class Consumer(Protocol):
@@ -82,5 +88,16 @@ class Broker(Protocol):
 
     def listen_for_results(self, queue: str) -> Listener:
         """Make a client's reply queue, and read it."""
+
+    def broadcast(self, exchange: Exchange, routing_key: str, message: Message) -> int | None:
+        """Send to whoever is subscribed. Returns how many are, or None for an unknown number."""
+
+    def subscribe(self, exchange: Exchange, pattern: str) -> Subscription: ...
+
+    def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
+        """Read control replies for this long. Nothing outlasts a client that is killed."""
+
+    def purge(self, queue: str) -> int:
+        """Delete a queue's waiting and parked messages. Returns how many there were."""
 
     def close(self) -> None: ...

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from celery_wire.cli.target import Target
+from celery_wire.cli import events, remote, tasks
+from celery_wire.cli.target import Target, target_options
 from celery_wire.cli.worker import worker
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import printable
@@ -19,9 +20,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("-A", "--app", metavar="MODULE[:NAME]", help="Where the app is.")
-@click.option("-b", "--broker", metavar="URL", help="The broker, in place of the app's.")
-@click.option("--result-backend", metavar="URL", help="The result backend, in place of the app's.")
+@target_options
 @click.version_option(package_name="celery-wire")
 @click.pass_context
 def main(
@@ -31,4 +30,14 @@ def main(
     context.obj = Target(app, broker, result_backend)
 
 
-main.add_command(worker)
+for command in (
+    worker,
+    remote.status,
+    remote.inspect,
+    remote.control,
+    events.events,
+    tasks.call,
+    tasks.result,
+    tasks.purge,
+):
+    main.add_command(command)

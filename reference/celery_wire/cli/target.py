@@ -1,9 +1,12 @@
 """The app that a command acts on."""
 
+import functools
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import click
 from msgspec import Struct, structs
@@ -20,12 +23,40 @@ class Target(Struct, frozen=True):
         if needs_tasks and not self.app:
             raise click.UsageError("name the app with -A, as in: celery-wire -A proj worker")
         app = find_app(self.app) if self.app else App()
-        app.conf = structs.replace(
-            app.conf,
-            broker_url=self.broker or app.conf.broker_url,
-            result_backend=self.result_backend or app.conf.result_backend,
-        )
+        urls = {"broker_url": self.broker, "result_backend": self.result_backend}
+        app.override(**{name: url for name, url in urls.items() if url})
         return app
+
+
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Options that may stand before the command's name, or after it."""
+    for option in (
+        click.option("--result-backend", metavar="URL", help="In place of the app's."),
+        click.option("-b", "--broker", metavar="URL", help="In place of the app's."),
+        click.option("-A", "--app", metavar="MODULE[:NAME]", help="Where the app is."),
+    ):
+        command = option(command)
+    return command
+
+
+def with_app(command: Callable[..., None], needs_tasks: bool = False) -> Callable[..., None]:
+    """Pass the app as the command's first argument."""
+
+    @functools.wraps(command)
+    def load_and_run(**options: Any) -> None:
+        given = {name: value for name in Target.__struct_fields__ if (value := options.pop(name))}
+        target = structs.replace(click.get_current_context().obj, **given)
+        with target.load(needs_tasks) as app:
+            command(app, **options)
+
+    return target_options(load_and_run)
+
+
+with_users_app = functools.partial(with_app, needs_tasks=True)
+
+
+def split_names(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def find_app(location: str) -> App:

@@ -11,13 +11,19 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
+from msgspec import structs
+
 from celery_wire.backends import Backend, open_backend
 from celery_wire.brokers import Broker, open_broker
+from celery_wire.client.control import Control
+from celery_wire.client.custom_commands import CommandRegistrar, CustomCommand
+from celery_wire.client.events import Events
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task import Task
 from celery_wire.client.task_options import TaskOptions, check_task_options
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.events import Clock
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.options import Composer, SendOptions
 from celery_wire.protocol.routing import Router
@@ -53,7 +59,13 @@ class App:
         self.router = Router(
             self.conf.task_queues, self.conf.task_routes, self.conf.task_default_queue
         )
-        self._limits = self.conf.limits
+        self.limits = self.conf.limits
+        self.commands: dict[str, CustomCommand] = {}
+        self.control_command = CommandRegistrar("control", self.commands)
+        self.inspect_command = CommandRegistrar("inspect", self.commands)
+        self.control = Control(self)
+        self.events = Events(self)
+        self.clock = Clock()
         self._request: ContextVar[Request | None] = ContextVar("request", default=None)
 
     def __repr__(self) -> str:
@@ -91,6 +103,23 @@ class App:
         return Composer(
             self.router, origin, conf.task_protocol, conf.task_serializer, conf.task_compression
         )
+
+    @property
+    def queue_names(self) -> list[str]:
+        """Every queue that the settings or the tasks name."""
+        options = [*self.conf.task_routes.values(), *(t.options for t in self.tasks.values())]
+        routed = [
+            self.router.route({"queue": o["queue"]}).routing_key for o in options if "queue" in o
+        ]
+        return sorted({self.conf.task_default_queue, *self.router.queues, *routed})
+
+    def override(self, **settings: Any) -> None:
+        """Replace the URLs or the worker's settings, as a command line does."""
+        if settings:
+            self.close()
+            self.conf = structs.replace(self.conf, **settings)
+            for name in ("backend", "broker"):
+                vars(self).pop(name, None)
 
     def close(self) -> None:
         """Close this process's connections. They open again if they are needed."""
@@ -154,6 +183,8 @@ class App:
         )
         self.broker.publish([send])
         parent.children.append(task.id)
+        if self.conf.task_send_sent_event:
+            self.events.task_sent(task, send.route)
         return AsyncResult(self, task.id, ignored)
 
     def AsyncResult(self, task_id: str) -> AsyncResult[Any]:
@@ -172,4 +203,4 @@ class App:
             self._request.reset(token)
 
     def read(self, delivery: Delivery) -> TaskMessage:
-        return read_task(delivery.message, self._limits)
+        return read_task(delivery.message, self.limits)

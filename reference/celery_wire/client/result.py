@@ -2,8 +2,9 @@
 
 import math
 import time
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack, overload
 
+from celery_wire.client.control import Options, Replies
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable
 from celery_wire.protocol import results
 from celery_wire.protocol.exceptions import read_exception
@@ -92,6 +93,11 @@ class AsyncResult(Generic[R]):
     def forget(self) -> None:
         self._success = None
         self.app.require_backend().forget(self.id)
+
+    def revoke(
+        self, terminate: bool = False, signal: str | int = "SIGTERM", **options: Unpack[Options]
+    ) -> Replies:
+        return self.app.control.revoke(self.id, terminate, signal, **options)
 
     def _read(self) -> Result:
         return self._remember(self._success or self.app.require_backend().read(self.id))

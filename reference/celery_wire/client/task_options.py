@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any, TypedDict
 
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.commands import seconds_between_starts
 from celery_wire.protocol.options import check_seconds
 from celery_wire.protocol.routing import Exchange, Queue
 from celery_wire.settings import check_names
@@ -18,6 +19,7 @@ class TaskOptions(TypedDict, total=False):
     ignore_result: bool
     time_limit: float | None
     soft_time_limit: float | None
+    rate_limit: str | float | None
 
     max_retries: int | None
     default_retry_delay: float
@@ -42,6 +44,10 @@ def check_task_options(options: Mapping[str, Any]) -> None:
     for name in ("time_limit", "soft_time_limit"):
         if options.get(name) is not None:
             check_seconds(name, options[name])
+    try:
+        seconds_between_starts(options.get("rate_limit"))
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
     for name in ("autoretry_for", "dont_autoretry_for"):
         kinds = options.get(name, ())
         if not isinstance(kinds, tuple | list) or not all(

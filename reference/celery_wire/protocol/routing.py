@@ -54,6 +54,8 @@ class Route(Struct, frozen=True):
     declare: tuple[Queue, ...] = ()
     # Whether it is an error for the message to reach no queue.
     mandatory: bool = True
+    # For a reply: the seconds after which Redis drops a list that nobody reads.
+    lifetime: int | None = None
 
     @classmethod
     def to(cls, queue: Queue) -> "Route":

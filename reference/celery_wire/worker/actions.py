@@ -65,6 +65,17 @@ class Start(Struct, frozen=True):
     soft_time_limit: float | None
 
 
+class Terminate(Struct, frozen=True):
+    job: Job
+    signal: int
+
+
+class MarkRevoked(Struct, frozen=True):
+    """Tell callers at once, unless the stored state shows that a task has started or ended."""
+
+    records: tuple[Record, ...]
+
+
 class Report(Struct, frozen=True):
     """Something has happened to a task. The kinds and fields are those of the task events."""
 
@@ -73,4 +84,4 @@ class Report(Struct, frozen=True):
     fields: dict[str, Any] = {}
 
 
-Action = Settle | Check | AckEarly | Start | Report
+Action = Settle | Check | AckEarly | Start | Terminate | MarkRevoked | Report

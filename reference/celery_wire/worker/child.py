@@ -41,6 +41,8 @@ class Child:
                 delivery = self._pipe.recv()
             except (EOFError, ConnectionError):
                 return
+            if delivery is None:  # The notice of a signal that came too late.
+                return
             outcome = self._execute(delivery, self._interruptible)
             flush_output()
             self._pipe.send(outcome)
@@ -52,7 +54,7 @@ class Child:
         # These reach the whole process group, and only the parent is to act on them. A handler
         # is used, as ignoring a signal would pass on to the programs that a task starts.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, self._on_stop_signal)
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
@@ -65,3 +67,8 @@ class Child:
     def _on_soft_limit(self, *_: object) -> None:
         if self._in_task:
             raise SoftTimeLimitExceeded
+
+    def _on_stop_signal(self, number: int, _: object) -> None:
+        # The parent writes to a busy process only to announce that its signal is meant.
+        if self._in_task and self._pipe.poll():
+            raise SystemExit(128 + number)

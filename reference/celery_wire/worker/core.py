@@ -4,8 +4,10 @@ A job is reserved, perhaps prepared (checked, or acknowledged early), then runni
 delivery that comes in leaves in exactly one `Settle`.
 """
 
-from collections import deque
-from collections.abc import Mapping
+import math
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from celery_wire.errors import (
     CeleryWireError,
@@ -19,6 +21,7 @@ from celery_wire.protocol import results
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import read_task, salvage_task
 from celery_wire.protocol.text import brief
 from celery_wire.worker.actions import (
@@ -28,16 +31,25 @@ from celery_wire.worker.actions import (
     Check,
     Effects,
     Fate,
+    MarkRevoked,
     Park,
     Quarantine,
     Release,
     Report,
     Settle,
     Start,
+    Terminate,
 )
 from celery_wire.worker.endings import Endings, Outcome
 from celery_wire.worker.job import Job, Policy
+from celery_wire.worker.revocations import Revocations
+from celery_wire.worker.throttle import Throttle
+from celery_wire.worker.timetable import Timetable
 from celery_wire.worker.verdicts import Facts, Verdict, judge, next_verdict_at
+
+# Marks a parked message whose arrival has been reported. Its value is the attempt's `retries`.
+_SEEN_HEADER = "celery-wire-seen"
+_REVOKE_LIFETIME = 30 * 86400
 
 
 class Core:
@@ -48,6 +60,12 @@ class Core:
         self._endings = endings
         self._limits = limits
         self._max_attempts = max_attempts
+        self._throttle = Throttle()
+        self.revocations = Revocations()
+        self.timetable = Timetable()
+        self.started: Counter[str] = Counter()
+        # Jobs that a rate limit lets start in a moment, and when.
+        self.held: dict[Job, float] = {}
         self.reserved: deque[Job] = deque()
         self.preparing: list[Job] = []
         self.running: list[Job] = []
@@ -55,7 +73,14 @@ class Core:
 
     @property
     def idle(self) -> bool:
-        return not (self.reserved or self.preparing or self.running)
+        return not (self.held or self.reserved or self.preparing or self.running)
+
+    @property
+    def unstarted(self) -> list[Job]:
+        return [*self.preparing, *self.held, *self.reserved]
+
+    def dispatch_at(self) -> float:
+        return min(self.held.values(), default=math.inf)
 
     def received(self, delivery: Delivery, now: float) -> list[Action]:
         if self.stopping:
@@ -71,10 +96,14 @@ class Core:
                 if running.key == job.key:
                     running.twins.append(delivery)
                     return []
-        if (actions := self._turn_away(job, now)) is not None:
-            return actions
-        self.reserved.append(job)
-        return [Report("received", job)]
+        self.timetable.remove(job.task.id)
+        is_new = delivery.message.headers.get(_SEEN_HEADER) != job.task.retries
+        reports: list[Action] = [Report("received", job)] if is_new else []
+        verdict = self._judge(job, now)
+        if verdict is Verdict.RUN:
+            self.reserved.append(job)
+            return reports
+        return (reports if verdict is Verdict.NOT_DUE else []) + self._turn_away(job, verdict, now)
 
     def refused(self, delivery: Delivery, error: Exception, now: float) -> list[Action]:
         """The message cannot be read, or what it asks for cannot be done."""
@@ -84,11 +113,17 @@ class Core:
 
     def dispatch(self, free_processes: int, now: float) -> list[Action]:
         actions: list[Action] = []
+        for job in sorted(self.held, key=lambda job: job.turn or 0, reverse=True):
+            if self.held[job] <= now:
+                del self.held[job]
+                self.reserved.appendleft(job)
         while self.reserved and free_processes > len(self.preparing):
             job = self.reserved.popleft()
             policy = self._policies[job.task.name]
-            if not job.acknowledged and (turned_away := self._turn_away(job, now)) is not None:
-                actions += turned_away
+            if (verdict := self._judge(job, now)) is not Verdict.RUN:
+                actions += self._turn_away(job, verdict, now)
+            elif (waiting := self._wait_for_turn(job, policy, now)) is not None:
+                actions += waiting
             elif job.delivery.redelivered and not job.checked:
                 self.preparing.append(job)
                 actions.append(Check(job))
@@ -98,6 +133,8 @@ class Core:
             else:
                 free_processes -= 1
                 self.running.append(job)
+                self.started[job.task.shadow or job.task.name] += 1
+                job.started_at = now
                 hard = job.task.time_limit or policy.time_limit
                 soft = job.task.soft_time_limit or policy.soft_time_limit
                 actions += [Start(job, hard, soft), Report("started", job)]
@@ -117,8 +154,10 @@ class Core:
         job.acknowledged = was_ours
         return self._reserve_first(job) if was_ours else self._settle(job, Release())
 
-    def finished(self, job: Job, outcome: Outcome) -> list[Action]:
+    def finished(self, job: Job, outcome: Outcome, now: float) -> list[Action]:
         self.running.remove(job)
+        if job.terminated_by and outcome.kind != "succeeded":
+            return self._discard(job, "terminated", now)
         failure = {"exception": outcome.summary, "traceback": outcome.traceback}
         fate: Fate = Ack()
         match outcome.kind:
@@ -146,38 +185,100 @@ class Core:
     def died(self, job: Job, cause: str, now: float) -> list[Action]:
         """The job's process ended in the middle of it."""
         self.running.remove(job)
+        if job.terminated_by:
+            return self._discard(job, "terminated", now)
         job.deaths += 1
         if not job.acknowledged and job.deaths < self._max_attempts:
             return [Report("interrupted", job, {"cause": cause}), *self._reserve_first(job)]
         error = WorkerLostError(f"the task's process {cause}, on attempt {job.deaths}")
         return self._give_up(job, error, now)
 
+    def revoke(
+        self, ids: Sequence[str], stamps: Mapping[str, list[Any]], signal: int | None, now: float
+    ) -> list[Action]:
+        """With a signal, also terminate those of these tasks that are running."""
+        named = Revocations()
+        for revocations in (self.revocations, named):
+            revocations.add(ids, stamps, now + _REVOKE_LIFETIME)
+        actions: list[Action] = []
+        for job in self.running:
+            if signal and named.covers(job.task):
+                job.terminated_by = signal
+                actions.append(Terminate(job, signal))
+        here = {job.task.id for job in (*self.running, *self.unstarted)}
+        for job in [job for job in self.reserved if named.covers(job.task)]:
+            self.reserved.remove(job)
+            actions += self._discard(job, "revoked", now)
+        elsewhere = (TaskMessage(id=task_id, name="") for task_id in ids if task_id not in here)
+        error = TaskRevokedError("revoked")
+        records = [r for task in elsewhere for r in self._endings.revoked(task, error, now).records]
+        return [*actions, MarkRevoked(tuple(records))]
+
+    def learn_revoked(self, ids: Sequence[str], now: float) -> None:
+        # An id that is known keeps its time, or workers would renew each other's for ever.
+        new = [task_id for task_id in ids if task_id not in self.revocations.ids]
+        self.revocations.add(new, {}, now + _REVOKE_LIFETIME)
+
     def stop(self) -> list[Action]:
         """Start nothing more, and hand back at once what has not started."""
         self.stopping = True
         return self.hand_back()
 
-    def hand_back(self) -> list[Action]:
+    def hand_back(self, queue: str | None = None) -> list[Action]:
         """Also for a lost connection, after which the broker may give these to another worker."""
-        # Nobody else will run a job that is already acknowledged.
+        # Nobody else will run a job that is already acknowledged, or is just being.
         checking = [job for job in self.preparing if job.delivery.redelivered and not job.checked]
-        unstarted = [*checking, *(job for job in self.reserved if not job.acknowledged)]
-        self.preparing = [job for job in self.preparing if job not in checking]
-        self.reserved = deque(job for job in self.reserved if job.acknowledged)
-        return [action for job in unstarted for action in self._settle(job, Release())]
+        jobs = [
+            job
+            for job in (*checking, *self.held, *self.reserved)
+            if not job.acknowledged and queue in (None, job.delivery.queue)
+        ]
+        leaving = set(jobs)
+        self.preparing = [job for job in self.preparing if job not in leaving]
+        self.held = {job: start for job, start in self.held.items() if job not in leaving}
+        self.reserved = deque(job for job in self.reserved if job not in leaving)
+        return [action for job in jobs for action in self._settle(job, Release())]
 
-    def _turn_away(self, job: Job, now: float) -> list[Action] | None:
-        match judge(job.task, Facts(now, self._policies)):
+    def _judge(self, job: Job, now: float) -> Verdict:
+        verdict = judge(job.task, Facts(now, self._policies, self.revocations))
+        # If the clock is set back, a job that is already acknowledged cannot be parked.
+        return Verdict.RUN if job.acknowledged and verdict is Verdict.NOT_DUE else verdict
+
+    def _turn_away(self, job: Job, verdict: Verdict, now: float) -> list[Action]:
+        match verdict:
             case Verdict.UNKNOWN:
                 return self._give_up(job, NotRegistered(job.task.name), now)
-            case Verdict.EXPIRED:
-                effects = self._endings.revoked(job.task, TaskRevokedError("expired"), now)
-                fields = {"terminated": False, "signum": None, "expired": True}
-                return [*self._settle(job, Ack(), effects), Report("revoked", job, fields)]
             case Verdict.NOT_DUE:
-                return self._settle(job, Park(next_verdict_at(job.task)))
-            case Verdict.RUN:
-                return None
+                due = next_verdict_at(job.task)
+                return self._park(job, Park(due), due)
+            case _:
+                return self._discard(job, verdict.name.lower(), now)
+
+    def _wait_for_turn(self, job: Job, policy: Policy, now: float) -> list[Action] | None:
+        wait = None if job.admitted else self._throttle.wait(job, policy.interval, now)
+        if isinstance(wait, Park):
+            return self._park(job, wait, job.turn or wait.until)
+        if wait is not None:
+            self.held[job] = wait
+            return []
+        job.admitted = True
+        return None
+
+    def _park(self, job: Job, park: Park, due: float) -> list[Action]:
+        self.timetable.add(job, due)
+        marks: dict[str, Any] = {_SEEN_HEADER: job.task.retries, **park.headers}
+        if job.delivery.redelivered:
+            marks["redelivered"] = True
+        known = job.delivery.message.headers
+        return self._settle(
+            job, Park(park.until, {k: v for k, v in marks.items() if known.get(k) != v})
+        )
+
+    def _discard(self, job: Job, why: str, now: float) -> list[Action]:
+        effects = self._endings.revoked(job.task, TaskRevokedError(why), now)
+        signal = job.terminated_by
+        fields = {"terminated": bool(signal), "signum": signal, "expired": why == "expired"}
+        return [*self._settle(job, Ack(), effects), Report("revoked", job, fields)]
 
     def _reserve_first(self, job: Job) -> list[Action]:
         if self.stopping and not job.acknowledged:

@@ -37,8 +37,9 @@ class Executor:
             self._store_started(task)
         started = time.perf_counter()
         try:
-            with self._app.running(request), interruptible():
-                value = self._app.tasks[task.name].run_with_autoretry(task.args, task.kwargs)
+            registered = self._app.tasks[task.name]
+            with registered.app.running(request), interruptible():
+                value = registered.run_with_autoretry(task.args, task.kwargs)
             runtime = time.perf_counter() - started
             try:
                 effects = self._endings.succeeded(task, value, time.time(), request.children)

@@ -1,9 +1,12 @@
 """A task that this worker holds, and the rules by which it is run."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
+from celery_wire.client.task import Task
+from celery_wire.protocol.commands import seconds_between_starts
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import printable, shorten
@@ -17,6 +20,22 @@ class Policy(Struct, frozen=True):
     track_started: bool = False
     time_limit: float | None = None
     soft_time_limit: float | None = None
+    rate_limit: str | float | None = None
+    # The least time between two starts, which follows from the rate limit.
+    interval: float = 0.0
+
+    @classmethod
+    def of(cls, task: Task[..., Any]) -> "Policy":
+        options, conf = task.options, task.app.conf
+        return cls(
+            acks_late=options.get("acks_late", conf.task_acks_late),
+            ignore_result=task.ignore_result,
+            track_started=options.get("track_started", conf.task_track_started),
+            time_limit=options.get("time_limit") or conf.task_time_limit,
+            soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
+            rate_limit=options.get("rate_limit"),
+            interval=seconds_between_starts(options.get("rate_limit")),
+        )
 
 
 @dataclass(eq=False, slots=True)
@@ -25,9 +44,14 @@ class Job:
     task: TaskMessage
     # Redeliveries of the same message that came while it ran. They are settled with it.
     twins: list[Delivery] = field(default_factory=list)
+    # Under a rate limit: its place in the line, and whether it is through.
+    turn: float | None = None
+    admitted: bool = False
     checked: bool = False
     acknowledged: bool = False
+    started_at: float | None = None
     deaths: int = 0
+    terminated_by: int | None = None
 
     @property
     def key(self) -> tuple[str, str, int]:

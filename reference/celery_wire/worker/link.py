@@ -12,13 +12,18 @@ from celery_wire.worker.outage import Outage
 
 class Link:
     def __init__(
-        self, consumer: Consumer, startup_timeout: float, on_lost: Callable[[], None]
+        self,
+        consumer: Consumer,
+        startup_timeout: float,
+        on_connected: Callable[[], None],
+        on_lost: Callable[[], None],
     ) -> None:
         self.consumer = consumer
         self.up = False
         self.queues: list[Queue] = []
-        self._prefetch = 0
+        self.prefetch = 0
         self._startup_timeout: float | None = startup_timeout
+        self._on_connected = on_connected
         self._on_lost = on_lost
         self._outage = Outage("broker")
 
@@ -26,7 +31,7 @@ class Link:
         if self.up:
             with self.guarded():
                 self.consumer.subscribe(queues, prefetch)
-        self.queues, self._prefetch = list(queues), prefetch
+        self.queues, self.prefetch = list(queues), prefetch
 
     def reconnect(self) -> bool:
         """Try to connect, if it is time to. Returns whether a new connection was made."""
@@ -34,7 +39,8 @@ class Link:
             return False
         with self.guarded():
             self.consumer.connect()
-            self.consumer.subscribe(self.queues, self._prefetch)
+            self._on_connected()
+            self.consumer.subscribe(self.queues, self.prefetch)
             self.up, self._startup_timeout = True, None
             self._outage.ended()
         return self.up

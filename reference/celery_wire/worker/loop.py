@@ -5,18 +5,37 @@ import select
 import signal
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from celery_wire.client.app import App
-from celery_wire.errors import BackendUnavailable, DecodeError
+from celery_wire.errors import BackendUnavailable, BrokerUnavailable, DecodeError
+from celery_wire.protocol import commands
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Result
 from celery_wire.protocol.routing import Queue
-from celery_wire.worker.actions import AckEarly, Action, Check, Quarantine, Report, Settle, Start
+from celery_wire.worker.actions import (
+    AckEarly,
+    Action,
+    Check,
+    MarkRevoked,
+    Quarantine,
+    Report,
+    Settle,
+    Start,
+    Terminate,
+)
+from celery_wire.worker.autoscale import Autoscaler
+from celery_wire.worker.controls import Controls
 from celery_wire.worker.core import Core
+from celery_wire.worker.emitter import Emitter
 from celery_wire.worker.endings import Endings
 from celery_wire.worker.execute import Executor
+from celery_wire.worker.inspections import Inspections
 from celery_wire.worker.job import Job, Policy
 from celery_wire.worker.link import Link
+from celery_wire.worker.mailbox import Mailbox
 from celery_wire.worker.outbox import Outbox
 from celery_wire.worker.pool import Died, Finished, Pool, TimedOut
 from celery_wire.worker.reporter import log_report
@@ -36,22 +55,36 @@ class Worker:
         hostname: str,
         concurrency: int,
         queues: Sequence[Queue],
-        policies: dict[str, Policy],
+        autoscaler: Autoscaler | None,
     ) -> None:
         conf = app.conf
         self.app = app
         self.hostname = hostname
+        self.autoscaler = autoscaler
+        self.policies = policies = {name: Policy.of(task) for name, task in app.tasks.items()}
         endings = Endings(policies, conf.result_serializer if app.backend else None)
         self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
-        self.pool = Pool(concurrency, Executor(app, endings, hostname), self._after_fork)
+        size = autoscaler.minimum if autoscaler else concurrency
+        self.pool = Pool(size, Executor(app, endings, hostname), self._after_fork)
         consumer = app.broker.consumer(hostname)
-        self.link = Link(consumer, conf.broker_startup_timeout, self._on_connection_lost)
-        self.link.subscribe(queues, concurrency * conf.worker_prefetch_multiplier)
+        self.link = Link(
+            consumer, conf.broker_startup_timeout, self._on_connected, self._on_connection_lost
+        )
         self._outbox = Outbox(app.broker, app.backend, consumer, hostname, self._on_refused)
+        self.emitter = Emitter(app, hostname, self._load)
+        controls, inspections = Controls(self), Inspections(self)
+        handlers = {name: getattr(controls, name) for name in commands.CONTROL}
+        handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
+        self._mailbox = Mailbox(app, hostname, handlers)
         self._checks: list[Job] = []
         self._ready = False
         self._cold = False
         self._leave_by: float | None = None
+        self.consume(queues)
+
+    @property
+    def most_processes(self) -> int:
+        return self.autoscaler.maximum if self.autoscaler else self.pool.size
 
     def run(self) -> None:
         with Signals() as signals:
@@ -65,6 +98,9 @@ class Worker:
                 # In this order: a task must be dead before another worker may have it.
                 self.pool.close()
                 self.link.consumer.close()
+                self._mailbox.close()
+                if self.link.up:
+                    self.emitter.worker_event("offline")
                 self.app.close()
 
     def stop(self) -> None:
@@ -72,6 +108,17 @@ class Worker:
         logger.warning("Warm shutdown: waiting for %d running tasks", len(self.core.running))
         self.link.subscribe([], 0)
         self.perform(self.core.stop())
+
+    def consume(self, queues: Sequence[Queue]) -> None:
+        """Take tasks from these queues and no others, as many as the pool calls for."""
+        if not self.core.stopping:
+            prefetch = self.most_processes * self.app.conf.worker_prefetch_multiplier
+            self.link.subscribe(queues, prefetch)
+
+    def learn_revoked(self, ids: Any) -> None:
+        """Take in what another worker lists in a hello, in either of its forms."""
+        if isinstance(ids, list | dict):
+            self.core.learn_revoked([each for each in ids if isinstance(each, str)], time.time())
 
     def perform(self, actions: Iterable[Action]) -> None:
         for action in actions:
@@ -82,6 +129,12 @@ class Worker:
                     self._outbox.add(action)
                 case Report():
                     log_report(action)
+                    self.emitter.task_event(action)
+                case Terminate(job, number):
+                    self.pool.terminate(job, number)
+                case MarkRevoked(records) if records:
+                    mark = partial(self.app.require_backend().store_unless_started, records)
+                    self._outbox.add_chore(self._outbox.storing, mark)
                 case Check(job):
                     self._checks.append(job)
                 case AckEarly(job):
@@ -93,6 +146,9 @@ class Worker:
         for number in numbers:
             self._on_signal(number)
         self._collect(readable, reap=signal.SIGCHLD in numbers)
+        if self.link.up:
+            with self.link.guarded():
+                self._mailbox.poll(readable)
         # Processes get their next job first, so that they work while we wait on the network.
         self._dispatch()
         self._outbox.carry_out_effects(time.time())
@@ -102,8 +158,11 @@ class Worker:
     def _wait(self, signals: Signals) -> set[int]:
         descriptors, seconds = self.link.waiting()
         seconds = min(seconds, self.pool.seconds_to_deadline(), _LONGEST_WAIT)
+        seconds = min(seconds, self.core.dispatch_at() - time.time())
         if self.link.up:
-            seconds = min(seconds, self._outbox.seconds_to_work(time.time()))
+            to_work = self._outbox.seconds_to_work(time.time()), self.emitter.seconds_to_work()
+            seconds = min(seconds, *to_work)
+            descriptors += [socket.fileno() for socket in self._mailbox.sockets()]
         poller = select.poll()
         for descriptor in (signals.fileno(), *descriptors, *self.pool.descriptors()):
             poller.register(descriptor, select.POLLIN)
@@ -121,27 +180,33 @@ class Worker:
         for event in self.pool.collect(readable, reap):
             match event:
                 case Finished(job, outcome):
-                    self.perform(self.core.finished(job, outcome))
+                    self.perform(self.core.finished(job, outcome, time.time()))
                 case TimedOut(job, limit):
                     self.perform(self.core.timed_out(job, limit, time.time()))
                 case Died(job, cause):
                     self.perform(self.core.died(job, cause, time.time()))
 
     def _dispatch(self) -> None:
+        if self.autoscaler:
+            jobs = len(self.core.running) + len(self.core.unstarted)
+            self.pool.resize(self.autoscaler.size(self.pool.size, jobs, time.monotonic()))
         self._run_checks()
         while actions := self.core.dispatch(self.pool.free, time.time()):
             self.perform(actions)
             self._run_checks()
 
     def _talk_to_broker(self) -> None:
-        if self.link.reconnect() and not self._ready:
-            self._ready = True
-            logger.info("%s ready.", self.hostname)
+        if self.link.reconnect():
+            self.emitter.worker_event("online")
+            if not self._ready:
+                self._ready = True
+                logger.info("%s ready.", self.hostname)
         if self.link.up:
             with self.link.guarded():
                 self._outbox.let_go(time.time())
                 for delivery in self.link.consumer.poll(time.time()):
                     self._receive(delivery)
+                self.emitter.work()
 
     def _receive(self, delivery: Delivery) -> None:
         try:
@@ -174,6 +239,15 @@ class Worker:
                 was_ours = self.link.consumer.ack_now(job.delivery)
         self.perform(self.core.acked_early(job, was_ours))
 
+    def _load(self) -> tuple[int, int]:
+        return len(self.core.running), self.core.started.total()
+
+    def _on_connected(self) -> None:
+        for answer in self._mailbox.open(self.core.revocations.newest()):
+            if isinstance(answer, dict):
+                self.learn_revoked(answer.get("revoked"))
+                self.app.clock.witness(answer.get("clock"))
+
     def _on_connection_lost(self) -> None:
         self.perform(self.core.hand_back())
 
@@ -183,8 +257,9 @@ class Worker:
     def _after_fork(self) -> None:
         # While any process holds these open, RabbitMQ would not notice the worker's death.
         if self.link.up:
-            for socket in self.link.consumer.sockets():
-                socket.close()
+            with suppress(BrokerUnavailable):
+                for socket in (*self.link.consumer.sockets(), *self._mailbox.sockets()):
+                    socket.close()
 
     def _done(self) -> bool:
         if self._cold:

@@ -3,6 +3,7 @@
 import logging
 import math
 import uuid
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -53,23 +54,33 @@ class Outbox:
         self._on_refused = on_refused
         self._items: list[_Item] = []
         self.storing = Outage("result backend")
-        self._publishing = Outage("broker")
+        self.publishing = Outage("broker")
+        # Writes that belong to no message, in the order in which they were asked for.
+        self._chores: dict[Outage, deque[Callable[[], object]]] = {
+            self.storing: deque(),
+            self.publishing: deque(),
+        }
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._items) + sum(map(len, self._chores.values()))
 
     def add(self, settle: Settle) -> None:
         self._items.append(_Item(settle, settle.effects.records, settle.effects.sends))
+
+    def add_chore(self, outage: Outage, chore: Callable[[], object]) -> None:
+        self._chores[outage].append(chore)
+        self._do_chores()
 
     def seconds_to_work(self, now: float) -> float:
         return min((self._pause(item, now) for item in self._items), default=math.inf)
 
     def carry_out_effects(self, now: float) -> None:
+        self._do_chores()
         due = [item for item in self._items if now >= item.not_before]
         self._attempt(self._store, [i for i in due if i.records], self.storing, now)
         for item in due:
             if item.sends and not item.records:
-                self._attempt(self._publish, [item], self._publishing, now)
+                self._attempt(self._publish, [item], self.publishing, now)
 
     def let_go(self, now: float) -> None:
         """Raises BrokerUnavailable if the consumer's connection has failed."""
@@ -82,14 +93,27 @@ class Outbox:
             if released := _with_fate(ready, Release):
                 self._consumer.release([item.settle.delivery for item in released])
                 _mark_done(released)
-            self._attempt(self._park, _with_fate(ready, Park), self._publishing, now)
+            self._attempt(self._park, _with_fate(ready, Park), self.publishing, now)
             for item in _with_fate(ready, Quarantine):
-                self._attempt(self._quarantine, [item], self._publishing, now)
+                self._attempt(self._quarantine, [item], self.publishing, now)
         finally:
             self._items = [item for item in self._items if not item.done]
 
+    def _do_chores(self) -> None:
+        for outage, chores in self._chores.items():
+            while chores and not outage.pause:
+                try:
+                    chores[0]()
+                    outage.ended()
+                except (BrokerUnavailable, BackendUnavailable) as error:
+                    outage.failed(error)
+                    break
+                except CeleryWireError as error:
+                    logger.error("Giving up on a write: %s", error)
+                chores.popleft()
+
     def _pause(self, item: _Item, now: float) -> float:
-        outage = self.storing if item.records else self._publishing
+        outage = self.storing if item.records else self.publishing
         return max(item.not_before - now, outage.pause)
 
     def _attempt(

@@ -6,6 +6,7 @@ import signal
 import time
 import traceback
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 
@@ -33,6 +34,9 @@ class Died(Struct, frozen=True):
 
 
 PoolEvent = Finished | TimedOut | Died
+
+# A task that is told to end has this many seconds to clean up. Then it is killed.
+_TERMINATE_GRACE = 5.0
 
 
 @dataclass(eq=False, slots=True)
@@ -65,9 +69,45 @@ class Pool:
         deadlines = (min(p.soft_deadline, p.hard_deadline) for p in self._processes)
         return min(deadlines, default=math.inf) - time.monotonic()
 
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._staff()]
+
+    def pid_of(self, job: Job) -> int | None:
+        return next((p.pid for p in self._processes if p.start and p.start.job is job), None)
+
+    def resize(self, size: int) -> None:
+        self.size = size
+        self.fill()
+
+    def restart(self) -> None:
+        """Replace every process, each as soon as it is idle."""
+        for process in self._processes:
+            process.doomed = True
+        self.fill()
+
     def fill(self) -> None:
-        while len(self._processes) < self.size:
+        """Bring the pool to its size. No task is disturbed."""
+        staff = self._staff()
+        for process in [p for p in staff if not p.start][: max(len(staff) - self.size, 0)]:
+            process.doomed = True
+        for process in self._processes:
+            if process.doomed and not process.start:
+                process.pipe.close()  # It leaves when it reads the end.
+        for _ in range(self.size - len(staff)):
             self._processes.append(self._fork())
+
+    def terminate(self, job: Job, number: int) -> None:
+        process = next(p for p in self._processes if p.start and p.start.job is job)
+        if number != SOFT_LIMIT_SIGNAL:
+            process.doomed = True
+            process.hard_deadline = min(process.hard_deadline, time.monotonic() + _TERMINATE_GRACE)
+            with suppress(OSError):
+                process.pipe.send(None)
+        os.kill(process.pid, number)
+
+    def _staff(self) -> list[_Process]:
+        return [process for process in self._processes if process.start or not process.doomed]
 
     def start(self, start: Start) -> None:
         process = next(p for p in self._processes if p.start is None and not p.doomed)
@@ -133,7 +173,7 @@ class Pool:
         self._processes.remove(process)
         process.pipe.close()
         if start := process.start:
-            if process.timed_out and start.time_limit:
+            if process.timed_out and start.time_limit and not start.job.terminated_by:
                 return [TimedOut(start.job, start.time_limit)]
             return [Died(start.job, _describe_exit(os.waitstatus_to_exitcode(status)))]
         return events

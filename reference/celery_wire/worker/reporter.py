@@ -13,7 +13,7 @@ _LINES = {
     "retried": (logging.INFO, "Task %(job)s will be retried: %(exception)s"),
     "failed": (logging.ERROR, "Task %(job)s failed: %(exception)s"),
     "rejected": (logging.WARNING, "Task %(job)s rejected its message (requeue: %(requeue)s)"),
-    "revoked": (logging.WARNING, "Task %(job)s revoked (expired: %(expired)s)"),
+    "revoked": (logging.WARNING, "Task %(job)s revoked (expired: %(expired)s, signal: %(signum)s)"),
     "interrupted": (logging.WARNING, "Task %(job)s will run again: its process %(cause)s"),
 }
 

@@ -9,9 +9,11 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from celery_wire.protocol.task import TaskMessage
+from celery_wire.worker.revocations import Revocations
 
 
 class Verdict(Enum):
+    REVOKED = auto()  # Store REVOKED, and acknowledge.
     UNKNOWN = auto()  # Store FAILURE, and quarantine.
     EXPIRED = auto()  # Store REVOKED, and acknowledge.
     NOT_DUE = auto()  # Park on the broker.
@@ -21,10 +23,12 @@ class Verdict(Enum):
 class Facts(Struct, frozen=True):
     now: float
     registered: Container[str]
+    revocations: Revocations
 
 
 # The first row that applies wins.
 _TABLE: tuple[tuple[Verdict, Callable[[TaskMessage, Facts], object]], ...] = (
+    (Verdict.REVOKED, lambda task, facts: facts.revocations.covers(task)),
     (Verdict.UNKNOWN, lambda task, facts: task.name not in facts.registered),
     (Verdict.EXPIRED, lambda task, facts: task.expires and task.expires.timestamp() <= facts.now),
     (Verdict.NOT_DUE, lambda task, facts: task.eta and task.eta.timestamp() > facts.now),

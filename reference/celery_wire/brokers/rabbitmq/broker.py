@@ -1,10 +1,11 @@
 """The broker interface on RabbitMQ."""
 
+import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from celery_wire.brokers.base import Consumer, Listener
+from celery_wire.brokers.base import Consumer, Listener, Subscription
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer import RabbitConsumer
@@ -12,7 +13,9 @@ from celery_wire.brokers.rabbitmq.listener import QueueListener
 from celery_wire.brokers.rabbitmq.messages import to_amqp
 from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
 from celery_wire.errors import SendRefused
-from celery_wire.protocol.routing import Send
+from celery_wire.protocol.control import REPLY_EXCHANGE, REPLY_LIFETIME
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.protocol.text import brief
 from celery_wire.settings import Settings
 
@@ -35,6 +38,34 @@ class RabbitBroker:
             topology.declare_durable(channel, queue, {"x-expires": 86_400_000})
 
         return QueueListener(self._address, queue, declare)
+
+    def broadcast(self, exchange: Exchange, routing_key: str, message: Message) -> int | None:
+        needs = [(exchange, partial(topology.declare_exchange, exchange=exchange))]
+        publication = Publication(exchange.name, routing_key, to_amqp(message), needs=needs)
+        return None if self._publisher.offer(publication) else 0
+
+    def subscribe(self, exchange: Exchange, pattern: str) -> Subscription:
+        # A name of its own, so that the queue of a connection that is lost is not in the way.
+        return self._inbox(f"celery-wire.{uuid.uuid4()}.{exchange.name}", exchange, pattern)
+
+    def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
+        return self._inbox(f"{routing_key}.{REPLY_EXCHANGE.name}", REPLY_EXCHANGE, routing_key)
+
+    def _inbox(self, name: str, exchange: Exchange, binding_key: str) -> QueueListener:
+        def declare(channel: Any) -> None:
+            topology.declare_inbox(channel, name, exchange, binding_key, REPLY_LIFETIME * 1000)
+
+        return QueueListener(self._address, name, declare, heartbeat=True)
+
+    def purge(self, queue: str) -> int:
+        def purge(channel: Any) -> int:
+            # The longest steps first, so that nothing moves into a queue that is already done.
+            parked = [topology.parking_queue(queue, step)[0] for step in topology.PARKING_STEPS]
+            names = [*reversed(parked), queue]
+            filled = [name for name in names if topology.count_messages(channel, name)]
+            return sum(map(channel.queue_purge, filled))
+
+        return self._publisher.on_channel(purge)
 
     def close(self) -> None:
         self._publisher.close()

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 import amqp
@@ -40,6 +41,10 @@ class _Session:
         self._unconfirmed: set[int] = set()
         self._nacked = False
         self._returned: list[tuple[str, str]] = []
+
+    @cached_property
+    def errand_channel(self) -> Any:
+        return self.connection.open_channel()
 
     def publish(self, publications: Sequence[Publication]) -> list[Publication]:
         """Returns those that reached no queue."""
@@ -97,8 +102,13 @@ class Publisher:
 
         self._use(publish)
 
+    def offer(self, publication: Publication) -> bool:
+        """Publish, and tell whether any queue took it."""
+        return not self._use(lambda session: session.publish([publication]))
+
     def on_channel(self, operation: Callable[[Any], T]) -> T:
-        return self._use(lambda session: operation(session.channel))
+        """For anything but publishing: an error on this channel leaves the confirms alone."""
+        return self._use(lambda session: operation(session.errand_channel))
 
     def close(self) -> None:
         with self._lock():

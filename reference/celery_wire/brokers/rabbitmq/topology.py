@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any
 
+import amqp
+
 from celery_wire.protocol.routing import Exchange, Queue
 
 # A parked message waits in one of these many milliseconds, from a quarter second to three days.
@@ -54,3 +56,21 @@ def parking_step(seconds: float) -> int:
     """The longest step that ends no more than the shortest one too late."""
     latest = seconds * 1000 + PARKING_STEPS[0]
     return max((step for step in PARKING_STEPS if step <= latest), default=PARKING_STEPS[0])
+
+
+def declare_inbox(
+    channel: Any, name: str, exchange: Exchange, binding_key: str, message_ttl: int
+) -> None:
+    """A queue that ends with its connection."""
+    declare_exchange(channel, exchange)
+    arguments = {"x-message-ttl": message_ttl, "x-queue-type": "classic"}
+    channel.queue_declare(name, exclusive=True, auto_delete=True, arguments=arguments)
+    channel.queue_bind(name, exchange.name, binding_key)
+
+
+def count_messages(channel: Any, name: str) -> int | None:
+    """The messages that are ready in a queue, or None if there is no such queue."""
+    try:
+        return int(channel.queue_declare(name, passive=True).message_count)
+    except amqp.NotFound:
+        return None  # RabbitMQ has closed the channel, and py-amqp has opened it again.

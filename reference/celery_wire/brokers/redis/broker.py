@@ -6,19 +6,30 @@ from collections.abc import Sequence
 
 import redis
 
-from celery_wire.brokers.base import Consumer, Listener
+from celery_wire.brokers.base import Consumer, Listener, Subscription
 from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.consumer import RedisConsumer
 from celery_wire.brokers.redis.keys import Keys
-from celery_wire.brokers.redis.listeners import ListListener
+from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
 from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
 from celery_wire.protocol import envelope
-from celery_wire.protocol.routing import Send
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.settings import Settings
 
-# As long as RabbitMQ keeps an unused reply queue.
-_REPLY_LIFETIME = 86400
+# KEYS: `unacked`, its index, a list and the list's parked set. Returns how many it deleted, and
+# how many parked tasks are left for the next call.
+_PURGE = """
+local count = redis.call('LLEN', KEYS[3])
+redis.call('UNLINK', KEYS[3])
+for _, tag in ipairs(redis.call('ZRANGE', KEYS[4], 0, 999)) do
+    count = count + redis.call('HDEL', KEYS[1], tag)
+    redis.call('ZREM', KEYS[2], tag)
+    redis.call('ZREM', KEYS[4], tag)
+end
+return {count, redis.call('ZCARD', KEYS[4])}
+"""
 
 
 class RedisBroker:
@@ -64,8 +75,8 @@ class RedisBroker:
                 raise EncodeError(f"the headers {error}") from None
             key = self._keys.list(queue, message.priority)
             commands.append(("LPUSH", key, raw))
-            if not message.persistent and not route.exchange:
-                commands.append(("EXPIRE", key, _REPLY_LIFETIME))
+            if route.lifetime:
+                commands.append(("EXPIRE", key, route.lifetime))
         return commands
 
     def consumer(self, worker: str) -> Consumer:
@@ -73,6 +84,34 @@ class RedisBroker:
 
     def listen_for_results(self, queue: str) -> Listener:
         return ListListener(self._server, self._keys.list(queue, 0), self._settings)
+
+    def broadcast(self, exchange: Exchange, routing_key: str, message: Message) -> int:
+        channel = self._keys.channel(self._server.database, exchange.name)
+        raw = envelope.wrap(message, exchange.name, routing_key, str(uuid.uuid4()))
+        with self._server.reachable():
+            suffix = f"/{routing_key}" if routing_key else ""
+            return int(self._server.client.publish(channel + suffix, raw))
+
+    def subscribe(self, exchange: Exchange, pattern: str) -> Subscription:
+        channel = self._keys.channel(self._server.database, exchange.name)
+        literal = re.sub(r"[][*?\\]", r"\\\g<0>", channel)
+        suffix = f"/{pattern.replace('#', '*')}" if pattern else ""
+        return ChannelListener(self._server, literal + suffix, self._settings)
+
+    def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
+        return ReplyListener(self._server, self._keys, routing_key, seconds, self._settings)
+
+    def purge(self, queue: str) -> int:
+        keys, deleted = self._keys, 0
+        with self._server.reachable():
+            for key in keys.lists(queue):
+                left = True
+                while left:
+                    count, left = self._server.client.eval(
+                        _PURGE, 4, keys.unacked, keys.unacked_index, key, keys.parked(key)
+                    )
+                    deleted += count
+        return deleted
 
     def close(self) -> None:
         self._server.close()

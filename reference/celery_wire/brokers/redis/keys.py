@@ -21,6 +21,13 @@ class Keys(Struct, frozen=True):
         return f"{self.prefix}_kombu.binding_permanent.{exchange}"
 
     @property
+    def binding_deadlines(self) -> str:
+        return f"{self.prefix}_kombu.binding_deadlines"
+
+    def channel(self, database: int, exchange: str) -> str:
+        return f"{self.prefix}/{database}.{exchange}"
+
+    @property
     def unacked(self) -> str:
         return f"{self.prefix}unacked"
 

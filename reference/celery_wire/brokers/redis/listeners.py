@@ -1,9 +1,46 @@
 """Reading messages that need no acknowledgement from Redis."""
 
+import math
+import time
+from contextlib import suppress
+from socket import socket
+
 from celery_wire.brokers.redis.client import Server
+from celery_wire.brokers.redis.keys import Keys
+from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import envelope
+from celery_wire.protocol.control import REPLY_EXCHANGE, REPLY_LIFETIME
+from celery_wire.protocol.envelope import SEPARATOR
 from celery_wire.protocol.message import Message
 from celery_wire.settings import Settings
+
+_PING_INTERVAL = 5
+_MOST_AT_ONCE = 1000
+_REPLY_POLL_INTERVAL = 0.005
+
+# KEYS: the reply exchange's bindings, our list, our bindings' deadlines, kombu's deadlines.
+# ARGV: our binding, its seconds, the list's seconds, the exchange.
+#
+# Workers push replies without an expiry, and an empty list cannot have one. So the list starts
+# with a placeholder. The shared set expires only while every binding in it is one of ours.
+_OPEN_REPLIES = """
+local now = tonumber(redis.call('TIME')[1])
+for _, stale in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now)) do
+    redis.call('SREM', KEYS[1], stale)
+    redis.call('ZREM', KEYS[3], stale)
+end
+redis.call('RPUSH', KEYS[2], '')
+redis.call('EXPIRE', KEYS[2], ARGV[3])
+redis.call('SADD', KEYS[1], ARGV[1])
+redis.call('ZADD', KEYS[3], now + ARGV[2], ARGV[1])
+local last = redis.call('ZRANGE', KEYS[3], -1, -1, 'WITHSCORES')[2]
+redis.call('EXPIREAT', KEYS[3], last + 86400)
+redis.call('ZADD', KEYS[4], 'XX', 'GT', last, ARGV[4])
+for _, binding in ipairs(redis.call('SMEMBERS', KEYS[1])) do
+    if not redis.call('ZSCORE', KEYS[3], binding) then return redis.call('PERSIST', KEYS[1]) end
+end
+redis.call('EXPIREAT', KEYS[1], last)
+"""
 
 
 class ListListener:
@@ -26,3 +63,77 @@ class ListListener:
 
     def close(self) -> None:
         """The list has an expiry of its own."""
+
+
+class ReplyListener:
+    def __init__(
+        self, server: Server, keys: Keys, routing_key: str, seconds: float, settings: Settings
+    ) -> None:
+        exchange = REPLY_EXCHANGE.name
+        queue = f"{routing_key}.{exchange}"
+        self._server = server
+        self._limits = settings.limits
+        self._binding = SEPARATOR.join((routing_key, "", queue))
+        self._bindings, self._list = keys.bindings(exchange), keys.list(queue, 0)
+        self._deadlines = keys.own("reply-deadlines")
+        bound_for = math.ceil(min(seconds, 86400)) + 10
+        names = (self._bindings, self._list, self._deadlines, keys.binding_deadlines)
+        values = (self._binding, bound_for, bound_for + REPLY_LIFETIME, exchange)
+        with server.reachable():
+            server.client.eval(_OPEN_REPLIES, len(names), *names, *values)
+
+    def receive(self, timeout: float) -> list[Message]:
+        # A blocking pop would take the placeholder, and the list's expiry with it.
+        time.sleep(min(timeout, _REPLY_POLL_INTERVAL))
+        with self._server.reachable():
+            transaction = self._server.client.pipeline()
+            raws, _ = transaction.lrange(self._list, 0, -2).ltrim(self._list, -1, -1).execute()
+        return [envelope.unwrap(raw, "", self._limits).message for raw in reversed(raws)]
+
+    def close(self) -> None:
+        with suppress(BrokerUnavailable), self._server.reachable():
+            transaction = self._server.client.pipeline()
+            transaction.srem(self._bindings, self._binding).zrem(self._deadlines, self._binding)
+            # A worker that has just read the binding may still push, so the expiry must stay.
+            transaction.expire(self._list, 2).execute()
+
+
+class ChannelListener:
+    def __init__(self, server: Server, pattern: str, settings: Settings) -> None:
+        self._server = server
+        self._limits = settings.limits
+        self._timeout = settings.broker_timeout
+        self._connection = server.connection()
+        with server.reachable():
+            self._connection.send_command("PSUBSCRIBE", pattern)
+            self._connection.read_response()
+        self._heard_at = time.monotonic()
+        self._pinged_at: float | None = None
+
+    def socket(self) -> socket:
+        if not (connected := self._connection._sock):
+            raise BrokerUnavailable(f"not connected to the broker at {self._server.location}")
+        return connected  # type: ignore[no-any-return]
+
+    def receive(self, timeout: float) -> list[Message]:
+        self.socket()  # redis-py would reconnect unnoticed, without the subscription.
+        raws: list[bytes] = []
+        with self._server.reachable():
+            while len(raws) < _MOST_AT_ONCE and self._connection.can_read(0 if raws else timeout):
+                kind, *_, payload = self._connection.read_response()
+                self._heard_at, self._pinged_at = time.monotonic(), None
+                raws += [payload] if kind == b"pmessage" else []
+                timeout = 0
+            self._check_silence()
+        return [envelope.unwrap(raw, "", self._limits).message for raw in raws]
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _check_silence(self) -> None:
+        now = time.monotonic()
+        if self._pinged_at is None and now - self._heard_at > _PING_INTERVAL:
+            self._connection.send_command("PING", check_health=False)
+            self._pinged_at = now
+        elif self._pinged_at is not None and now - self._pinged_at > self._timeout:
+            raise TimeoutError(f"no answer in {self._timeout:g} s")

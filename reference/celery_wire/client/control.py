@@ -1,0 +1,192 @@
+"""`app.control`: commands to workers, ours and Celery's alike."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from celery_wire.client.inspection import Inspect
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol import control
+from celery_wire.protocol.commands import listed
+from celery_wire.protocol.control import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
+
+if TYPE_CHECKING:
+    from celery_wire.client.app import App
+
+# One {node: value} for each worker that answered, or None if no reply was asked for.
+Replies = list[dict[str, Any]] | None
+Ids = str | Sequence[str]
+Nodes = str | Sequence[str] | None
+
+
+class Addressing(TypedDict, total=False):
+    pattern: str | None
+    matcher: str | None
+    timeout: float
+    limit: int | None
+
+
+class Options(Addressing, total=False):
+    destination: Nodes
+    reply: bool
+
+
+class Control:
+    def __init__(self, app: "App") -> None:
+        self._app = app
+
+    def broadcast(
+        self,
+        command: str,
+        arguments: Mapping[str, Any] | None = None,
+        destination: Nodes = None,
+        pattern: str | None = None,
+        matcher: str | None = None,
+        reply: bool = False,
+        timeout: float = 1.0,
+        limit: int | None = None,
+    ) -> Replies:
+        """With `reply`, wait for `limit` answers, or all of `destination`, or for `timeout`."""
+        nodes = listed(destination) if destination else None
+        routing_key, ticket = str(uuid.uuid4()), str(uuid.uuid4())
+        request = Command(
+            command,
+            dict(arguments or {}),
+            nodes,
+            pattern,
+            matcher or ("glob" if pattern else None),
+            ticket,
+            ReplyTo(REPLY_EXCHANGE.name, routing_key) if reply else None,
+        )
+        try:
+            request.is_for("")
+        except ValueError as error:
+            raise ConfigurationError(str(error)) from None
+        app, expires = self._app, time.time() + timeout
+        message = control.write_command(
+            request, app.conf.task_serializer, app.clock.tick(), expires
+        )
+        if not reply:
+            app.broker.broadcast(CONTROL_EXCHANGE, "", message)
+            return None
+        with closing(app.broker.listen_for_replies(routing_key, timeout)) as listener:
+            app.broker.broadcast(CONTROL_EXCHANGE, "", message)
+            deadline = time.monotonic() + timeout
+            replies: list[dict[str, Any]] = []
+            while (
+                not _complete(replies, nodes, limit) and (left := deadline - time.monotonic()) > 0
+            ):
+                answers = (
+                    control.read_reply(answer, ticket, app.limits)
+                    for answer in listener.receive(left)
+                )
+                replies += filter(None, answers)
+        return replies[:limit]
+
+    def inspect(self, destination: Nodes = None, **options: Unpack[Addressing]) -> Inspect:
+        return Inspect(partial(self.broadcast, destination=destination, reply=True, **options))
+
+    def ping(self, destination: Nodes = None, **options: Unpack[Addressing]) -> Replies:
+        return self.broadcast("ping", None, destination, reply=True, **options)
+
+    def revoke(
+        self,
+        task_id: Ids,
+        terminate: bool = False,
+        signal: str | int = "SIGTERM",
+        **options: Unpack[Options],
+    ) -> Replies:
+        """Keep tasks from starting. With `terminate`, also stop them if they are running."""
+        ids = task_id if isinstance(task_id, str) else list(task_id)
+        arguments = {"task_id": ids, "terminate": terminate, "signal": signal}
+        return self.broadcast("revoke", arguments, **options)
+
+    def terminate(
+        self, task_id: Ids, signal: str | int = "SIGTERM", **options: Unpack[Options]
+    ) -> Replies:
+        return self.revoke(task_id, True, signal, **options)
+
+    def revoke_by_stamped_headers(
+        self,
+        headers: Mapping[str, Any],
+        terminate: bool = False,
+        signal: str | int = "SIGTERM",
+        **options: Unpack[Options],
+    ) -> Replies:
+        arguments = {"headers": dict(headers), "terminate": terminate, "signal": signal}
+        return self.broadcast("revoke_by_stamped_headers", arguments, **options)
+
+    def rate_limit(
+        self, task_name: str, rate_limit: str | float | None, **options: Unpack[Options]
+    ) -> Replies:
+        arguments = {"task_name": task_name, "rate_limit": rate_limit}
+        return self.broadcast("rate_limit", arguments, **options)
+
+    def time_limit(
+        self,
+        task_name: str,
+        soft: float | None = None,
+        hard: float | None = None,
+        **options: Unpack[Options],
+    ) -> Replies:
+        arguments = {"task_name": task_name, "soft": soft, "hard": hard}
+        return self.broadcast("time_limit", arguments, **options)
+
+    def add_consumer(
+        self,
+        queue: str,
+        exchange: str | None = None,
+        exchange_type: str = "direct",
+        routing_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Replies:
+        arguments = {
+            "queue": queue,
+            "exchange": exchange,
+            "exchange_type": exchange_type,
+            "routing_key": routing_key,
+        }
+        return self.broadcast("add_consumer", arguments, **options)
+
+    def cancel_consumer(self, queue: str, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("cancel_consumer", {"queue": queue}, **options)
+
+    def pool_grow(self, n: int = 1, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("pool_grow", {"n": n}, **options)
+
+    def pool_shrink(self, n: int = 1, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("pool_shrink", {"n": n}, **options)
+
+    def pool_restart(
+        self, modules: Sequence[str] | None = None, reload: bool = False, **options: Unpack[Options]
+    ) -> Replies:
+        return self.broadcast("pool_restart", {"modules": modules, "reload": reload}, **options)
+
+    def autoscale(self, max: int, min: int, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("autoscale", {"max": max, "min": min}, **options)
+
+    def enable_events(self, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("enable_events", **options)
+
+    def disable_events(self, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("disable_events", **options)
+
+    def heartbeat(self, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("heartbeat", **options)
+
+    def shutdown(self, **options: Unpack[Options]) -> Replies:
+        return self.broadcast("shutdown", **options)
+
+    def purge(self, queues: Sequence[str] | None = None) -> int:
+        """Delete the waiting tasks, parked ones too, of these queues or of all the app's."""
+        names = self._app.queue_names if queues is None else listed(queues)
+        return sum(map(self._app.broker.purge, names))
+
+
+def _complete(replies: list[dict[str, Any]], nodes: list[str] | None, limit: int | None) -> bool:
+    if limit and len(replies) >= limit:
+        return True
+    return bool(nodes) and set(nodes or ()) <= {node for reply in replies for node in reply}

@@ -1,0 +1,121 @@
+"""`app.events`: sending events, receiving them, and taking snapshots of a cluster."""
+
+import logging
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from celery_wire.brokers import Listener
+from celery_wire.errors import BrokerUnavailable, CeleryWireError
+from celery_wire.protocol import events
+from celery_wire.protocol.cluster import State
+from celery_wire.protocol.events import EVENT_EXCHANGE, Event
+from celery_wire.protocol.routing import Route
+from celery_wire.protocol.task import TaskMessage
+
+if TYPE_CHECKING:
+    from celery_wire.client.app import App
+
+logger = logging.getLogger(__name__)
+
+Handlers = Mapping[str, Callable[[Event], object]]
+
+# How long a receiver waits at a time, before it looks at `should_stop` or reconnects.
+_TURN = 0.25
+
+
+class Receiver:
+    """Hears every event from the moment that it is made. It reconnects by itself."""
+
+    def __init__(self, app: "App", handlers: Handlers | None = None) -> None:
+        self._app = app
+        self._handlers = handlers or {}
+        self._listener: Listener | None = app.broker.subscribe(EVENT_EXCHANGE, "#")
+        self._arrived: deque[Event] = deque()
+        self.should_stop = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def events(self, timeout: float | None = None) -> Iterator[Event]:
+        """Yield events for `timeout` seconds, or until `should_stop` is set."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self.should_stop and (remaining := deadline - time.monotonic()) > 0:
+            if self._arrived:
+                yield self._arrived.popleft()
+            else:
+                self._receive(min(remaining, _TURN))
+
+    def capture(self, limit: int | None = None, timeout: float | None = None) -> None:
+        """Give each event to the handler of its type, or else to that of "*"."""
+        for count, event in enumerate(self.events(timeout), 1):
+            if handler := self._handlers.get(event["type"]) or self._handlers.get("*"):
+                handler(event)
+            if count == limit:
+                return
+
+    def snapshots(
+        self, callback: Callable[[State], object], interval: float = 1.0, state: State | None = None
+    ) -> None:
+        """Call back with a copy of the cluster's state every `interval`, until `should_stop`."""
+        state = state or State()
+        while not self.should_stop:
+            for event in self.events(interval):
+                state.event(event)
+            callback(state.copy())
+
+    def close(self) -> None:
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.close()
+
+    def _receive(self, timeout: float) -> None:
+        try:
+            self._listener = self._listener or self._app.broker.subscribe(EVENT_EXCHANGE, "#")
+            messages = self._listener.receive(timeout)
+        except BrokerUnavailable as error:
+            if self._listener:
+                logger.warning("Missing events until the broker is back: %s", error)
+            self.close()
+            time.sleep(timeout)
+            return
+        now = time.time()
+        for message in messages:
+            for event in events.read_events(message, self._app.limits):
+                self._arrived.append({**event, "local_received": now})
+
+
+class Events:
+    State = State
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+
+    def Receiver(self, handlers: Handlers | None = None) -> Receiver:
+        return Receiver(self._app, handlers)
+
+    def make(self, kind: str, hostname: str, **fields: Any) -> Event:
+        now = time.time()
+        hours_west = -time.localtime(now).tm_gmtoff / 3600
+        clock = self._app.clock.tick()
+        return events.make_event(kind, hostname, os.getpid(), clock, now, hours_west, **fields)
+
+    def send(self, kind: str, **fields: Any) -> None:
+        """Send one event, of any type, from this process."""
+        event = self.make(kind, self._app.composer.origin, **fields)
+        self._app.broker.broadcast(EVENT_EXCHANGE, *events.write_event(event))
+
+    def task_sent(self, task: TaskMessage, route: Route) -> None:
+        where = {"exchange": route.exchange, "routing_key": route.routing_key}
+        queue = None if route.exchange else route.routing_key
+        try:
+            self.send("task-sent", **events.task_fields(task), **where, queue=queue)
+        except CeleryWireError as error:
+            # The task is on its way. A caller who saw an error would send it again.
+            logger.warning("Could not send task-sent: %s", error)

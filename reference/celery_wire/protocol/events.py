@@ -1,0 +1,90 @@
+"""Events (spec chapter 10)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from celery_wire.errors import DecodeError
+from celery_wire.protocol import encoding
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.routing import Exchange
+from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.text import shorten
+from celery_wire.protocol.times import format_time
+
+EVENT_EXCHANGE = Exchange("celeryev", "topic")
+HEARTBEAT_INTERVAL = 2.0
+
+# Events are open-ended: workers and applications add types and fields.
+Event = dict[str, Any]
+
+
+class Clock:
+    """A Lamport clock."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+    def tick(self) -> int:
+        self.value += 1
+        return self.value
+
+    def witness(self, other: object) -> None:
+        # A value too large for an AMQP header would break every later reply.
+        if isinstance(other, int) and other < 2**53:
+            self.value = max(self.value, other) + 1
+
+
+def make_event(
+    kind: str, hostname: str, pid: int, clock: int, now: float, hours_west: float, **fields: Any
+) -> Event:
+    return {
+        "type": kind,
+        "hostname": hostname,
+        "pid": pid,
+        "clock": clock,
+        "timestamp": now,
+        "utcoffset": hours_west,
+        **fields,
+    }
+
+
+def task_fields(task: TaskMessage) -> dict[str, Any]:
+    """What task-sent and task-received say of a task."""
+    return {
+        "uuid": task.id,
+        "name": task.shadow or task.name,
+        "args": shorten(task.shown_args),
+        "kwargs": shorten(task.shown_kwargs),
+        "retries": task.retries,
+        "eta": format_time(task.eta),
+        "expires": format_time(task.expires),
+        "root_id": task.root_id or task.id,
+        "parent_id": task.parent_id,
+    }
+
+
+def write_event(event: Event) -> tuple[str, Message]:
+    """The routing key and the message."""
+    return event["type"].replace("-", "."), _message(event, event["hostname"])
+
+
+def write_batch(events: Sequence[Event]) -> tuple[str, Message]:
+    return "task.multi", _message(events, events[0]["hostname"])
+
+
+def _message(body: Any, hostname: str) -> Message:
+    return encoding.encode(body, headers={"hostname": hostname}, persistent=False)
+
+
+def read_events(message: Message, limits: Limits) -> list[Event]:
+    """The events in a message, alone or batched. Whatever is no event is left out."""
+    try:
+        body = encoding.decode(message, limits)
+    except DecodeError:
+        return []
+    return [
+        event
+        for event in (body if isinstance(body, list) else [body])
+        if isinstance(event, dict) and isinstance(event.get("type"), str)
+    ]
