@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from celery import Celery
+from celery.exceptions import Reject
 
 from .taps import TIMEOUT, RedisTap, Tap
 
@@ -34,6 +36,14 @@ def fail() -> None:
     raise ValueError("out of stock", 42)
 
 
+def sleep(seconds: float) -> None:
+    time.sleep(seconds)
+
+
+def reject() -> None:
+    raise Reject(requeue=False)
+
+
 def retry_once(task: Any, reason: str | None) -> str:
     if task.request.retries == 0:
         # Left alone, the retry would go to the worker's queue, past the tap.
@@ -54,8 +64,9 @@ def create_app(settings: Mapping[str, Any]) -> Any:
         raise RuntimeError(f"Unset {', '.join(overrides)}: Celery would use it while recording")
     app = Celery("proj", set_as_current=False)
     app.conf.update(settings, accept_content=["json", "msgpack"])
-    for function in (add, echo, fail):
+    for function in (add, echo, fail, sleep):
         app.task(function, name=f"proj.{function.__name__}", shared=False)
+    app.task(reject, name="proj.reject", shared=False, acks_late=True)
     for method in (retry_once, replace_with_add):
         app.task(method, name=f"proj.{method.__name__}", shared=False, bind=True)
     app.task(
@@ -65,12 +76,14 @@ def create_app(settings: Mapping[str, Any]) -> Any:
 
 
 @contextmanager
-def running_celery(tap: Tap, settings: Mapping[str, Any]) -> Iterator[Any]:
+def running_celery(
+    tap: Tap, settings: Mapping[str, Any], options: Sequence[str] = ()
+) -> Iterator[Any]:
     """Run a worker, and yield a producer with the same settings."""
     settings = {"broker_url": tap.url, "result_backend": tap.backend_url, **settings}
     with create_app(settings) as app:
         worker = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.worker", json.dumps(settings)],
+            [sys.executable, "-m", f"{__package__}.worker", json.dumps(settings), *options],
             cwd=Path(__file__).parents[2],
             stdout=subprocess.DEVNULL,
         )

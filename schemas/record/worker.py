@@ -1,4 +1,4 @@
-"""The recorded Celery worker. Its one argument is its settings, as JSON."""
+"""The recorded Celery worker. Its arguments are its settings, as JSON, and further options."""
 
 import json
 import sys
@@ -19,5 +19,6 @@ if __name__ == "__main__":
             "--loglevel=critical",
             "--without-mingle",
             "--without-gossip",
+            *sys.argv[2:],
         ]
     )

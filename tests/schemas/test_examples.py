@@ -21,9 +21,14 @@ def pointer_to_defect(error):
     return "".join(f"/{step}" for step in path)
 
 
-@pytest.mark.parametrize("found", [VALID, INVALID], ids=["valid", "invalid"])
-def test_every_schema_has_examples(found):
-    assert {schema_of(example) for example in found} == set(SCHEMAS)
+def test_every_schema_has_an_invalid_example():
+    assert {schema_of(example) for example in INVALID} == set(SCHEMAS)
+
+
+def test_every_schema_that_can_be_recorded_has_a_valid_example():
+    # Celery does not answer the first, and the second can crash it.
+    unrecorded = {"control-shutdown-reply", "control-election-reply"}
+    assert {schema_of(example) for example in VALID} == set(SCHEMAS) - unrecorded
 
 
 @pytest.mark.parametrize("example", VALID)

@@ -31,8 +31,11 @@ def test_recorder_refuses_a_broker_named_by_the_environment(monkeypatch):
             {"traceback": 'File "/srv/celery/lib/celery/app/trace.py", line 1'},
             {"traceback": 'File "/app/celery/app/trace.py", line 1'},
         ),
+        ({"hostname": "gen7@box"}, {"hostname": "gen7@example.com"}),
+        ({"broker_url": "amqp://u:***@127.0.0.1:1"}, {"broker_url": "amqp://u:***@example.com:1"}),
+        ({"ok": "kernel version:6.1-box imp:CPython"}, {"ok": "kernel version:0 imp:CPython"}),
         ({"args": ["a@b"], "traceback": None}, {"args": ["a@b"], "traceback": None}),
     ],
 )
-def test_only_hosts_and_directories_are_rewritten(recorded, stored):
+def test_only_details_of_the_machine_are_rewritten(recorded, stored):
     assert without_machine_details(recorded) == stored

@@ -69,6 +69,11 @@ ROUTED = {"delivery_tag": "1", "delivery_info": {"exchange": "", "routing_key": 
         ),
         ("result", {"status": "SUCCESS", "result": None, "task_id": "1"}),
         ("result", {"status": "FAILURE", "result": {"exc_type": "Error"}, "task_id": "1"}),
+        ("control-request", {"method": "ping"}),
+        ("control-shutdown-reply", {"ok": "stopping"}),
+        ("control-election-reply", None),
+        ("control-hello-reply", {"revoked": {"1": [835.06, "1"]}, "clock": 1}),
+        ("event", {"type": "shop-opened", "hostname": "a@b", "timestamp": 1}),
     ],
 )
 def test_a_minimal_message_is_valid(name, value):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import zlib
 
 import pytest
@@ -25,9 +26,13 @@ def test_an_example_names_a_schema_and_is_valid_under_it(example):
     validate(json.loads(example.text), example.info.removeprefix(LABEL))
 
 
-def test_every_schema_has_an_example():
+def test_every_schema_has_an_example_or_a_row_in_the_table_of_commands():
+    table = (SPEC / "09-control.md").read_text().partition("| Command |")[2].partition("\n\n")[0]
+    first_cells = " ".join(re.findall(r"^\|(.+?)\|", table, re.MULTILINE))
+    commands = re.findall(r"`(\w+)`", first_cells)
+    listed = {f"control-{name}-{part}" for name in commands for part in ("arguments", "reply")}
     shown = {example.info.removeprefix(LABEL) for example in EXAMPLES}
-    assert shown == {path.stem for path in SCHEMAS.glob("*.json")}
+    assert shown | listed == {path.stem for path in SCHEMAS.glob("*.json")}
 
 
 def test_validation_finds_a_defect_behind_a_reference():
