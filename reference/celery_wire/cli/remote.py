@@ -48,7 +48,8 @@ def status(app: App, **options: Any) -> None:
 @with_app
 def inspect(app: App, command: str, words: Sequence[str], **options: Any) -> None:
     """Ask workers what they are doing."""
-    if command in commands.CONTROL:
+    custom = app.commands.get(command)
+    if command in commands.CONTROL or (custom and custom.kind == "control"):
         raise click.UsageError(f"{command} changes a worker: use `celery-wire control {command}`")
     _ask(app, command, _arguments(app, command, words), **options)
 
@@ -79,9 +80,15 @@ def _arguments(app: App, command: str, words: Sequence[str]) -> dict[str, Any]:
     given = _fill_fields(command, kind, words)
     try:
         converted = commands.read_arguments(command, given, kind)
-    except TypeError as error:
+        arguments = {name: msgspec.to_builtins(getattr(converted, name)) for name in given}
+        if kind is commands.RevokeByStamps:
+            arguments["headers"] = commands.stamp_values(arguments["headers"])
+    except (TypeError, ValueError) as error:
         raise click.UsageError(str(error)) from None
-    return {name: msgspec.to_builtins(getattr(converted, name)) for name in given}
+    # Celery's worker takes any text for the name of a signal.
+    if not custom and arguments.get("signal", "").isdecimal():
+        arguments["signal"] = int(arguments["signal"])
+    return arguments
 
 
 def _fill_fields(command: str, kind: type[Struct], words: Sequence[str]) -> dict[str, Any]:
@@ -92,7 +99,7 @@ def _fill_fields(command: str, kind: type[Struct], words: Sequence[str]) -> dict
     for word in words:
         name, equals, value = word.partition("=")
         if equals and (field := next((f for f in fields if f.name == name), None)):
-            given[name] = [value] if _takes_list(field.type) else value
+            given[name] = [*given.get(name, ()), value] if _takes_list(field.type) else value
         else:
             positional.append(word)
     for field in (field for field in fields if field.name not in given):
@@ -131,8 +138,6 @@ def _ask(app: App, command: str, arguments: dict[str, Any], **options: Any) -> N
 def _answers(
     app: App, command: str, arguments: dict[str, Any], destination: Sequence[str], timeout: float
 ) -> dict[str, Any]:
-    if command == "revoke_by_stamped_headers":
-        arguments["headers"] = commands.stamp_values(arguments["headers"])
     nodes = split_names(",".join(destination))
     return app.control.inspect(nodes, timeout=timeout).request(command, **arguments) or {}
 

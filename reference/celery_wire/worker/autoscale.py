@@ -1,6 +1,7 @@
 """How many processes an autoscaling pool should have. No I/O."""
 
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.commands import MOST_PROCESSES
 
 # Spare processes are kept this many seconds, so that a lull does not cost new forks.
 KEEPALIVE = 5.0
@@ -12,9 +13,10 @@ class Autoscaler:
         self._last_needed = 0.0
 
     def set_range(self, maximum: int, minimum: int) -> None:
-        if not 0 <= minimum <= maximum or maximum < 1:
+        if not 0 <= minimum <= maximum or not 1 <= maximum <= MOST_PROCESSES:
             raise ConfigurationError(
-                f"autoscale needs MAX >= MIN >= 0 and MAX >= 1, not {maximum},{minimum}"
+                f"autoscale needs MAX >= MIN >= 0 and MAX from 1 to {MOST_PROCESSES}, "
+                f"not {maximum},{minimum}"
             )
         self.maximum, self.minimum = maximum, minimum
 

@@ -16,6 +16,8 @@ from celery_wire.worker.execute import Interruptible
 Execute = Callable[[Delivery, Interruptible], Outcome]
 
 SOFT_LIMIT_SIGNAL = signal.SIGUSR1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP)
+HANDLED_SIGNALS = (SOFT_LIMIT_SIGNAL, *_STOP_SIGNALS)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -30,6 +32,7 @@ class Child:
         self._pipe = pipe
         self._execute = execute
         self._in_task = False
+        self._stop_signal: int | None = None
 
     def serve(self, parent_pid: int) -> None:
         self._install_handlers()
@@ -53,13 +56,16 @@ class Child:
         signal.signal(SOFT_LIMIT_SIGNAL, self._on_soft_limit)
         # These reach the whole process group, and only the parent is to act on them. A handler
         # is used, as ignoring a signal would pass on to the programs that a task starts.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+        for number in _STOP_SIGNALS:
             signal.signal(number, self._on_stop_signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
         self._in_task = True
         try:
+            if self._stop_signal:  # It may have come just before the task that it is meant for.
+                self._on_stop_signal(self._stop_signal, None)
             yield
         finally:
             self._in_task = False
@@ -69,6 +75,7 @@ class Child:
             raise SoftTimeLimitExceeded
 
     def _on_stop_signal(self, number: int, _: object) -> None:
+        self._stop_signal = number
         # The parent writes to a busy process only to announce that its signal is meant.
         if self._in_task and self._pipe.poll():
             raise SystemExit(128 + number)

@@ -136,6 +136,7 @@ class Controls:
         app = self._worker.app
         if not app.conf.worker_pool_restarts:
             raise ValueError("importing code by remote control needs worker_pool_restarts=True")
+        before = {name: Policy.of(task) for name, task in app.tasks.items()}
         for name in modules or sorted({task.__module__ for task in app.tasks.values()}):
             loaded = sys.modules.get(name)
             module = (
@@ -144,7 +145,12 @@ class Controls:
             # Reloading the app's own module makes a second app, which has the new tasks.
             app.tasks |= {v.name: v for v in vars(module).values() if issubclass(type(v), Task)}
         for name, task in app.tasks.items():
-            self._worker.policies.setdefault(name, Policy.of(task))
+            if task.app is not app:  # It knows nothing of the command line's URLs.
+                conf = app.conf
+                task.app.override(broker_url=conf.broker_url, result_backend=conf.result_backend)
+            # A limit that was set by a command stays, unless the task's own options have changed.
+            if (policy := Policy.of(task)) != before.get(name):
+                self._worker.policies[name] = policy
 
 
 def _signal_number(name: commands.Signal) -> int:

@@ -209,6 +209,9 @@ class Core:
         for job in [job for job in self.reserved if named.covers(job.task)]:
             self.reserved.remove(job)
             actions += self._discard(job, "revoked", now)
+        for job in [job for job in self.held if named.covers(job.task)]:
+            del self.held[job]
+            actions += self._discard(job, "revoked", now)
         elsewhere = (TaskMessage(id=task_id, name="") for task_id in ids if task_id not in here)
         error = TaskRevokedError("revoked")
         records = [r for task in elsewhere for r in self._endings.revoked(task, error, now).records]

@@ -13,7 +13,13 @@ from multiprocessing.connection import Connection, Pipe
 from msgspec import Struct
 
 from celery_wire.worker.actions import Start
-from celery_wire.worker.child import SOFT_LIMIT_SIGNAL, Child, Execute, flush_output
+from celery_wire.worker.child import (
+    HANDLED_SIGNALS,
+    SOFT_LIMIT_SIGNAL,
+    Child,
+    Execute,
+    flush_output,
+)
 from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Job
 
@@ -182,7 +188,10 @@ class Pool:
         ours, theirs = Pipe()
         parent_pid = os.getpid()
         flush_output()
+        # Until it has handlers of its own, a signal to the child would act on the parent.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
         if pid := os.fork():
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
             return _Process(pid, ours)
         status = 1

@@ -4,6 +4,7 @@ A task that must wait is given a turn, and parked on the broker until then. The 
 header, so the worker keeps nothing for each waiting task.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -18,12 +19,15 @@ _HOLD = 0.5
 # or more if many are ahead of it, so that a long line does not churn.
 _RECHECK = 2.0
 _RECHECK_FOR_EACH_AHEAD = 0.5
+# Late starts push the line back, and all overdue tasks try for each start. To keep them few, one
+# that is further behind than this goes to the end.
+_MOST_TURNS_LATE = 10
 
 
 @dataclass(slots=True)
 class _Line:
     interval: float = 0.0
-    next_start: float = 0.0
+    next_start: float = -math.inf
     # When the turns that have been given out end.
     end: float = 0.0
 
@@ -39,11 +43,13 @@ class Throttle:
             return None
         line = self._lines[job.task.name]
         if line.interval != interval:
+            # The new interval counts from the latest start.
+            line.next_start += interval - line.interval
             line.interval, line.end = interval, 0.0
-        # A shorter interval, or a clock that was set back, takes effect at once.
+        # The clock may have been set back.
         line.next_start = min(line.next_start, now + interval)
         turn = job.turn or _carried_turn(job, line, now)
-        if turn is None or line.next_start > max(turn, now) + max(_HOLD, min(interval, 2 * _HOLD)):
+        if turn is None or line.next_start > max(turn + _MOST_TURNS_LATE * interval, now + _HOLD):
             turn = max(line.end, line.next_start, now)
             line.end = turn + interval
         job.turn = turn
