@@ -56,6 +56,11 @@ def ask_probe(url, report):
         return json.load(connection.getresponse())
 
 
+def drain(items):
+    """Empties a list to which another thread may be adding."""
+    return [items.pop(0) for _ in range(len(items))]
+
+
 def reply(**fields):
     print("@conform", json.dumps(fields), flush=True)
 

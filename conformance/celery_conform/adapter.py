@@ -96,6 +96,10 @@ class Adapter:
             raise self._will_not_start(str(error)) from None
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def exit_status(self) -> int | None:
         return self._process.poll()
 
@@ -143,6 +147,10 @@ class Adapter:
     def ask(self, op: str, **fields: Any) -> Fields:
         self.request(op, **fields)
         return self.reply()
+
+    def close_input(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
 
     def signal(self, number: signal.Signals) -> None:
         """Signals the main process only."""

@@ -10,6 +10,7 @@ from celery_conform import servers
 from celery_conform.adapter import Adapter, AdapterWillNotStart
 from celery_conform.manifest import Manifest
 from celery_conform.probe import Probe
+from celery_conform.remote import NODE, OTHER_TASK, Controller, Monitor, Node
 from celery_conform.roles import PROBE_TASK, Actor, Producer, ResultReader, Worker
 from celery_conform.wire import RabbitWire, RedisWire, ResultStore, Wire
 
@@ -138,6 +139,12 @@ class Bench:
         self._own.append(self.lab.open_site(self.broker, results, declared, settings))
         return self._own[-1]
 
+    def second_wire(self, site: Site) -> Wire:
+        """For use in another thread."""
+        wire = type(site.wire)(site.settings["broker_url"], site.wire.traffic)
+        site.cleanup.callback(wire.close)
+        return wire
+
     def producer(self, **settings: Any) -> Producer:
         return self.actor(Producer, "producer", **settings)
 
@@ -151,6 +158,22 @@ class Bench:
             "tasks": {PROBE_TASK: {"max_retries": 3}},
         }
         return self.actor(Worker, "worker", **(usual | settings))
+
+    def node(self, **settings: Any) -> Node:
+        """A worker for cases about control and events."""
+        usual: dict[str, Any] = {
+            "probe_url": self.lab.probe.url,
+            "concurrency": 1,
+            "tasks": {PROBE_TASK: {"max_retries": 3}, OTHER_TASK: {}},
+            "node_name": NODE,
+        }
+        return self.actor(Node, "worker", **(usual | settings))
+
+    def controller(self, **settings: Any) -> Controller:
+        return self.actor(Controller, "controller", **settings)
+
+    def monitor(self, **settings: Any) -> Monitor:
+        return self.actor(Monitor, "monitor", **settings)
 
     def actor(
         self,

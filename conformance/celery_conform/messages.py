@@ -100,6 +100,13 @@ class Message:
             self.body = json.dumps(payload, ensure_ascii=False).encode()
 
 
+def json_message(payload: Any, **headers: Any) -> Message:
+    """A control message or an event."""
+    message = Message(b"", present(headers), Fields(delivery_mode=1, priority=0))
+    message.encode(payload)
+    return message
+
+
 def task_message(
     name: str, id: str, args: Sequence[Any], kwargs: Mapping[str, Any], **headers: Any
 ) -> Message:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 
 from celery import Celery
@@ -11,7 +12,7 @@ from celery.exceptions import TimeoutError as WaitTimedOut
 from kombu import Exchange, Queue
 
 sys.path.append(str(Path(__file__).parents[1]))
-from python_common import ask_probe, describe, native, reply, send_options, serve
+from python_common import ask_probe, describe, drain, native, reply, send_options, serve
 
 SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
 CELERY_NAMES = {
@@ -21,6 +22,9 @@ CELERY_NAMES = {
     "protocol": "task_protocol",
     "accept": "accept_content",
     "acks_late": "task_acks_late",
+    "task_events": "worker_send_task_events",
+    "sent_events": "task_send_sent_event",
+    "pool_restarts": "worker_pool_restarts",
 }
 
 
@@ -54,7 +58,7 @@ def make_app():
 
 def probe(self, token, /, *args, **kwargs):
     report = {"token": token, "args": args, "kwargs": kwargs, "task": self.name}
-    report["id"] = self.request.id
+    report |= {"id": self.request.id, "process": os.getpid()}
     try:
         answer = ask_probe(SETTINGS["probe_url"], report)
     except SoftTimeLimitExceeded:
@@ -71,9 +75,16 @@ def probe(self, token, /, *args, **kwargs):
 def work(app):
     for name, options in SETTINGS["tasks"].items():
         app.task(name=name, bind=True, **options)(probe)
-    quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+    options = [f"--concurrency={SETTINGS['concurrency']}", "--loglevel=info"]
+    if "node_name" in SETTINGS:
+        options.append(f"--hostname={SETTINGS['node_name']}")
+    else:
+        options.append("--without-heartbeat")
+    if not SETTINGS.get("peers"):
+        options += ["--without-mingle", "--without-gossip"]
+    if "autoscale" in SETTINGS:
+        options.append("--autoscale={},{}".format(*SETTINGS["autoscale"]))
     reply(ready=True)
-    options = [f"--concurrency={SETTINGS['concurrency']}", "--loglevel=info", *quiet]
     sys.exit(app.start(["worker", *options]))
 
 
@@ -102,6 +113,33 @@ def answer_requests(app):
     serve(send=send, wait=wait)
 
 
+def control(app):
+    def broadcast(command, arguments, **options):
+        return {"replies": app.control.broadcast(command, arguments, **options)}
+
+    serve(broadcast=broadcast)
+
+
+def monitor(app):
+    state, events = app.events.State(), []
+
+    def on_event(event):
+        events.append(dict(event))
+        state.event(event)
+
+    def task(id):
+        known = state.tasks.get(id)
+        return {"state": known and known.state, "name": known and known.name}
+
+    def worker(name):
+        return {"alive": name in state.workers and state.workers[name].alive}
+
+    receiver = app.events.Receiver(app.connection(), handlers={"*": on_event})
+    threading.Thread(target=receiver.capture, daemon=True).start()
+    serve(events=lambda: {"events": drain(events)}, task=task, worker=worker)
+
+
 if __name__ == "__main__":
     roles = {"producer": answer_requests, "result-reader": answer_requests, "worker": work}
+    roles |= {"controller": control, "monitor": monitor}
     roles[sys.argv[1]](make_app())

@@ -4,12 +4,14 @@ import json
 import logging
 import os
 import sys
+import threading
+import time
 from pathlib import Path
 
 from celery_wire import App, Exchange, Queue, RemoteError, SoftTimeLimitExceeded
 
 sys.path.append(str(Path(__file__).parents[1]))
-from python_common import ask_probe, describe, native, reply, send_options, serve
+from python_common import ask_probe, describe, drain, native, reply, send_options, serve
 
 SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
 APP_NAMES = {
@@ -19,6 +21,9 @@ APP_NAMES = {
     "protocol": "task_protocol",
     "accept": "accept_content",
     "acks_late": "task_acks_late",
+    "task_events": "worker_send_task_events",
+    "sent_events": "task_send_sent_event",
+    "pool_restarts": "worker_pool_restarts",
     "key_prefix": "broker_key_prefix",
     "result_key_prefix": "result_key_prefix",
     "visibility_timeout": "visibility_timeout",
@@ -39,7 +44,7 @@ def make_app():
 
 def probe(self, token, /, *args, **kwargs):
     report = {"token": token, "args": args, "kwargs": kwargs, "task": self.name}
-    report["id"] = self.request.id
+    report |= {"id": self.request.id, "process": os.getpid()}
     try:
         answer = ask_probe(SETTINGS["probe_url"], report)
     except SoftTimeLimitExceeded:
@@ -61,7 +66,10 @@ def work(app):
     queues = [queue["name"] for queue in SETTINGS.get("queues", [{"name": SETTINGS["queue"]}])]
     logging.basicConfig(level=logging.INFO)
     reply(ready=True)
-    run_worker(app, concurrency=SETTINGS["concurrency"], queues=queues)
+    options = {"hostname": SETTINGS["node_name"]} if "node_name" in SETTINGS else {}
+    if "autoscale" in SETTINGS:
+        options["autoscale"] = tuple(SETTINGS["autoscale"])
+    run_worker(app, concurrency=SETTINGS["concurrency"], queues=queues, **options)
 
 
 def answer_requests(app):
@@ -85,6 +93,34 @@ def answer_requests(app):
     serve(send=send, wait=wait)
 
 
+def control(app):
+    def broadcast(command, arguments, **options):
+        return {"replies": app.control.broadcast(command, arguments, **options)}
+
+    serve(broadcast=broadcast)
+
+
+def monitor(app):
+    receiver, state, events = app.events.Receiver(), app.events.State(), []
+
+    def receive():
+        for event in receiver.events():
+            events.append(dict(event))
+            state.event(event)
+
+    def task(id):
+        known = state.tasks.get(id)
+        return {"state": known and known.state, "name": known and known.name}
+
+    def worker(name):
+        known = state.workers.get(name)
+        return {"alive": known is not None and known.status(time.time()) == "online"}
+
+    threading.Thread(target=receive, daemon=True).start()
+    serve(events=lambda: {"events": drain(events)}, task=task, worker=worker)
+
+
 if __name__ == "__main__":
     roles = {"producer": answer_requests, "result-reader": answer_requests, "worker": work}
+    roles |= {"controller": control, "monitor": monitor}
     roles[sys.argv[1]](make_app())

@@ -21,3 +21,29 @@ def worker(bench):
 @pytest.fixture
 def storing_worker(bench):
     return bench.worker(results="redis")
+
+
+@pytest.fixture
+def node(bench):
+    return bench.node()
+
+
+@pytest.fixture
+def wide_node(bench):
+    """Has processes to spare, since Celery can take 5 s to replace one that was terminated."""
+    return bench.node(concurrency=6)
+
+
+@pytest.fixture
+def storing_node(bench):
+    return bench.node(results="redis")
+
+
+@pytest.fixture
+def controller(bench):
+    return bench.controller()
+
+
+@pytest.fixture
+def monitor(bench):
+    return bench.monitor()

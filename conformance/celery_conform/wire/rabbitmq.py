@@ -3,16 +3,23 @@
 import contextlib
 import struct
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pika
 import pika.data
-from pika.exceptions import AMQPError, ChannelClosedByBroker
+from pika.exceptions import AMQPError, ChannelClosedByBroker, UnroutableError
 
-from celery_conform.messages import ABSENT, Fields, Message
+from celery_conform.messages import ABSENT, Fields, Message, new_id
 
 PROPERTIES = ("correlation_id", "reply_to", "delivery_mode", "priority", "expiration", "app_id")
 NOT_FOUND = 404
+# The type of each, and whether it is durable.
+STANDARD_EXCHANGES = {
+    "celery.pidbox": ("fanout", False),
+    "reply.celery.pidbox": ("direct", False),
+    "celeryev": ("topic", True),
+}
 
 
 class _Properties(pika.BasicProperties):
@@ -76,6 +83,42 @@ class RabbitWire:
         self.declare_exchange(exchange, type)
         self.declare(queue)
         self._call(lambda channel: channel.queue_bind(queue, exchange, key))
+
+    def declare_standard(self, exchange: str) -> None:
+        """Fails the case if this exchange for control or events exists with other flags."""
+        type, durable = STANDARD_EXCHANGES.get(exchange, ("direct", False))
+        self._call(lambda channel: channel.exchange_declare(exchange, type, durable=durable))
+
+    def has_exchange(self, exchange: str) -> bool:
+        found = self._call(
+            lambda channel: channel.exchange_declare(exchange, passive=True), may_be_missing=True
+        )
+        return found is not None
+
+    def broadcast(self, exchange: str, key: str, message: Message) -> None:
+        self.declare_standard(exchange)
+        self.publish("", replace(message, exchange=exchange, routing_key=key))
+
+    send_reply = broadcast
+
+    def subscribe(self, exchange: str, key: str = "#") -> Callable[[], Message | None]:
+        """Polls for what is sent to the exchange from now on."""
+        queue = f"suite.{new_id()}"
+        self.declare_standard(exchange)
+        self._call(lambda channel: channel.queue_declare(queue, exclusive=True))
+        self._call(lambda channel: channel.queue_bind(queue, exchange, key))
+        return lambda: self.take(queue)
+
+    expect_replies = subscribe
+
+    def is_bound(self, exchange: str, key: str) -> bool:
+        """AMQP cannot list bindings, so this sends an empty message and sees if it comes back."""
+        self.declare_standard(exchange)
+        try:
+            self._call(lambda channel: channel.basic_publish(exchange, key, b"", mandatory=True))
+        except UnroutableError:
+            return False
+        return True
 
     def _inspect(self, queue: str) -> Any:
         frame = self._call(

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import redis
@@ -97,8 +98,11 @@ class RedisWire:
         self.client: Any = redis.Redis.from_url(url, socket_timeout=None, protocol=2)
         self.traffic = traffic
         self.prefix = prefix
+        self._subscriptions: list[Any] = []
 
     def close(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
         self.client.close()
 
     def declare(
@@ -116,6 +120,46 @@ class RedisWire:
         members = sorted(self.client.smembers(key)) if holds(self.client, key, "set") else []
         self._note(f"SMEMBERS {key} -> {members}")
         return [member.decode(errors="replace").split(SEPARATOR) for member in members]
+
+    def channel(self, exchange: str, key: str = "") -> str:
+        database = self.client.get_connection_kwargs().get("db", 0)
+        return f"{self.prefix}/{database}.{exchange}" + (f"/{key}" if key else "")
+
+    def broadcast(self, exchange: str, key: str, message: Message) -> None:
+        entry = json.dumps(wrap(replace(message, exchange=exchange), key))
+        self._note(f"PUBLISH {self.channel(exchange, key)!r} {entry}")
+        self._note(f"    with the body {message.body!r}")
+        self.client.publish(self.channel(exchange, key), entry)
+
+    def subscribe(self, exchange: str, key: str = "#") -> Callable[[], Message | None]:
+        """Polls for what is published from now on. A message's routing key is its channel's."""
+        subscription = self.client.pubsub()
+        self._subscriptions.append(subscription)
+        subscription.psubscribe(self.channel(exchange, key.replace("#", "*")))
+        subscription.get_message(timeout=None)
+
+        def poll() -> Message | None:
+            if (heard := subscription.get_message()) is None:
+                return None
+            channel = heard["channel"].decode()
+            message = self._open(f"on the channel {channel!r}:", heard["data"])
+            return replace(message, routing_key=channel[len(self.channel(exchange)) + 1 :])
+
+        return poll
+
+    def expect_replies(self, exchange: str, key: str) -> Callable[[], Message | None]:
+        """Polls for what is sent to the direct exchange with this key."""
+        queue = f"{key}.{exchange}"
+        self.bind(queue, exchange, key)
+        return lambda: self.take(queue)
+
+    def send_reply(self, exchange: str, key: str, message: Message) -> None:
+        for bound_key, *_, queue in self.bindings(exchange):
+            if bound_key == key:
+                self.publish(queue, replace(message, exchange=exchange, routing_key=key))
+
+    def is_bound(self, exchange: str, key: str) -> bool:
+        return any(bound_key == key for bound_key, *_ in self.bindings(exchange))
 
     def is_consumed(self, queue: str) -> bool:
         """Redis cannot tell, and a message waits in its list for whoever comes."""

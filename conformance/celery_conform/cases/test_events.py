@@ -1,0 +1,198 @@
+"""The events that workers and producers send."""
+
+import signal
+import time
+
+import pytest
+
+from celery_conform.cases import checks, checks_command
+from celery_conform.messages import JSON, from_now, new_id, read_time
+from celery_conform.probe import raises, retries, returns
+from celery_conform.remote import EVENTS, NODE, EventLog, unbatch
+from celery_conform.roles import PROBE_TASK
+from celery_conform.schemas import assert_valid
+
+CLOCK_SLACK_SECONDS = 1
+
+
+@pytest.fixture
+def telling(bench):
+    """A worker that was started with task events on, and to which the suite listens."""
+    node = bench.node(task_events=True)
+    node.events.forget()
+    return node
+
+
+def story(node, task):
+    """The events of a task that returns, in the order in which they happened."""
+    types = ("task-received", "task-started", "task-succeeded")
+    return [node.event(type, uuid=task.id) for type in types]
+
+
+def assert_sent_alone(log, event):
+    [message] = [each for each in log.messages() if event in unbatch(each)]
+    assert (message.routing_key, message.payload) == (event["type"].replace("-", "."), event)
+    assert_valid("event", event)
+
+
+@checks("EVENT-017")
+def test_declares_the_exchange(node):
+    node.adapter.until(lambda: node.wire.has_exchange(EVENTS), f"the exchange {EVENTS}")
+    node.wire.declare_standard(EVENTS)
+
+
+@checks("EVENT-013")
+def test_sends_heartbeats_while_busy(node):
+    node.hold()
+    node.events.forget()
+    first, second, *_ = node.adapter.until(
+        lambda: (beats := node.events.find("worker-heartbeat"))[1:] and beats, "two heartbeats"
+    )
+    assert_sent_alone(node.events, second)
+    assert second["hostname"] == NODE
+    assert second["timestamp"] - first["timestamp"] < 2 * first["freq"]
+
+
+@checks_command("EVENT-014", needs=["inspect"])
+def test_counts_tasks_in_heartbeats(node):
+    node.hold()
+    node.events.forget()
+    beat = node.event("worker-heartbeat", active=1)
+    assert beat["processed"] == sum(node.command("stats")["total"].values())
+    assert all(beat[name] for name in ("sw_ident", "sw_ver", "sw_sys"))
+
+
+@checks_command("EVENT-016")
+def test_sends_a_heartbeat_on_command(node):
+    beats = []
+    for _ in range(5):
+        node.events.forget()
+        node.command("heartbeat")
+        beats.append(node.event("worker-heartbeat", hostname=NODE))
+    # The regular ones alone would have taken twice as long.
+    assert beats[-1]["timestamp"] - beats[0]["timestamp"] < 2 * min(b["freq"] for b in beats)
+
+
+@checks_command("EVENT-010")
+def test_switches_task_events_on_and_off(node):
+    def run_unseen():
+        task = node.send()
+        task.runs()
+        node.catch_up()
+        return task
+
+    node.events.forget()
+    unseen = [run_unseen()]
+    node.command("enable_events")
+    story(node, node.send())
+    node.command("disable_events")
+    unseen.append(run_unseen())
+    node.command("enable_events")
+    story(node, node.send())
+    node.command("disable_events")
+    assert [node.events.find(uuid=task.id) for task in unseen] == [[], []]
+
+
+@checks("EVENT-001")
+def test_publishes_alone_or_in_batches(telling):
+    story(telling, telling.send())
+    for message in telling.events.messages():
+        assert message.content_type == JSON
+        if isinstance(message.payload, list):
+            assert message.routing_key == "task.multi"
+            assert_valid("event-batch", message.payload)
+        else:
+            assert message.routing_key == message.payload["type"].replace("-", ".")
+
+
+@checks("EVENT-002", "EVENT-003", "EVENT-004", "EVENT-006")
+def test_tells_of_a_task_that_returns(telling):
+    sent_at = time.time()
+    task = telling.send()
+    received, started, succeeded = events = story(telling, task)
+    assert received["name"] == PROBE_TASK
+    assert task.value in succeeded["result"]
+    assert received["clock"] < started["clock"] < succeeded["clock"]
+    for event in events:
+        assert event["hostname"] == NODE
+        assert (
+            sent_at - CLOCK_SLACK_SECONDS < event["timestamp"] < time.time() + CLOCK_SLACK_SECONDS
+        )
+
+
+@checks("EVENT-005", needs=["eta", "expires"])
+def test_describes_a_received_task(telling):
+    times = {"eta": from_now(-1), "expires": from_now(3600)}
+    family = {"root_id": new_id(), "parent_id": new_id(), "retries": 2}
+    task = telling.send(**family, **{name: time.isoformat() for name, time in times.items()})
+    received, *_ = events = story(telling, task)
+    assert {name: received[name] for name in family} == family
+    assert {name: read_time(received[name]) for name in times} == times
+    assert received["args"]
+    assert received["kwargs"]
+    assert all(event["pid"] and event["utcoffset"] is not None for event in events)
+
+
+@checks("EVENT-007")
+def test_tells_of_a_task_that_raises(telling):
+    task = telling.send(raises("it broke"))
+    assert "it broke" in telling.event("task-failed", uuid=task.id)["exception"]
+
+
+@checks("EVENT-008", needs=["retry"])
+def test_tells_of_a_retry(telling):
+    task = telling.send(retries(), returns(None))
+    telling.event("task-retried", uuid=task.id)
+    telling.event("task-succeeded", uuid=task.id)
+    assert telling.events.find("task-failed", uuid=task.id) == []
+
+
+def assert_tells_revoked(node, task, *, expired=False, terminated=False):
+    event = node.event("task-revoked", uuid=task.id)
+    assert (event["expired"], event["terminated"]) == (expired, terminated)
+
+
+@checks("EVENT-009", needs=["expires"])
+def test_tells_of_an_expired_task(telling):
+    assert_tells_revoked(telling, telling.send(expires=from_now(-60).isoformat()), expired=True)
+
+
+@checks_command("EVENT-009", needs=["revoke"])
+def test_tells_of_a_revoked_task(telling):
+    task = telling.prepare()
+    telling.command("revoke", task_id=task.id)
+    assert_tells_revoked(telling, task.send())
+
+
+@checks_command("EVENT-009", needs=["terminate"])
+def test_tells_of_a_terminated_task(telling):
+    task = telling.hold()
+    telling.command("revoke", task_id=task.id, terminate=True, signal="SIGKILL")
+    assert_tells_revoked(telling, task, terminated=True)
+
+
+@checks("EVENT-012", "EVENT-015")
+def test_says_when_it_comes_and_goes(bench):
+    site = bench.site()
+    log = EventLog.of(site.wire)
+    node = bench.node(site=site)
+    [online] = node.adapter.until(lambda: log.find("worker-online"), "the event worker-online")
+    assert log.find("worker-offline") == []
+    node.adapter.signal(signal.SIGTERM)
+    offline, *_ = node.adapter.until(
+        lambda: log.find("worker-offline"), "the event worker-offline", outlives_adapter=True
+    )
+    for event in (online, offline):
+        assert_sent_alone(log, event)
+        assert event["hostname"] == NODE
+    assert online["clock"] < offline["clock"]
+
+
+@checks("EVENT-011")
+def test_announces_a_sent_task(bench):
+    producer = bench.producer(sent_events=True)
+    log = EventLog.of(producer.wire)
+    id = producer.submit(1)
+    [event] = producer.adapter.until(lambda: log.find("task-sent"), "the event task-sent")
+    assert_sent_alone(log, event)
+    assert (event["uuid"], event["name"]) == (id, PROBE_TASK)

@@ -1,0 +1,121 @@
+"""What a monitor hands on, and the state that it keeps."""
+
+import time
+from itertools import permutations
+
+from celery_conform.cases import checks, variants
+from celery_conform.messages import ABSENT, new_id
+from celery_conform.remote import EVENTS
+
+NAME = "proj.add"
+OUTCOMES = {
+    "succeeded": ("SUCCESS", "task-succeeded", {"result": "5", "runtime": 0.1}),
+    "failed": ("FAILURE", "task-failed", {"exception": "ValueError()", "traceback": "..."}),
+    "revoked": ("REVOKED", "task-revoked", {"terminated": True, "expired": False, "signum": 9}),
+}
+LONG_FREQ = 3600.0
+
+
+def new_name():
+    return f"{new_id()}@example.com"
+
+
+def story(monitor, id, outcome="succeeded", **fields):
+    _, type, details = OUTCOMES[outcome]
+    return [
+        monitor.event("task-received", uuid=id, name=NAME, **fields),
+        monitor.event("task-started", uuid=id, **fields),
+        monitor.event(type, uuid=id, **details, **fields),
+    ]
+
+
+@checks("EVENT-018")
+def test_hands_on_the_events_of_every_sender(monitor):
+    events = [
+        monitor.event("task-sent", new_name(), uuid=new_id(), name=NAME, args="('é',)"),
+        monitor.event("task-received", new_name(), uuid=new_id(), name=NAME, retries=2),
+        monitor.event("worker-heartbeat", new_name(), freq=2.0, active=3),
+    ]
+    monitor.publish(*events)
+    for event in events:
+        given = monitor.gives(event)
+        # A monitor may adjust these two to its own.
+        assert all(given[key] == event[key] for key in event.keys() - {"clock", "timestamp"})
+
+
+@checks("EVENT-019")
+def test_opens_a_batch(monitor):
+    finished, begun = new_id(), new_id()
+    batch = [*story(monitor, finished), *story(monitor, begun)[:2]]
+    monitor.publish(batch)
+    for event in batch:
+        monitor.gives(event)
+    assert [monitor.task(finished), monitor.task(begun)] == [("SUCCESS", NAME), ("STARTED", NAME)]
+
+
+@checks("EVENT-020")
+@variants("type", {"group": "conform-happened", "task": "task-paused", "worker": "worker-paused"})
+def test_goes_on_after_an_unknown_type(monitor, type):
+    id = new_id()
+    monitor.publish(monitor.event(type, new_name(), uuid=new_id()), *story(monitor, id))
+    assert monitor.task(id) == ("SUCCESS", NAME)
+
+
+@checks("EVENT-020")
+@variants("fields", {"unknown": {"x_new": [1]}, "absent": {"pid": ABSENT, "utcoffset": ABSENT}})
+def test_accepts_other_fields(monitor, fields):
+    id, name = new_id(), new_name()
+    online = monitor.event("worker-online", name, freq=LONG_FREQ, **fields)
+    monitor.publish(online, *story(monitor, id, **fields))
+    assert monitor.task(id) == ("SUCCESS", NAME)
+    assert monitor.is_alive(name)
+
+
+@checks("EVENT-021")
+@variants("outcome", {name: name for name in OUTCOMES})
+def test_finds_the_outcome_in_any_order(monitor, outcome):
+    for order in permutations(range(3)):
+        events = story(monitor, id := new_id(), outcome)
+        monitor.publish(*(events[place] for place in order))
+        assert monitor.task(id) == (OUTCOMES[outcome][0], NAME), order
+
+
+@checks("EVENT-022")
+def test_takes_a_repeated_event_as_one(monitor):
+    received, started, succeeded = story(monitor, id := new_id())
+    monitor.publish(received, started, started, received)
+    assert monitor.task(id) == ("STARTED", NAME)
+    monitor.publish(succeeded, succeeded, received, started)
+    assert monitor.task(id) == ("SUCCESS", NAME)
+
+
+@checks("EVENT-023")
+@variants("first", {"online": "worker-online", "heartbeat": "worker-heartbeat"})
+def test_follows_a_worker_until_it_goes(monitor, first):
+    name = new_name()
+    monitor.publish(monitor.event(first, name, freq=LONG_FREQ))
+    assert monitor.is_alive(name)
+    monitor.publish(monitor.event("worker-offline", name, freq=LONG_FREQ))
+    assert not monitor.is_alive(name)
+
+
+@checks("EVENT-024")
+def test_notices_a_lost_worker(monitor):
+    name, freq, sent_at = new_name(), 0.5, time.time()
+    monitor.publish(monitor.event("worker-heartbeat", name, freq=freq))
+    monitor.adapter.until(lambda: not monitor.is_alive(name), "the worker to be shown as lost")
+    assert time.time() >= sent_at + 2 * freq
+    monitor.publish(monitor.event("worker-heartbeat", name, freq=LONG_FREQ))
+    assert monitor.is_alive(name)
+
+
+@checks("EVENT-025")
+def test_has_a_queue_of_its_own(bench):
+    site = bench.site()
+    monitors = [bench.monitor(site=site), bench.monitor(site=site)]
+    assert site.wire.has_exchange(EVENTS)
+    events = story(monitors[0], new_id())
+    monitors[0].publish(*events)
+    for monitor in monitors:
+        for event in events:
+            monitor.gives(event)
