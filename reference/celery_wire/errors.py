@@ -15,6 +15,10 @@ class BrokerUnavailable(CeleryWireError, ConnectionError):
     """The broker cannot be reached, or the connection to it was lost."""
 
 
+class BrokerBlocked(BrokerUnavailable):
+    """The broker is short of memory or disk, and takes no messages until some are consumed."""
+
+
 class BackendUnavailable(CeleryWireError, ConnectionError):
     """The result store cannot be reached, or will not take writes."""
 

@@ -3,15 +3,20 @@
 Any method raises BrokerUnavailable when the broker cannot be reached.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from socket import socket
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from celery_wire.protocol.message import Delivery, Message
-from celery_wire.protocol.quarantine import Label
+from celery_wire.protocol.quarantine import Label, Quarantined
+from celery_wire.protocol.revocation import Revocation
 from celery_wire.protocol.routing import Exchange, Queue, Send
+
+# Seconds for which a count of attempts is kept after it last changed.
+ATTEMPTS_LIFETIME = 7 * 86400
 
 
 class Parking(Struct, frozen=True):
@@ -57,13 +62,14 @@ class Consumer(Protocol):
 
     def sockets(self) -> list[socket]: ...
 
-    def holds(self, delivery: Delivery) -> bool: ...
-
     def ack(self, delivery: Delivery) -> None:
         """Takes effect at the next poll."""
 
     def ack_now(self, delivery: Delivery) -> bool:
-        """Wait until the broker has the acknowledgement. False if the delivery was not ours."""
+        """Wait until the broker has the acknowledgement. False if the delivery was not ours.
+
+        It must still be settled later, and can then be quarantined.
+        """
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
         """Put deliveries back at the front of their queues."""
@@ -76,10 +82,56 @@ class Consumer(Protocol):
         """Disconnect. What is still held goes back to its queue, now or within seconds."""
 
 
+class Ledger(Protocol):
+    """What workers must remember across their own deaths."""
+
+    def record_revocation(self, revocation: Revocation, now: float) -> float:
+        """Returns the time until which it must be remembered."""
+
+    def revocations(self) -> list[tuple[Revocation, float]]: ...
+
+    def forget_revocations(self, before: float) -> None: ...
+
+    def attempts(self, fingerprint: str) -> int:
+        """How often a redelivered message was started by a worker that never finished it."""
+
+    def count_attempt(self, fingerprint: str) -> None: ...
+
+    def forget_attempts(self, fingerprint: str) -> None: ...
+
+
+class Decision(Enum):
+    KEEP = auto()
+    REPLAY = auto()
+    DROP = auto()
+
+
+Decide = Callable[[Quarantined], Decision]
+
+
+class Holdings(Protocol):
+    """The parked and the quarantined messages."""
+
+    def queues(self) -> list[str]:
+        """The task queues that have ever had any."""
+
+    def review_quarantine(self, queue: str, decide: Decide) -> None:
+        """Go through the messages, oldest first. Breaking off loses none."""
+
+    def soonest_parked(
+        self, queues: Sequence[str], limit: int
+    ) -> list[tuple[float, Delivery]] | None:
+        """With their due times, or None if this broker cannot tell."""
+
+    def unpark(self, queue: str) -> int: ...
+
+
 class Broker(Protocol):
     """Safe to share between threads, and to use on both sides of a fork."""
 
     location: str
+    ledger: Ledger
+    holdings: Holdings
 
     def publish(self, sends: Sequence[Send]) -> None:
         """Return once the broker has every message. Raises SendRefused if it will not."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from celery_wire.cli import events, remote, tasks
+from celery_wire.cli import events, quarantine, remote, tasks
 from celery_wire.cli.target import Target, target_options
 from celery_wire.cli.worker import worker
 from celery_wire.errors import CeleryWireError
@@ -39,5 +39,7 @@ for command in (
     tasks.call,
     tasks.result,
     tasks.purge,
+    quarantine.quarantine,
+    quarantine.unpark,
 ):
     main.add_command(command)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from celery_wire.client.inspection import Inspect
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol import control
-from celery_wire.protocol.commands import listed
+from celery_wire.protocol.commands import listed, stamp_values
 from celery_wire.protocol.control import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
+from celery_wire.protocol.revocation import Revocation
+from celery_wire.protocol.text import brief
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App
@@ -101,6 +103,7 @@ class Control:
     ) -> Replies:
         """Keep tasks from starting. With `terminate`, also stop them if they are running."""
         ids = task_id if isinstance(task_id, str) else list(task_id)
+        self._record(Revocation(listed(ids)), options)
         arguments = {"task_id": ids, "terminate": terminate, "signal": signal}
         return self.broadcast("revoke", arguments, **options)
 
@@ -116,6 +119,7 @@ class Control:
         signal: str | int = "SIGTERM",
         **options: Unpack[Options],
     ) -> Replies:
+        self._record(Revocation(stamps=stamp_values(dict(headers))), options)
         arguments = {"headers": dict(headers), "terminate": terminate, "signal": signal}
         return self.broadcast("revoke_by_stamped_headers", arguments, **options)
 
@@ -184,6 +188,13 @@ class Control:
         """Delete the waiting tasks, parked ones too, of these queues or of all the app's."""
         names = self._app.queue_names if queues is None else listed(queues)
         return sum(map(self._app.broker.purge, names))
+
+    def _record(self, revocation: Revocation, options: Options) -> None:
+        """Workers record what they hear, but none may be running."""
+        if not all(isinstance(task_id, str) and task_id for task_id in revocation.ids):
+            raise ConfigurationError(f"task ids must be strings, not {brief(revocation.ids, 80)}")
+        if not (options.get("destination") or options.get("pattern")):
+            self._app.broker.ledger.record_revocation(revocation, time.time())
 
 
 def _complete(replies: list[dict[str, Any]], nodes: list[str] | None, limit: int | None) -> bool:

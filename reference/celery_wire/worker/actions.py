@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Record
+from celery_wire.protocol.revocation import Revocation
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.worker.job import Job
@@ -48,9 +49,23 @@ class Settle(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
-    """Look for a redelivered task's stored result, and tell the core."""
+    """Look up a redelivered task's stored result and its unfinished attempts, and tell the core."""
 
     job: Job
+
+
+class CountAttempt(Struct, frozen=True):
+    """Note on the broker that a redelivered task starts, in case it takes the worker with it."""
+
+    job: Job
+
+
+class ForgetAttempts(Struct, frozen=True):
+    job: Job
+
+
+class Remember(Struct, frozen=True):
+    revocation: Revocation
 
 
 class AckEarly(Struct, frozen=True):
@@ -84,4 +99,15 @@ class Report(Struct, frozen=True):
     fields: dict[str, Any] = {}
 
 
-Action = Settle | Check | AckEarly | Start | Terminate | MarkRevoked | Report
+Action = (
+    Settle
+    | Check
+    | CountAttempt
+    | ForgetAttempts
+    | Remember
+    | AckEarly
+    | Start
+    | Terminate
+    | MarkRevoked
+    | Report
+)

@@ -11,6 +11,7 @@ from msgspec import structs
 from celery_wire.client.task import Task
 from celery_wire.protocol import commands
 from celery_wire.protocol.commands import MOST_PROCESSES, listed
+from celery_wire.protocol.revocation import Revocation
 from celery_wire.protocol.routing import Exchange, Queue
 from celery_wire.worker.job import Policy
 
@@ -112,7 +113,7 @@ class Controls:
         signal_name: commands.Signal,
     ) -> None:
         number = _signal_number(signal_name) if terminate else None
-        self._worker.perform(self._worker.core.revoke(ids, stamps, number, time.time()))
+        self._worker.perform(self._worker.core.revoke(Revocation(ids, stamps), number, time.time()))
 
     def _change_policy(self, name: str, **changes: Any) -> None:
         policies = self._worker.policies

@@ -21,6 +21,7 @@ from celery_wire.protocol import results
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.revocation import REVOKE_LIFETIME, Revocation
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import read_task, salvage_task
 from celery_wire.protocol.text import brief
@@ -29,12 +30,15 @@ from celery_wire.worker.actions import (
     AckEarly,
     Action,
     Check,
+    CountAttempt,
     Effects,
     Fate,
+    ForgetAttempts,
     MarkRevoked,
     Park,
     Quarantine,
     Release,
+    Remember,
     Report,
     Settle,
     Start,
@@ -49,7 +53,7 @@ from celery_wire.worker.verdicts import Facts, Verdict, judge, next_verdict_at
 
 # Marks a parked message whose arrival has been reported. Its value is the attempt's `retries`.
 _SEEN_HEADER = "celery-wire-seen"
-_REVOKE_LIFETIME = 30 * 86400
+_SUSPECT_PAUSE = 1.0
 
 
 class Core:
@@ -127,26 +131,28 @@ class Core:
             elif job.delivery.redelivered and not job.checked:
                 self.preparing.append(job)
                 actions.append(Check(job))
+            elif job.suspect and any(other.suspect for other in self.running):
+                # Side by side, the innocent one would be charged with the other's next crash.
+                actions += self._park(job, Park(now + _SUSPECT_PAUSE), now + _SUSPECT_PAUSE)
             elif not policy.acks_late and not job.acknowledged:
                 self.preparing.append(job)
                 actions.append(AckEarly(job))
             else:
                 free_processes -= 1
-                self.running.append(job)
-                self.started[job.task.shadow or job.task.name] += 1
-                job.started_at = now
-                hard = job.task.time_limit or policy.time_limit
-                soft = job.task.soft_time_limit or policy.soft_time_limit
-                actions += [Start(job, hard, soft), Report("started", job)]
+                actions += self._start(job, policy, now)
         return actions
 
-    def checked(self, job: Job, stored: Result, now: float) -> list[Action]:
+    def checked(self, job: Job, stored: Result, attempts: int, now: float) -> list[Action]:
         if job not in self.preparing:
             return []
         self.preparing.remove(job)
+        job.checked, job.suspect = True, attempts > 0
         if stored.status == results.SUCCESS:
             return self._settle(job, Ack())
-        job.checked = True
+        # The first delivery's attempt is not counted on the broker: that would tax every task.
+        if job.suspect and attempts + 1 >= self._max_attempts:
+            error = WorkerLostError(f"the whole worker died during {attempts + 1} attempts")
+            return self._give_up(job, error, now)
         return self._reserve_first(job)
 
     def acked_early(self, job: Job, was_ours: bool) -> list[Action]:
@@ -193,13 +199,11 @@ class Core:
         error = WorkerLostError(f"the task's process {cause}, on attempt {job.deaths}")
         return self._give_up(job, error, now)
 
-    def revoke(
-        self, ids: Sequence[str], stamps: Mapping[str, list[Any]], signal: int | None, now: float
-    ) -> list[Action]:
+    def revoke(self, revocation: Revocation, signal: int | None, now: float) -> list[Action]:
         """With a signal, also terminate those of these tasks that are running."""
         named = Revocations()
         for revocations in (self.revocations, named):
-            revocations.add(ids, stamps, now + _REVOKE_LIFETIME)
+            revocations.add(revocation, now + REVOKE_LIFETIME)
         actions: list[Action] = []
         for job in self.running:
             if signal and named.covers(job.task):
@@ -212,20 +216,35 @@ class Core:
         for job in [job for job in self.held if named.covers(job.task)]:
             del self.held[job]
             actions += self._discard(job, "revoked", now)
-        elsewhere = (TaskMessage(id=task_id, name="") for task_id in ids if task_id not in here)
+        elsewhere = (
+            TaskMessage(id=task_id, name="") for task_id in revocation.ids if task_id not in here
+        )
         error = TaskRevokedError("revoked")
         records = [r for task in elsewhere for r in self._endings.revoked(task, error, now).records]
-        return [*actions, MarkRevoked(tuple(records))]
+        return [*actions, Remember(revocation), MarkRevoked(tuple(records))]
 
-    def learn_revoked(self, ids: Sequence[str], now: float) -> None:
+    def learn_revoked(self, ids: Sequence[str], now: float) -> list[Action]:
         # An id that is known keeps its time, or workers would renew each other's for ever.
         new = [task_id for task_id in ids if task_id not in self.revocations.ids]
-        self.revocations.add(new, {}, now + _REVOKE_LIFETIME)
+        self.revocations.add(Revocation(new), now + REVOKE_LIFETIME)
+        return [Remember(Revocation(new))] if new else []
 
     def stop(self) -> list[Action]:
         """Start nothing more, and hand back at once what has not started."""
         self.stopping = True
         return self.hand_back()
+
+    def abandon(self, now: float) -> list[Action]:
+        """The pool has been killed. Its tasks go back, uncharged, unless they may not run again."""
+        jobs, self.running = [*self.running, *self.unstarted], []
+        self.preparing, self.held, self.reserved = [], {}, deque()
+        error = WorkerLostError("the worker was shut down before the task ended")
+        actions: list[Action] = []
+        for job in jobs:
+            actions += (
+                self._give_up(job, error, now) if job.acknowledged else self._settle(job, Release())
+            )
+        return actions
 
     def hand_back(self, queue: str | None = None) -> list[Action]:
         """Also for a lost connection, after which the broker may give these to another worker."""
@@ -241,6 +260,16 @@ class Core:
         self.held = {job: start for job, start in self.held.items() if job not in leaving}
         self.reserved = deque(job for job in self.reserved if job not in leaving)
         return [action for job in jobs for action in self._settle(job, Release())]
+
+    def _start(self, job: Job, policy: Policy, now: float) -> list[Action]:
+        is_counted = job.delivery.redelivered and job.started_at is None
+        job.started_at = now
+        self.running.append(job)
+        self.started[job.task.shadow or job.task.name] += 1
+        hard = job.task.time_limit or policy.time_limit
+        soft = job.task.soft_time_limit or policy.soft_time_limit
+        counting: list[Action] = [CountAttempt(job)] if is_counted else []
+        return [*counting, Start(job, hard, soft), Report("started", job)]
 
     def _judge(self, job: Job, now: float) -> Verdict:
         verdict = judge(job.task, Facts(now, self._policies, self.revocations))
@@ -300,7 +329,10 @@ class Core:
     def _settle(self, job: Job, fate: Fate, effects: Effects | None = None) -> list[Action]:
         # The latest delivery is the one that the broker still counts as ours.
         *earlier, latest = job.delivery, *job.twins
+        was_counted = job.delivery.redelivered and job.started_at is not None
+        is_over = was_counted or (job.suspect and isinstance(fate, Ack | Quarantine))
         return [
+            *([ForgetAttempts(job)] if is_over else []),
             *(Settle(delivery, Ack(), job.task) for delivery in earlier),
             Settle(latest, fate, job.task, effects or Effects()),
         ]

@@ -5,6 +5,7 @@ import platform
 import re
 import resource
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,12 @@ import msgspec
 
 from celery_wire.brokers.urls import redact
 from celery_wire.client.request import describe_delivery
+from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import commands
 from celery_wire.protocol.commands import listed
 from celery_wire.protocol.routing import Queue
 from celery_wire.worker.job import Job
+from celery_wire.worker.timetable import CAPACITY, Timetable
 
 if TYPE_CHECKING:
     from celery_wire.worker.loop import Worker
@@ -132,7 +135,13 @@ class Inspections:
         return stats
 
     def _parked(self) -> list[tuple[float, Job]]:
+        app, queues = self._worker.app, [queue.name for queue in self._worker.link.queues]
         timetable = self._worker.core.timetable
+        if (on_broker := app.broker.holdings.soonest_parked(queues, CAPACITY)) is not None:
+            timetable = Timetable()
+            for due, delivery in on_broker:
+                with suppress(CeleryWireError):
+                    timetable.add(Job(delivery, app.read(delivery)), due)
         timetable.drop_past(time.time())
         return timetable.entries()
 

@@ -1,5 +1,7 @@
 """A task that this worker holds, and the rules by which it is run."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +52,8 @@ class Job:
     checked: bool = False
     acknowledged: bool = False
     started_at: float | None = None
+    # Whether it was running when a whole worker died, more than once.
+    suspect: bool = False
     deaths: int = 0
     terminated_by: int | None = None
 
@@ -57,6 +61,11 @@ class Job:
     def key(self) -> tuple[str, str, int]:
         """What a redelivery has in common with the original, and a retry does not."""
         return self.delivery.queue, self.task.id, self.task.retries
+
+    @property
+    def fingerprint(self) -> str:
+        """The key, as a name that any broker takes."""
+        return hashlib.sha256(json.dumps(self.key).encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
         return printable(f"{shorten(self.task.shadow or self.task.name)}[{shorten(self.task.id)}]")

@@ -10,17 +10,19 @@ from functools import partial
 from typing import Any
 
 from celery_wire.client.app import App
-from celery_wire.errors import BackendUnavailable, BrokerUnavailable, DecodeError
+from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import commands
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.results import Result
 from celery_wire.protocol.routing import Queue
 from celery_wire.worker.actions import (
     AckEarly,
     Action,
     Check,
+    CountAttempt,
+    ForgetAttempts,
     MarkRevoked,
     Quarantine,
+    Remember,
     Report,
     Settle,
     Start,
@@ -36,6 +38,7 @@ from celery_wire.worker.inspections import Inspections
 from celery_wire.worker.job import Job, Policy
 from celery_wire.worker.link import Link
 from celery_wire.worker.mailbox import Mailbox
+from celery_wire.worker.memory import Memory
 from celery_wire.worker.outbox import Outbox
 from celery_wire.worker.pool import Died, Finished, Pool, TimedOut
 from celery_wire.worker.reporter import log_report
@@ -46,6 +49,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_WAIT = 1.0
 # How long a worker that is otherwise done waits for an absent broker or result store.
 _SHUTDOWN_PATIENCE = 10.0
+_COLD_PATIENCE = 1.0
 
 
 class Worker:
@@ -76,9 +80,8 @@ class Worker:
         handlers = {name: getattr(controls, name) for name in commands.CONTROL}
         handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
         self._mailbox = Mailbox(app, hostname, handlers)
-        self._checks: list[Job] = []
+        self._memory = Memory(app, self.core, self._outbox)
         self._ready = False
-        self._cold = False
         self._leave_by: float | None = None
         self.consume(queues)
 
@@ -118,7 +121,8 @@ class Worker:
     def learn_revoked(self, ids: Any) -> None:
         """Take in what another worker lists in a hello, in either of its forms."""
         if isinstance(ids, list | dict):
-            self.core.learn_revoked([each for each in ids if isinstance(each, str)], time.time())
+            texts = [each for each in ids if isinstance(each, str)]
+            self.perform(self.core.learn_revoked(texts, time.time()))
 
     def perform(self, actions: Iterable[Action]) -> None:
         for action in actions:
@@ -135,8 +139,8 @@ class Worker:
                 case MarkRevoked(records) if records:
                     mark = partial(self.app.require_backend().store_unless_started, records)
                     self._outbox.add_chore(self._outbox.storing, mark)
-                case Check(job):
-                    self._checks.append(job)
+                case Check() | CountAttempt() | ForgetAttempts() | Remember():
+                    self._memory.perform(action)
                 case AckEarly(job):
                     self._ack_early(job)
 
@@ -171,8 +175,12 @@ class Worker:
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGQUIT or (number == signal.SIGINT and self.core.stopping):
             logger.warning("Cold shutdown: running tasks go back to their queues")
-            self._cold = True
+            self.link.subscribe([], 0)
             self.perform(self.core.stop())
+            self.pool.resize(0)
+            self.pool.close()
+            self.perform(self.core.abandon(time.time()))
+            self._leave_by = time.monotonic() + _COLD_PATIENCE
         elif number in (signal.SIGTERM, signal.SIGINT) and not self.core.stopping:
             self.stop()
 
@@ -187,13 +195,13 @@ class Worker:
                     self.perform(self.core.died(job, cause, time.time()))
 
     def _dispatch(self) -> None:
-        if self.autoscaler:
+        if self.autoscaler and not self.core.stopping:
             jobs = len(self.core.running) + len(self.core.unstarted)
             self.pool.resize(self.autoscaler.size(self.pool.size, jobs, time.monotonic()))
-        self._run_checks()
+        self.perform(self._memory.work())
         while actions := self.core.dispatch(self.pool.free, time.time()):
             self.perform(actions)
-            self._run_checks()
+            self.perform(self._memory.work())
 
     def _talk_to_broker(self) -> None:
         if self.link.reconnect():
@@ -215,23 +223,6 @@ class Worker:
             logger.exception("Could not take in a message")
             self._outbox.add(Settle(delivery, Quarantine(f"{type(error).__name__}: {error}")))
 
-    def _run_checks(self) -> None:
-        backend, outage = self.app.backend, self._outbox.storing
-        while self._checks and not outage.pause:
-            job = self._checks[0]
-            stored = Result(job.task.id)
-            try:
-                if backend and backend.shared:
-                    stored = backend.read(job.task.id)
-                    outage.ended()
-            except BackendUnavailable as error:
-                outage.failed(error)
-                return
-            except DecodeError:
-                pass  # Whatever it is, it is no SUCCESS that a caller could read.
-            self._checks.pop(0)
-            self.perform(self.core.checked(job, stored, time.time()))
-
     def _ack_early(self, job: Job) -> None:
         was_ours = False
         if self.link.up:
@@ -243,7 +234,10 @@ class Worker:
         return len(self.core.running), self.core.started.total()
 
     def _on_connected(self) -> None:
-        for answer in self._mailbox.open(self.core.revocations.newest()):
+        # In this order, so that every revoke is either heard or already on record.
+        self._mailbox.open()
+        self._memory.load_revocations()
+        for answer in self._mailbox.say_hello(self.core.revocations.newest()):
             if isinstance(answer, dict):
                 self.learn_revoked(answer.get("revoked"))
                 self.app.clock.witness(answer.get("clock"))
@@ -262,8 +256,6 @@ class Worker:
                     socket.close()
 
     def _done(self) -> bool:
-        if self._cold:
-            return True
         if not (self.core.stopping and self.core.idle):
             return False
         self._leave_by = self._leave_by or time.monotonic() + _SHUTDOWN_PATIENCE

@@ -12,7 +12,7 @@ import msgspec
 from celery_wire.brokers import Subscription
 from celery_wire.client.app import App
 from celery_wire.client.custom_commands import WorkerContext
-from celery_wire.errors import BrokerUnavailable, CeleryWireError, DecodeError
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError, DecodeError
 from celery_wire.protocol import commands, control, encoding
 from celery_wire.protocol.control import CONTROL_EXCHANGE, Command
 from celery_wire.protocol.message import Message
@@ -34,24 +34,33 @@ class Mailbox:
         self._handlers = handlers
         self._listener: Subscription | None = None
         self._upkeep_at = 0.0
+        self._neighbours: int | None = 0
 
-    def open(self, revoked: list[str]) -> list[Any]:
-        """Start listening, and trade revoked ids with the other workers. Returns their answers."""
+    def open(self) -> None:
         self.close()
-        # This is addressed to no worker yet. It tells whether there is anyone to wait for.
+        # This is addressed to no worker yet. It tells whether there is anyone to say hello to.
         knock = Command("ping", {}, [self._hostname])
         message = control.write_command(knock, "json", self._app.clock.tick(), 0)
-        neighbours = self._app.broker.broadcast(CONTROL_EXCHANGE, "", message)
+        self._neighbours = 0
+        # A broker that is full must still get its worker, since only workers can empty it.
+        with suppress(BrokerBlocked):
+            self._neighbours = self._app.broker.broadcast(CONTROL_EXCHANGE, "", message)
         self._listener = self._app.broker.subscribe(CONTROL_EXCHANGE, "")
-        if neighbours == 0:
+
+    def say_hello(self, revoked: list[str]) -> list[Any]:
+        """Trade revoked ids with the other workers. Returns their answers."""
+        if self._neighbours == 0:
             return []
-        replies = self._app.control.broadcast(
-            "hello",
-            {"from_node": self._hostname, "revoked": revoked},
-            reply=True,
-            timeout=_HELLO_TIMEOUT,
-            limit=neighbours,
-        )
+        try:
+            replies = self._app.control.broadcast(
+                "hello",
+                {"from_node": self._hostname, "revoked": revoked},
+                reply=True,
+                timeout=_HELLO_TIMEOUT,
+                limit=self._neighbours,
+            )
+        except BrokerBlocked:
+            return []
         return [answer for reply in replies or () for answer in reply.values()]
 
     def sockets(self) -> list[socket]:

@@ -1,10 +1,11 @@
 """The tasks that must not start. No I/O."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from celery_wire.protocol.commands import listed
+from celery_wire.protocol.revocation import Revocation
 from celery_wire.protocol.task import TaskMessage
 
 # Celery's worker keeps no more than this many, so more are not worth sending.
@@ -17,10 +18,10 @@ class Revocations:
         self.ids: dict[str, float] = {}
         self._stamps: dict[tuple[str, str], float] = {}
 
-    def add(self, ids: Iterable[str], stamps: Mapping[str, list[Any]], until: float) -> None:
-        for task_id in ids:
+    def add(self, revocation: Revocation, until: float) -> None:
+        for task_id in revocation.ids:
             self.ids[task_id] = max(until, self.ids.get(task_id, 0))
-        for stamp in _pairs(stamps):
+        for stamp in _pairs(revocation.stamps):
             self._stamps[stamp] = max(until, self._stamps.get(stamp, 0))
 
     def newest(self) -> list[str]:

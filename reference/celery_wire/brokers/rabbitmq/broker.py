@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from celery_wire.brokers.base import Consumer, Listener, Subscription
+from celery_wire.brokers.base import Consumer, Holdings, Ledger, Listener, Subscription
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer import RabbitConsumer
+from celery_wire.brokers.rabbitmq.holdings import RabbitHoldings
+from celery_wire.brokers.rabbitmq.ledger import RabbitLedger
 from celery_wire.brokers.rabbitmq.listener import QueueListener
 from celery_wire.brokers.rabbitmq.messages import to_amqp
 from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
@@ -24,13 +26,16 @@ class RabbitBroker:
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url, settings.broker_timeout)
         self._publisher = Publisher(self._address)
+        self._holdings = RabbitHoldings(self._address, self._publisher)
+        self.holdings: Holdings = self._holdings
+        self.ledger: Ledger = RabbitLedger(self._address, self._publisher)
         self.location = self._address.location
 
     def publish(self, sends: Sequence[Send]) -> None:
         self._publisher.publish([_publication(send) for send in sends])
 
     def consumer(self, worker: str) -> Consumer:
-        return RabbitConsumer(self._address, self._publisher)
+        return RabbitConsumer(self._address, self._holdings)
 
     def listen_for_results(self, queue: str) -> Listener:
         def declare(channel: Any) -> None:

@@ -16,6 +16,7 @@ from celery_wire.brokers.urls import bad_url, redact
 from celery_wire.errors import BrokerUnavailable
 
 HEARTBEAT_SECONDS = 10
+_CLOSE_TIMEOUT = 1.0
 
 _FRAME_START = struct.Struct(">BHI")
 _CONTENT_HEADER = 2
@@ -171,6 +172,7 @@ class Connection(amqp.Connection):  # type: ignore[misc]
 
     def shut(self) -> None:
         """Close politely, so that RabbitMQ first acts on all that was sent."""
+        self.timeout = min(self.timeout, _CLOSE_TIMEOUT)
         with suppress(OSError, amqp.AMQPError):
             self.close()
         self.abandon()

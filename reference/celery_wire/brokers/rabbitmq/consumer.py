@@ -4,20 +4,16 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from socket import socket
-from typing import Any
 
 import amqp
-from msgspec import structs
 
 from celery_wire.brokers.base import Parking
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.holdings import RabbitHoldings
 from celery_wire.brokers.rabbitmq.lane import Held, Lane
-from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties
-from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
-from celery_wire.errors import BrokerUnavailable, ConfigurationError, EncodeError
+from celery_wire.errors import BrokerUnavailable, ConfigurationError
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.quarantine import Label
 from celery_wire.protocol.routing import Queue
@@ -28,9 +24,9 @@ _RETIRE_AFTER = 1.0
 
 
 class RabbitConsumer:
-    def __init__(self, address: Address, publisher: Publisher) -> None:
+    def __init__(self, address: Address, holdings: RabbitHoldings) -> None:
         self._address = address
-        self._publisher = publisher
+        self._holdings = holdings
         self._connected: Connection | None = None
         self._queues: list[Queue] = []
         self._prefetch = 0
@@ -38,6 +34,8 @@ class RabbitConsumer:
         self._lane_prefetch = 0
         self._retired: list[Lane] = []
         self._held: dict[Delivery, Held] = {}
+        # Acknowledged before their tasks ran, and not yet settled.
+        self._spent: dict[Delivery, Held] = {}
         self._arrived: list[Delivery] = []
         self._acks: list[Held] = []
         self._upkeep_at = 0.0
@@ -86,10 +84,8 @@ class RabbitConsumer:
         with self._address.reachable():
             return [self._connection.socket]
 
-    def holds(self, delivery: Delivery) -> bool:
-        return delivery in self._held
-
     def ack(self, delivery: Delivery) -> None:
+        self._spent.pop(delivery, None)
         if held := self._held.pop(delivery, None):
             self._acks.append(held)
 
@@ -99,9 +95,12 @@ class RabbitConsumer:
         with self._address.reachable():
             held.lane.settle([held.tag])
             held.lane.sync()
+        self._spent[delivery] = held
         return True
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            self._spent.pop(delivery, None)
         released = [self._held.pop(delivery) for delivery in deliveries if delivery in self._held]
         with self._address.reachable():
             for lane, tags in _by_lane(released).items():
@@ -109,33 +108,21 @@ class RabbitConsumer:
 
     def park(self, parkings: Sequence[Parking], now: float) -> None:
         parkings = [parking for parking in parkings if parking.delivery in self._held]
-        copies = []
-        for parking in parkings:
-            original = self._held[parking.delivery].original
-            copy = Outgoing.of(original.body, copied_properties(original, parking.headers))
-            step = topology.parking_step(parking.until - now)
-            copies.append(_into(topology.parking_queue(parking.delivery.queue, step), copy))
-        self._publisher.publish(copies)
+        self._holdings.park(
+            [
+                (p.delivery.queue, self._held[p.delivery].original, p.headers, p.until - now)
+                for p in parkings
+            ]
+        )
         for parking in parkings:
             self.ack(parking.delivery)
 
     def quarantine(self, delivery: Delivery, label: Label) -> None:
-        if not (held := self._held.get(delivery)):
-            return
-        fields = {"version": "1", **structs.asdict(label)}
-        body = delivery.message.body
-        copy = None
-        if not delivery.defect:
-            with suppress(EncodeError):
-                headers = {"celery-wire-quarantine": fields}
-                copy = Outgoing.of(body, copied_properties(held.original, headers))
-        if copy is None:
-            # Properties that cannot be read, or written again, travel in front of the body.
-            fields["content_header_size"] = str(len(held.content_header))
-            properties = {"application_headers": {"celery-wire-quarantine": fields}}
-            copy = Outgoing.of(held.content_header + body, {**properties, "delivery_mode": 2})
-        self._publisher.publish([_into(topology.quarantine_queue(delivery.queue), copy)])
-        self.ack(delivery)
+        if held := self._held.get(delivery) or self._spent.get(delivery):
+            self._holdings.quarantine(
+                delivery.queue, held.original, held.content_header, not delivery.defect, label
+            )
+            self.ack(delivery)
 
     def close(self) -> None:
         if self._connected:
@@ -196,9 +183,3 @@ def _by_lane(helds: Sequence[Held]) -> dict[Lane, list[int]]:
     for held in helds:
         tags[held.lane].append(held.tag)
     return tags
-
-
-def _into(queue: tuple[str, dict[str, Any]], message: Outgoing) -> Publication:
-    name, arguments = queue
-    declare = partial(topology.declare_durable, name=name, arguments=arguments)
-    return Publication("", name, message, needs=[(name, declare)])

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import amqp
@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
 from celery_wire.brokers.rabbitmq.messages import Outgoing
-from celery_wire.errors import BrokerUnavailable, SendRefused
+from celery_wire.brokers.rabbitmq.topology import declare_durable
+from celery_wire.errors import BrokerBlocked, SendRefused
 
 T = TypeVar("T")
 
@@ -24,6 +25,12 @@ class Publication(Struct, frozen=True):
     mandatory: bool = True
     # What must exist first: for each, a key to remember it by, and how to declare it.
     needs: Sequence[tuple[Hashable, Callable[[Any], None]]] = ()
+
+    @classmethod
+    def into(cls, queue: str, arguments: dict[str, Any], message: Outgoing) -> "Publication":
+        """For one of our own durable queues."""
+        declare = partial(declare_durable, name=queue, arguments=arguments)
+        return cls("", queue, message, needs=[(queue, declare)])
 
 
 class _Session:
@@ -108,7 +115,15 @@ class Publisher:
 
     def on_channel(self, operation: Callable[[Any], T]) -> T:
         """For anything but publishing: an error on this channel leaves the confirms alone."""
-        return self._use(lambda session: operation(session.errand_channel))
+        with suppress(BrokerBlocked):
+            return self._use(lambda session: operation(session.errand_channel))
+        # RabbitMQ stops reading only from connections that have published.
+        with self._address.reachable():
+            connection = Connection(self._address)
+            try:
+                return operation(connection.open_channel())
+            finally:
+                connection.shut()
 
     def close(self) -> None:
         with self._lock():
@@ -130,7 +145,7 @@ class Publisher:
             except BaseException as error:
                 if session.connection.blocked and isinstance(error, TimeoutError):
                     # Keep the connection. Each new one would leave one more copy in its buffer.
-                    raise BrokerUnavailable(
+                    raise BrokerBlocked(
                         f"the broker at {self._address.location} takes no messages for now: "
                         "it is short of memory or disk"
                     ) from None

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import redis
 
-from celery_wire.brokers.base import Consumer, Listener, Subscription
+from celery_wire.brokers.base import Consumer, Holdings, Ledger, Listener, Subscription
 from celery_wire.brokers.redis.bindings import Bindings
-from celery_wire.brokers.redis.client import Server
+from celery_wire.brokers.redis.client import Server, cause_of
 from celery_wire.brokers.redis.consumer import RedisConsumer
+from celery_wire.brokers.redis.holdings import RedisHoldings
 from celery_wire.brokers.redis.keys import Keys
+from celery_wire.brokers.redis.ledger import RedisLedger
 from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
 from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
 from celery_wire.protocol import envelope
@@ -38,6 +40,8 @@ class RedisBroker:
         self._server = Server("broker", url, settings.broker_timeout, BrokerUnavailable)
         self._keys = Keys(settings.broker_key_prefix)
         self._bindings = Bindings(self._server, self._keys)
+        self.ledger: Ledger = RedisLedger(self._server, self._keys)
+        self.holdings: Holdings = RedisHoldings(self._server, self._keys, settings.limits)
         self.location = self._server.location
 
     def publish(self, sends: Sequence[Send]) -> None:
@@ -54,8 +58,7 @@ class RedisBroker:
             except redis.ReadOnlyError:
                 raise
             except redis.ResponseError as error:
-                # A pipeline's error quotes the command, and so the task's arguments.
-                cause = re.sub(r"(?s)^Command # .* of pipeline caused error: ", "", str(error))
+                cause = cause_of(error)
                 raise SendRefused(f"Redis at {self.location} refused a message: {cause}") from None
 
     def _commands(self, send: Send) -> list[tuple[str | bytes | int, ...]]:

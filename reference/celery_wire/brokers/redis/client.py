@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
+from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
 
 from celery_wire.brokers.urls import bad_url, redact
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 
 
 class Server:
@@ -54,9 +56,16 @@ class Server:
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            raise self._unavailable(
-                f"cannot use the {self._what} at {self.location}: {error}"
+            full = isinstance(error, OutOfMemoryError) and self._unavailable is BrokerUnavailable
+            kind = BrokerBlocked if full else self._unavailable
+            raise kind(
+                f"cannot use the {self._what} at {self.location}: {cause_of(error)}"
             ) from None
 
     def close(self) -> None:
         self.pool.disconnect()
+
+
+def cause_of(error: Exception) -> str:
+    # A pipeline's error quotes the command, and so a task's arguments.
+    return re.sub(r"(?s)^Command # .* of pipeline caused error: ", "", str(error))

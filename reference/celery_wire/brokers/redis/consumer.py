@@ -9,7 +9,7 @@ from contextlib import suppress
 from socket import socket
 
 import redis
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from celery_wire.brokers.base import Parking
 from celery_wire.brokers.redis import scripts
@@ -17,10 +17,10 @@ from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.claims import Claims, entry_suffix, read_entry, write_entry
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.keys import Keys
-from celery_wire.errors import BrokerUnavailable
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.quarantine import Label
+from celery_wire.protocol.quarantine import Label, write_label
 from celery_wire.protocol.routing import Queue
 from celery_wire.settings import Settings
 
@@ -55,6 +55,8 @@ class RedisConsumer:
         self._prefetch = 0
         self._held: dict[Delivery, _Claim] = {}
         self._acks: list[str] = []
+        # Acknowledged before their tasks ran, and not yet settled.
+        self._spent: dict[Delivery, _Claim] = {}
         self._may_have_messages = True
         self._upkeep_at = self._adopt_at = 0.0
         self._promote_at = math.inf
@@ -86,7 +88,7 @@ class RedisConsumer:
             )
 
     def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
-        with self._server.reachable():
+        with suppress(BrokerBlocked), self._server.reachable():
             self._bindings.declare(queues, again=True)
         self._queues, self._prefetch = list(queues), prefetch
         self._may_have_messages = True
@@ -109,10 +111,8 @@ class RedisConsumer:
     def sockets(self) -> list[socket]:
         return [self._doorbell._sock]
 
-    def holds(self, delivery: Delivery) -> bool:
-        return delivery in self._held
-
     def ack(self, delivery: Delivery) -> None:
+        self._spent.pop(delivery, None)
         if claim := self._held.pop(delivery, None):
             self._acks.append(claim.tag)
 
@@ -121,7 +121,7 @@ class RedisConsumer:
             return False
         with self._server.reachable():
             counted = self._claims.run(scripts.EXCHANGE, acks=[claim.tag], room=0)[0]
-        del self._held[delivery]
+        self._spent[delivery] = self._held.pop(delivery)
         return bool(counted)
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
@@ -130,8 +130,8 @@ class RedisConsumer:
         claims = [self._held[delivery] for delivery in held]
         with self._server.reachable():
             self._restore([(claim.tag, [claim.list_key], claim.raw) for claim in claims])
-        for delivery in held:
-            del self._held[delivery]
+        for delivery in deliveries:
+            self._forget(delivery)
 
     def park(self, parkings: Sequence[Parking], now: float) -> None:
         parkings = [parking for parking in parkings if parking.delivery in self._held]
@@ -152,19 +152,20 @@ class RedisConsumer:
             del self._held[parking.delivery]
 
     def quarantine(self, delivery: Delivery, label: Label) -> None:
-        if not (claim := self._held.get(delivery)):
+        if not (claim := self._held.get(delivery) or self._spent.get(delivery)):
             return
-        fields = {"version": "1", **structs.asdict(label), "original": claim.raw}
+        fields: dict[str, str | bytes] = {**write_label(label), "original": claim.raw}
         with self._server.reachable():
             self._claims.run(
                 scripts.QUARANTINE,
                 *(word for pair in fields.items() for word in pair),
                 tag=claim.tag,
+                spent=delivery in self._spent,
                 key=self._keys.quarantine(delivery.queue),
                 queue=delivery.queue,
                 queues=self._keys.queues,
             )
-        del self._held[delivery]
+        self._forget(delivery)
 
     def close(self) -> None:
         with suppress(BrokerUnavailable), self._server.reachable():
@@ -172,6 +173,10 @@ class RedisConsumer:
             self.release(list(self._held))
             self._claims.run(scripts.RESIGN, lease=self._claims.lease)
         self._disconnect()
+
+    def _forget(self, delivery: Delivery) -> None:
+        self._held.pop(delivery, None)
+        self._spent.pop(delivery, None)
 
     def _disconnect(self) -> None:
         self._claims.connection.disconnect()
@@ -223,7 +228,7 @@ class RedisConsumer:
     def _promote(self, now: float) -> None:
         lists = [(key, entry_suffix(queue), self._keys.parked(key)) for key, queue in self._lists()]
         # Lua would round the time when it turned a number into text.
-        soonest = self._claims.run(scripts.PROMOTE, lists=lists, now=repr(now))
+        _, soonest = self._claims.run(scripts.PROMOTE, lists=lists, now=repr(now))
         self._promote_at = float(soonest) if soonest else math.inf
         self._may_have_messages = True
 

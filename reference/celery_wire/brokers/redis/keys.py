@@ -46,6 +46,13 @@ class Keys(Struct, frozen=True):
     def queues(self) -> str:
         return self.own("queues")
 
+    @property
+    def revoked(self) -> str:
+        return self.own("revoked")
+
+    def attempts(self, fingerprint: str) -> str:
+        return self.own(f"attempts.{fingerprint}")
+
     def claims(self, lease: str) -> str:
         return self.own(f"claims.{lease}")
 

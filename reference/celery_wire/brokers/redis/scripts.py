@@ -9,6 +9,9 @@ _PRELUDE = """
 local unacked, index, claims, leases = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local request = cjson.decode(ARGV[1])
 
+-- A full Redis lets a script go on once it has written anything. Workers are what empties it.
+redis.call('HDEL', unacked, '')
+
 local function server_time()
     local time = redis.call('TIME')
     return time[1] + time[2] / 1e6
@@ -133,36 +136,38 @@ end
 """
 )
 
-# Move parked entries that are due to the front of their lists. Returns the next due time.
+# Move parked entries that are due to the front of their lists.
+# Returns how many were moved, and the next due time.
 PROMOTE = (
     _PRELUDE
     + """
-local soonest = false
+local moved, soonest = 0, false
 for _, list in ipairs(request.lists) do
     local due = redis.call('ZRANGEBYSCORE', list[3], '-inf', request.now, 'LIMIT', 0, 500)
     for position = #due, 1, -1 do
         local tag = due[position]
         local entry = redis.call('HGET', unacked, tag)
         if entry then redis.call('RPUSH', list[1], string.sub(entry, 2, -#list[2] - 1)) end
-        redis.call('HDEL', unacked, tag)
+        moved = moved + redis.call('HDEL', unacked, tag)
         redis.call('ZREM', index, tag)
         redis.call('ZREM', list[3], tag)
     end
     local first = redis.call('ZRANGE', list[3], 0, 0, 'WITHSCORES')[2]
     if first and (not soonest or tonumber(first) < tonumber(soonest)) then soonest = first end
 end
-return soonest
+return {moved, soonest}
 """
 )
 
-# Move the claim `tag` to the stream `key`. The stream entry's fields and values follow.
+# Move the claim `tag` to the stream `key`. If `spent`, the claim is already acknowledged.
+# The stream entry's fields and values follow.
 QUARANTINE = (
     _PRELUDE
     + """
-if redis.call('SISMEMBER', claims, request.tag) == 1 then
+if request.spent or redis.call('SISMEMBER', claims, request.tag) == 1 then
     redis.call('XADD', request.key, '*', unpack(ARGV, 2))
     redis.call('SADD', request.queues, request.queue)
-    settle(request.tag)
+    if not request.spent then settle(request.tag) end
 end
 """
 )

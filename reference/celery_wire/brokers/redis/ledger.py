@@ -1,0 +1,48 @@
+"""Revokes and counts of attempts, kept in Redis."""
+
+from celery_wire.brokers.base import ATTEMPTS_LIFETIME
+from celery_wire.brokers.redis.client import Server
+from celery_wire.brokers.redis.keys import Keys
+from celery_wire.protocol.revocation import (
+    REVOKE_LIFETIME,
+    Revocation,
+    read_revocation,
+    write_revocation,
+)
+
+
+class RedisLedger:
+    def __init__(self, server: Server, keys: Keys) -> None:
+        self._server = server
+        self._client = server.client
+        self._keys = keys
+
+    def record_revocation(self, revocation: Revocation, now: float) -> float:
+        with self._server.reachable():
+            # Parked tasks are scored by their ETA, and any of them might be the one.
+            furthest = self._client.zrange(self._keys.unacked_index, -1, -1, withscores=True)
+            until: float = max([now, *(score for _, score in furthest)]) + REVOKE_LIFETIME
+            self._client.zadd(self._keys.revoked, {write_revocation(revocation): until}, gt=True)
+        return until
+
+    def revocations(self) -> list[tuple[Revocation, float]]:
+        with self._server.reachable():
+            records = self._client.zrange(self._keys.revoked, 0, -1, withscores=True)
+        return [(read_revocation(record), until) for record, until in records]
+
+    def forget_revocations(self, before: float) -> None:
+        with self._server.reachable():
+            self._client.zremrangebyscore(self._keys.revoked, "-inf", before)
+
+    def attempts(self, fingerprint: str) -> int:
+        with self._server.reachable():
+            return int(self._client.get(self._keys.attempts(fingerprint)) or 0)
+
+    def count_attempt(self, fingerprint: str) -> None:
+        key = self._keys.attempts(fingerprint)
+        with self._server.reachable():
+            self._client.pipeline().incr(key).expire(key, ATTEMPTS_LIFETIME).execute()
+
+    def forget_attempts(self, fingerprint: str) -> None:
+        with self._server.reachable():
+            self._client.delete(self._keys.attempts(fingerprint))
