@@ -8,6 +8,7 @@ import pytest
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.control import Command
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.revocation import Revocation
 from celery_wire.worker.actions import MarkRevoked, Report, Start, Terminate
 from celery_wire.worker.autoscale import KEEPALIVE, Autoscaler
 from celery_wire.worker.core import Core
@@ -63,7 +64,7 @@ def test_unusable_patterns(matcher, cause):
 def test_a_revoke_spares_what_runs_and_stops_what_waits_or_comes_later(core):
     receive(core, "abc")
     core.dispatch(1, NOW)
-    *actions, mark = core.revoke(["a", "b", "z"], {}, None, NOW)
+    *actions, mark = core.revoke(Revocation(["a", "b", "z"]), None, NOW)
     assert (revoked(actions), ids(Terminate, actions)) == (["b"], [])
     assert isinstance(mark, MarkRevoked)
     assert [json.loads(record.payload)["task_id"] for record in mark.records] == ["z"]
@@ -74,15 +75,15 @@ def test_a_revoke_spares_what_runs_and_stops_what_waits_or_comes_later(core):
 def test_a_task_held_by_its_rate_limit_is_revoked_at_once(core):
     receive(core, "ab", task="limited")
     assert ids(Start, core.dispatch(2, NOW)) == ["a"]
-    assert revoked(core.revoke(["b"], {}, None, NOW)) == ["b"]
+    assert revoked(core.revoke(Revocation(["b"]), None, NOW)) == ["b"]
     assert core.unstarted == []
 
 
 def test_terminate_spares_a_running_task_that_was_only_revoked_before(core):
     receive(core, "ab")
     core.dispatch(2, NOW)
-    core.revoke(["a"], {}, None, NOW)
-    assert ids(Terminate, core.revoke(["b"], {}, signal.SIGKILL, NOW)) == ["b"]
+    core.revoke(Revocation(["a"]), None, NOW)
+    assert ids(Terminate, core.revoke(Revocation(["b"]), signal.SIGKILL, NOW)) == ["b"]
     assert revoked(core.died(core.running[1], "was killed", NOW)) == ["b"]
     assert core.unstarted == []
 
@@ -93,14 +94,14 @@ def test_terminate_spares_a_running_task_that_was_only_revoked_before(core):
 def test_a_terminated_task_is_revoked_unless_it_succeeds(core, kind, gone):
     receive(core, "a")
     core.dispatch(1, NOW)
-    core.revoke(["a"], {}, signal.SIGTERM, NOW)
+    core.revoke(Revocation(["a"]), signal.SIGTERM, NOW)
     assert revoked(core.finished(core.running[0], Outcome(kind), NOW)) == gone
 
 
 def test_revoking_by_stamp(core):
     for task_id, stamp in {"a": "x", "b": ["y", "x"], "c": "xy"}.items():
         receive(core, task_id, stamped_headers=["batch"], stamps={"batch": stamp})
-    assert revoked(core.revoke([], {"batch": ["x"]}, None, NOW)) == ["a", "b"]
+    assert revoked(core.revoke(Revocation(stamps={"batch": ["x"]}), None, NOW)) == ["a", "b"]
 
 
 def test_the_timetable_keeps_the_soonest_until_they_are_due(core):

@@ -101,7 +101,7 @@ def test_an_at_most_once_task_starts_only_after_its_ack_has_counted(core, was_ou
 @pytest.mark.parametrize(("status", "runs"), [("SUCCESS", False), ("STARTED", True)])
 def test_a_redelivered_task_runs_unless_it_has_succeeded(core, status, runs):
     core.received(delivery(redelivered=True), NOW)
-    core.checked(only(Check, core.dispatch(1, NOW)).job, Result("one", status), NOW)
+    core.checked(only(Check, core.dispatch(1, NOW)).job, Result("one", status), 0, NOW)
     assert any(isinstance(action, Start) for action in core.dispatch(1, NOW)) is runs
 
 
