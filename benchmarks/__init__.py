@@ -1,0 +1,1 @@
+"""Measurements on real brokers. Run each from the repository's root, with `python -m`."""

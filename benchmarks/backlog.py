@@ -1,0 +1,59 @@
+"""Filling a queue with copies of a message, far faster than Celery builds them."""
+
+import json
+import uuid
+
+import kombu
+import redis
+
+from celery_conform.servers import Server
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.redis.keys import Keys
+
+QUEUE = "celery"
+_BATCH = 1000
+
+
+def copy_message(server: Server, source: str, count: int) -> None:
+    """Take the message in `source`, and put `count` copies in QUEUE, each with its own id."""
+    if server.name == "redis":
+        _copy_on_redis(server.url, source, count)
+    else:
+        _copy_on_rabbitmq(server.url, source, count)
+
+
+def count_parked(server: Server) -> int:
+    """On RabbitMQ, only those that are days from due."""
+    if server.name == "redis":
+        with redis.Redis.from_url(server.url) as client:
+            return client.zcard(Keys("").parked(QUEUE))
+    name, _ = topology.parking_queue(QUEUE, topology.PARKING_STEPS[-1])
+    with kombu.Connection(server.url) as connection:
+        return topology.count_messages(connection.channel(), name) or 0
+
+
+def _copy_on_redis(url: str, source: str, count: int) -> None:
+    with redis.Redis.from_url(url) as client:
+        envelope = json.loads(client.lrange(source, 0, 0)[0])
+        headers, properties = envelope["headers"], envelope["properties"]
+        properties["delivery_info"]["routing_key"] = QUEUE
+
+        def copy() -> str:
+            headers["id"] = headers["root_id"] = properties["correlation_id"] = str(uuid.uuid4())
+            properties["delivery_tag"] = str(uuid.uuid4())
+            return json.dumps(envelope)
+
+        for done in range(0, count, _BATCH):
+            client.lpush(QUEUE, *(copy() for _ in range(min(_BATCH, count - done))))
+
+
+def _copy_on_rabbitmq(url: str, source: str, count: int) -> None:
+    with kombu.Connection(url) as connection:
+        channel = connection.channel()
+        message = channel.basic_get(source, no_ack=True)
+        headers, properties = message.headers, message.properties
+        for _ in range(count):
+            headers["id"] = headers["root_id"] = properties["correlation_id"] = str(uuid.uuid4())
+            channel.basic_publish(message, routing_key=QUEUE)
+        # The reply comes only after the broker has read all that went before it.
+        channel.queue_declare(QUEUE, passive=True)

@@ -1,0 +1,1 @@
+"""Tasks under seeded faults. docs/chaos.md has the method."""
