@@ -3,13 +3,13 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from signal import Signals
 from typing import Any, TypeVar
 
 import psutil
@@ -40,6 +40,7 @@ class Adapter:
         self, manifest: Manifest, role: str, settings: Mapping[str, Any], timeout_scale: float
     ) -> None:
         self.role = role
+        self.timeout_scale = timeout_scale
         self.timeout = STEP_SECONDS * timeout_scale
         self.start_timeout = START_SECONDS * timeout_scale
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
@@ -110,9 +111,10 @@ class Adapter:
         *,
         starting: bool = False,
         outlives_adapter: bool = False,
+        within: float = STEP_SECONDS,
     ) -> T:
         """The condition's first true value. Fails on a timeout, or as soon as the adapter exits."""
-        timeout = self.start_timeout if starting else self.timeout
+        timeout = self.start_timeout if starting else within * self.timeout_scale
         deadline = time.monotonic() + timeout
         while True:
             status = None if outlives_adapter else self.exit_status
@@ -152,21 +154,39 @@ class Adapter:
         assert self._process.stdin
         self._process.stdin.close()
 
-    def signal(self, number: signal.Signals) -> None:
+    def signal(self, number: Signals) -> None:
         """Signals the main process only."""
         self._process.send_signal(number)
+
+    def signal_all(self, number: Signals) -> None:
+        """As a signal to the process group would, but sparing the watchdog."""
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def memory(self) -> int:
+        """The resident bytes of all its processes."""
+        total = 0
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+    def _processes(self) -> list[psutil.Process]:
+        if self.exit_status is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                main = psutil.Process(self._process.pid)
+                return [main, *main.children(recursive=True)]
+        return []
 
     def kill(self) -> None:
         """SIGKILL for the adapter and all that it started. Does nothing the second time."""
         if self._killed:
             return
         self._killed = True
-        descendants = []
-        if self.exit_status is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                descendants = psutil.Process(self._process.pid).children(recursive=True)
+        processes = self._processes()
         self._watchdog.dismiss()
-        for process in descendants:
+        for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()

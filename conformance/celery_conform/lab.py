@@ -4,14 +4,17 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeVar, cast
 
 from celery_conform import servers
 from celery_conform.adapter import Adapter, AdapterWillNotStart
 from celery_conform.manifest import Manifest
 from celery_conform.probe import Probe
+from celery_conform.proxy import Proxy
 from celery_conform.remote import NODE, OTHER_TASK, Controller, Monitor, Node
 from celery_conform.roles import PROBE_TASK, Actor, Producer, ResultReader, Worker
+from celery_conform.servers.rabbitmq_server import RabbitMQServer
 from celery_conform.wire import RabbitWire, RedisWire, ResultStore, Wire
 
 IDLE_ADAPTERS_KEPT = 4
@@ -68,13 +71,23 @@ class Lab:
             self.versions[broker] = f"{server.name} {server.version} ({server.origin})"
         return self._servers[broker]
 
+    @cached_property
+    def persistent_redis(self) -> servers.Server:
+        starting = servers.start("redis", self._source, self._images["redis"], persistent=True)
+        return self._cleanup.enter_context(starting)
+
     def open_site(
-        self, broker: str, results: str | None, declared: bool, settings: Mapping[str, Any]
+        self,
+        broker: str,
+        results: str | None,
+        declared: bool,
+        settings: Mapping[str, Any],
+        server: servers.Server | None = None,
     ) -> Site:
         settings = {"queue": "celery", **settings}
         traffic: list[str] = []
         with ExitStack() as stack:
-            url = stack.enter_context(self.server(broker).isolated())
+            url = stack.enter_context((server or self.server(broker)).isolated())
             wire: Wire = (
                 RedisWire(url, traffic, settings.get("key_prefix", ""))
                 if broker == "redis"
@@ -133,11 +146,30 @@ class Bench:
         results: Literal["redis", "rpc"] | None = None,
         *,
         declared: bool = True,
+        server: servers.Server | None = None,
         **settings: Any,
     ) -> Site:
         """Its queues exist, as if a peer had come first, unless `declared` is false."""
-        self._own.append(self.lab.open_site(self.broker, results, declared, settings))
+        self._own.append(self.lab.open_site(self.broker, results, declared, settings, server))
         return self._own[-1]
+
+    def server_to_restart(self) -> servers.Server:
+        """One that keeps its data. No shared adapter is connected to it."""
+        if self.broker == "redis":
+            return self.lab.persistent_redis
+        self.lab.close_idle()
+        return self.lab.server(self.broker)
+
+    def proxy(self, site: Site, setting: str) -> Proxy:
+        """Stands between the server whose URL is in that setting and adapters started later."""
+        proxy = site.cleanup.enter_context(closing(Proxy(site.settings[setting])))
+        site.settings[setting] = proxy.url
+        return proxy
+
+    def set_policy(self, site: Site, definition: Mapping[str, Any]) -> None:
+        """A RabbitMQ policy for the site's default queue."""
+        server = cast(RabbitMQServer, self.lab.server("rabbitmq"))
+        server.set_policy(site.settings["broker_url"], site.settings["queue"], definition)
 
     def second_wire(self, site: Site) -> Wire:
         """For use in another thread."""

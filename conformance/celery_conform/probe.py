@@ -30,6 +30,8 @@ def retries(countdown: float = 0) -> Answer:
 HOLD: Answer = {"do": "hold"}
 """Keeps the task running until `Call.answer`. The adapter never sees this one."""
 
+DIE: Answer = {"do": "die"}
+
 
 @dataclass
 class Call:

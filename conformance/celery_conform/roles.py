@@ -1,20 +1,25 @@
 """An adapter in each role, with its namespace on the broker: what the cases talk to."""
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from celery_conform.adapter import Adapter
+from celery_conform.adapter import STEP_SECONDS, Adapter
 from celery_conform.messages import Fields, Message, new_id, task_message, task_message_v1
 from celery_conform.probe import Answer, Call, Probe, Script, returns
 from celery_conform.wire import RedisWire, ResultStore, Wire
+from celery_conform.wire.quarantine import Kept, take_quarantined
+from celery_conform.wire.redis import wrap
 
 PROBE_TASK = "conform.probe"
 FINISHED = ("SUCCESS", "FAILURE", "REVOKED")
 # Celery on RabbitMQ can swallow an error that comes in its first second.
 SETTLE_SECONDS = 1.5
 GRACE_SECONDS = 0.5
+# For what takes a moment if it happens at all, and where a failure has no other sign.
+SOON_SECONDS = 6
 
 
 @dataclass
@@ -109,10 +114,10 @@ class Task:
         self.worker.wire.publish(queue or self.worker.queue, self.message)
         return self
 
-    def runs(self, times: int = 1) -> Call:
+    def runs(self, times: int = 1, within: float = STEP_SECONDS) -> Call:
         """Waits for that many reports from the task, and gives the last of them."""
         what = f"the task {self.id} to run" + (f" {times} times" if times > 1 else "")
-        return self.worker.adapter.until(lambda: self.calls[times - 1 :], what)[0]
+        return self.worker.adapter.until(lambda: self.calls[times - 1 :], what, within=within)[0]
 
     def runs_no_more_than(self, times: int) -> None:
         """Checks behind a task sent after this one, and again when the case ends."""
@@ -132,12 +137,23 @@ class Task:
 
         return self.worker.adapter.until(stored, f"{' or '.join(wanted)} for the task {self.id}")
 
+    def is_quarantined(self) -> Kept:
+        return self.worker.quarantines(self.original)
+
+    @property
+    def original(self) -> bytes:
+        """What quarantine has to keep: on Redis the list element, and on RabbitMQ the body."""
+        if isinstance(self.worker.wire, RedisWire):
+            return json.dumps(wrap(self.message, self.worker.queue)).encode()
+        return self.message.body
+
 
 @dataclass
 class Worker(Actor):
     tasks: list[Task] = field(default_factory=list)
     limits: list[tuple[Task, int]] = field(default_factory=list)
     first_ran_at: float = 0
+    quarantine: list[Kept] = field(default_factory=list)
 
     def prepare(
         self,
@@ -205,6 +221,13 @@ class Worker(Actor):
         self.adapter.wait_until_ready()
         self.consumes(self.queue)
 
+    def quarantines(self, original: bytes) -> Kept:
+        def kept() -> Kept | None:
+            self.quarantine += take_quarantined(self.wire, self.queue)
+            return next((each for each in self.quarantine if each.original == original), None)
+
+        return self.adapter.until(kept, f"{original[:200]!r} in quarantine", within=SOON_SECONDS)
+
     def has_settled(self, *tasks: Task) -> None:
         self.catch_up()
         self.catch_up()  # A late acknowledgement may follow the start of the next task.
@@ -247,4 +270,5 @@ class Worker(Actor):
                     call.answer(returns(None))
         self.tasks.clear()
         self.limits.clear()
+        self.quarantine.clear()
         super().clear()

@@ -7,6 +7,7 @@ from celery_conform import servers
 
 from . import record
 from .examples import Example
+from .reference import record_reference
 
 EXAMPLES = Path(__file__).parents[1] / "v1" / "examples"
 
@@ -16,6 +17,7 @@ def main() -> None:
     for broker in ("redis", "rabbitmq"):
         with servers.start(broker, "local") as server, server.isolated() as url:
             examples += record(url)
+        examples += record_reference(broker)
 
     # The old files go only now, so that a failed recording leaves them as they were.
     for old in EXAMPLES.glob("*/valid/*.json"):

@@ -3,6 +3,7 @@ import pytest
 from schemas.record import record
 from schemas.record.app import create_app
 from schemas.record.examples import without_machine_details
+from schemas.record.reference import record_reference
 
 from .catalog import errors, examples
 
@@ -15,6 +16,13 @@ def test_celery_still_sends_what_the_schemas_describe(broker, fixture, request):
         assert errors(example.schema, example.value) == [], example
     stored = [name for name in examples("valid") if name.endswith(f".{broker}")]
     assert sorted(f"{example.schema}/{example.name}" for example in recorded) == sorted(stored)
+
+
+def test_the_reference_still_writes_what_the_schemas_describe():
+    recorded = list(record_reference("redis"))
+
+    assert [errors(example.schema, example.value) for example in recorded] == [[], []]
+    assert {f"{example.schema}/{example.name}" for example in recorded} <= set(examples("valid"))
 
 
 def test_recorder_refuses_a_broker_named_by_the_environment(monkeypatch):

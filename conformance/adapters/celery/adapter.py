@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -49,6 +50,9 @@ def make_app():
     app.conf.broker_transport_options = {
         theirs: SETTINGS[ours] for ours, theirs in transport.items() if ours in SETTINGS
     }
+    if "silence_timeout" in SETTINGS:
+        app.conf.broker_heartbeat = SETTINGS["silence_timeout"] // 2
+        app.conf.broker_transport_options["socket_timeout"] = SETTINGS["silence_timeout"]
     if "result_key_prefix" in SETTINGS:
         app.conf.result_backend_transport_options = {
             "global_keyprefix": SETTINGS["result_key_prefix"]
@@ -67,6 +71,8 @@ def probe(self, token, /, *args, **kwargs):
             raise
     if answer["do"] == "raise":
         raise ValueError(answer["message"])
+    if answer["do"] == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
     if answer["do"] == "retry":
         raise self.retry(countdown=answer["countdown"])
     return native(answer["value"])

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -27,6 +28,7 @@ APP_NAMES = {
     "key_prefix": "broker_key_prefix",
     "result_key_prefix": "result_key_prefix",
     "visibility_timeout": "visibility_timeout",
+    "silence_timeout": "broker_timeout",
 }
 
 
@@ -39,6 +41,8 @@ def make_app():
     options = {theirs: SETTINGS[ours] for ours, theirs in APP_NAMES.items() if ours in SETTINGS}
     if "queues" in SETTINGS:
         options["task_queues"] = [make_queue(**queue) for queue in SETTINGS["queues"]]
+    if "silence_timeout" in SETTINGS and options["broker"].startswith("amqp"):
+        options["broker"] += f"?heartbeat={SETTINGS['silence_timeout'] // 2}"
     return App("conform", **options)
 
 
@@ -53,6 +57,8 @@ def probe(self, token, /, *args, **kwargs):
             raise
     if answer["do"] == "raise":
         raise ValueError(answer["message"])
+    if answer["do"] == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
     if answer["do"] == "retry":
         raise self.retry(countdown=answer["countdown"])
     return native(answer["value"])

@@ -1,8 +1,9 @@
 """RabbitMQ: its settings, its handshake, and virtual hosts as namespaces."""
 
+import re
 import socket
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import pika.frame
@@ -15,6 +16,8 @@ USER = PASSWORD = "guest"
 ENABLED_PLUGINS = "[rabbitmq_management].\n"
 # Erlang's schedulers otherwise spin while idle, and each is pinned to a core.
 ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none +stbt u"
+# Consumer timeouts are otherwise looked at once a minute. The settings file has no key for this.
+ERLANG_FLAGS += " -rabbit channel_tick_interval 500"
 
 
 def configuration(settings: dict[str, object]) -> str:
@@ -49,6 +52,16 @@ class RabbitMQServer(Server):
                 with self._attempt("delete a virtual host"):
                     self._request("DELETE", f"vhosts/{vhost}")
 
+    def set_policy(self, url: str, queue: str, definition: Mapping[str, object]) -> None:
+        """For one queue of the virtual host at `url`."""
+        policy = {
+            "pattern": f"^{re.escape(queue)}$",
+            "definition": definition,
+            "apply-to": "queues",
+        }
+        with self._attempt("set a policy"):
+            self._request("PUT", f"policies/{url.rpartition('/')[2]}/conform", policy)
+
     def _handshake(self) -> str:
         self._request("GET", "whoami")
         with socket.create_connection((LOOPBACK, self._plain_port), REQUEST_TIMEOUT) as peer:
@@ -64,10 +77,14 @@ class RabbitMQServer(Server):
             raise ConnectionError("the server does not speak AMQP 0-9-1")
         return str(greeting.method.server_properties["version"])
 
-    def _request(self, method: str, path: str) -> None:
+    def _request(self, method: str, path: str, body: object = None) -> None:
         with requests.Session() as session:
             session.trust_env = False  # A proxy cannot reach our loopback.
             response = session.request(
-                method, f"{self._api}/{path}", auth=(USER, PASSWORD), timeout=REQUEST_TIMEOUT
+                method,
+                f"{self._api}/{path}",
+                json=body,
+                auth=(USER, PASSWORD),
+                timeout=REQUEST_TIMEOUT,
             )
         response.raise_for_status()

@@ -1,0 +1,102 @@
+"""The safety profile: tasks that wait, or run, for long."""
+
+import signal
+import time
+
+from celery_conform.cases import checks, checks_command
+from celery_conform.messages import from_now
+from celery_conform.probe import HOLD, returns
+from celery_conform.remote import OTHER_TASK
+from celery_conform.roles import SOON_SECONDS
+
+TIMEOUT_SECONDS = 3
+WEEK = 7 * 86400
+MIB = 2**20
+
+
+def outlast_the_timeout(worker, look):
+    """One task runs past the timeout and one waits past it. Meanwhile `look` is called."""
+    running = worker.send(HOLD, returns(None))
+    call = running.runs()
+    eta = from_now(TIMEOUT_SECONDS + 1.2)
+    waiting = worker.send(eta=eta.isoformat())
+
+    def is_due():
+        look()
+        return from_now(0) > eta
+
+    worker.adapter.until(is_due, "the ETA")
+    call.answer(returns(None))
+    assert waiting.runs().at >= eta
+    worker.has_settled(running, waiting)
+    assert (len(running.calls), len(waiting.calls)) == (1, 1)
+
+
+@checks("SAFE-009", needs=["eta"])
+def test_outlasts_the_visibility_timeout(bench):
+    worker = bench.worker(site=bench.site(), visibility_timeout=TIMEOUT_SECONDS)
+
+    def sweep():
+        oldest_allowed = time.time() - TIMEOUT_SECONDS
+        stale = worker.wire.client.zrangebyscore("unacked_index", 0, oldest_allowed)
+        assert not stale, "no claim that a peer's sweep would restore"
+
+    outlast_the_timeout(worker, sweep)
+
+
+@checks("SAFE-010", needs=["eta"])
+def test_outlasts_the_consumer_timeout(bench):
+    site = bench.site()
+    bench.set_policy(site, {"consumer-timeout": TIMEOUT_SECONDS * 1000})
+    worker = bench.worker(site=site)
+    outlast_the_timeout(worker, lambda: None)
+
+
+@checks("SAFE-011", "SAFE-012", needs=["eta"])
+def test_is_not_burdened_by_future_tasks(bench):
+    worker = bench.worker(site=bench.site())
+    eta = from_now(WEEK).isoformat()
+    before = worker.adapter.memory()
+    future = [worker.send(eta=eta) for _ in range(100)]
+    worker.send().runs(within=SOON_SECONDS)
+    # A few large tasks stand for the very many small ones that would take minutes to send.
+    for _ in range(20):
+        future += [worker.send(eta=eta, args=["x" * (MIB // 8)]) for _ in range(10)]
+        worker.catch_up()
+        worker.wire.traffic.clear()
+    assert worker.adapter.memory() - before < 20 * MIB
+    assert not any(task.calls for task in future)
+
+
+@checks_command("SAFE-016", needs=["eta", "inspect"])
+def test_lists_a_task_that_it_has_put_aside(node):
+    task = node.send(eta=from_now(600).isoformat())
+    node.adapter.until(
+        lambda: task.id in [each["request"]["id"] for each in node.command("scheduled")],
+        "the task to be listed as scheduled",
+    )
+
+
+@checks_command("SAFE-017", needs=["eta", "revoke"])
+def test_remembers_a_revoke_after_a_restart(bench):
+    node = bench.node(site=bench.site())
+    running = node.hold()  # So that a slow machine cannot start the task before the revoke.
+    waiting, unsent = node.send(eta=from_now(1).isoformat()), node.prepare()
+    node.command("revoke", task_id=[waiting.id, unsent.id])
+    node.adapter.signal(signal.SIGTERM)
+    running.runs().answer(returns(None))
+    node.exits()
+    node.start_again()
+    unsent.send()
+    node.send(eta=from_now(0.5).isoformat()).runs()
+    unsent.never_runs()
+    waiting.never_runs()
+
+
+@checks_command("SAFE-018", needs=["rate-limit"])
+def test_runs_other_tasks_past_a_rate_limited_backlog(bench):
+    node = bench.node(site=bench.site())
+    node.command("rate_limit", task_name=OTHER_TASK, rate_limit="1/h")
+    limited = [node.send(name=OTHER_TASK) for _ in range(30)]
+    node.send().runs(within=SOON_SECONDS)
+    assert sum(len(task.calls) for task in limited) <= 1

@@ -1,0 +1,32 @@
+"""Reading a queue's quarantine, on either broker."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from celery_conform.messages import Fields
+from celery_conform.wire import RedisWire, Wire
+
+LABEL_HEADER = "celery-wire-quarantine"
+
+
+@dataclass
+class Kept:
+    label: Any
+    original: bytes
+    headers: Fields | None = None
+    """On RabbitMQ, where they are not part of `original`."""
+
+
+def take_quarantined(wire: Wire, queue: str) -> list[Kept]:
+    name = f"celery-wire.quarantine.{queue}"
+    if not isinstance(wire, RedisWire):
+        messages = iter(lambda: wire.take(name), None)
+        return [Kept(each.headers[LABEL_HEADER], each.body, each.headers) for each in messages]
+    kept = []
+    for id, fields in wire.client.xrange(wire.prefix + name):
+        wire.client.xdel(wire.prefix + name, id)
+        original = fields.pop(b"original", b"")
+        label = {key.decode(): value.decode(errors="replace") for key, value in fields.items()}
+        wire.traffic.append(f"in the stream {name!r}: {label} {original!r}")
+        kept.append(Kept(label, original))
+    return kept
