@@ -123,3 +123,23 @@ def test_stopping_hands_back_all_but_what_runs(core):
     actions = core.stop() + core.received(late, NOW)
     assert [(a.delivery, a.fate) for a in actions] == [(waiting, Release()), (late, Release())]
     assert core.running == [running]
+
+
+def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core):
+    earlier = start(core, delivery(id="earlier")).job
+    core.received(delivery(id="suspect", redelivered=True), NOW)
+    core.received(delivery(id="later"), NOW)
+    suspect = only(Check, core.dispatch(1, NOW)).job
+    core.checked(suspect, Result("suspect"), 1, NOW)
+    assert core.dispatch(2, NOW) == []
+    core.finished(earlier, Outcome("succeeded"), NOW)
+    assert only(Start, core.dispatch(3, NOW)).job is suspect
+    core.finished(suspect, Outcome("succeeded"), NOW)
+    assert only(Start, core.dispatch(3, NOW)).job.task.id == "later"
+
+
+def test_tasks_that_went_to_other_workers_leave_room_in_the_timetable(core):
+    for number in range(1000):
+        core.received(delivery(id=str(number), eta=at(1)), NOW)
+    core.received(delivery(id="new", eta=at(60)), NOW + 2)
+    assert [job.task.id for _, job in core.timetable.entries()] == ["new"]

@@ -3,6 +3,9 @@
 import time
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
+
+from redis.exceptions import OutOfMemoryError
 
 from celery_wire.brokers.redis.client import Server
 from celery_wire.errors import BackendUnavailable
@@ -10,8 +13,10 @@ from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
 from celery_wire.settings import Settings
 
+_POLL_INTERVAL = 0.1
+
 # KEYS are result keys. ARGV has the lifetime in seconds (0 for none), 1 if only a waiting state
-# may be replaced, and then the records.
+# may be replaced, 1 to store even if Redis is full, and then the records.
 _STORE = """
 local function status_of(record)
     local status = string.match(record, '^{"status": ?"(%u+)"')
@@ -27,7 +32,9 @@ for number, key in ipairs(KEYS) do
     local stored = redis.pcall('GET', key)
     local status = type(stored) == 'string' and status_of(stored) or 'PENDING'
     if status ~= 'SUCCESS' and (ARGV[2] == '0' or waiting[status]) then
-        local record = ARGV[number + 2]
+        local record = ARGV[number + 3]
+        -- A full Redis lets a script go on once it has written anything.
+        if ARGV[3] == '1' then redis.call('DEL', key) end
         if ARGV[1] == '0' then
             redis.call('SET', key, record)
         else
@@ -47,6 +54,8 @@ class RedisBackend:
         self._store = self._server.client.register_script(_STORE)
         self._serializer = settings.result_serializer
         self._limits = settings.limits
+        # If the broker is full, only storing outcomes lets its tasks be acknowledged, and go.
+        self._is_broker = _address(url) == _address(settings.broker_url or "")
         self._lifetime = settings.result_expires or 0
         prefix = settings.result_key_prefix
         self._prefix = prefix + "_" if prefix and prefix[-1] not in ":_-." else prefix
@@ -65,7 +74,7 @@ class RedisBackend:
         keys = [self._key(record.task_id) for record in records]
         with self._server.reachable():
             payloads = (record.payload for record in records)
-            self._store(keys, [self._lifetime, int(only_waiting), *payloads])
+            self._store(keys, [self._lifetime, int(only_waiting), int(self._is_broker), *payloads])
 
     def read(self, task_id: str) -> Result:
         with self._server.reachable():
@@ -88,6 +97,11 @@ class RedisBackend:
                 while connection.read_response()[0] != b"unsubscribe":
                     pass
                 return result
+            except OutOfMemoryError:
+                # A full Redis refuses subscriptions.
+                while not (result := self.read(task_id)).ready and time.monotonic() < deadline:
+                    time.sleep(_POLL_INTERVAL)
+                return result
             except BaseException:
                 connection.disconnect()
                 raise
@@ -109,3 +123,7 @@ class RedisBackend:
             return Result(task_id)
         fields = results.load_stored(payload, self._serializer, self._limits)
         return results.read_result(task_id, fields)
+
+
+def _address(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]

@@ -85,8 +85,11 @@ class Consumer(Protocol):
 class Ledger(Protocol):
     """What workers must remember across their own deaths."""
 
-    def record_revocation(self, revocation: Revocation, now: float) -> float:
-        """Returns the time until which it must be remembered."""
+    def record_revocation(self, revocation: Revocation, now: float, latest_due: float = 0) -> float:
+        """Returns the time until which it must be remembered.
+
+        `latest_due` stands for the tasks that the caller holds and has yet to park.
+        """
 
     def revocations(self) -> list[tuple[Revocation, float]]: ...
 

@@ -53,7 +53,6 @@ from celery_wire.worker.verdicts import Facts, Verdict, judge, next_verdict_at
 
 # Marks a parked message whose arrival has been reported. Its value is the attempt's `retries`.
 _SEEN_HEADER = "celery-wire-seen"
-_SUSPECT_PAUSE = 1.0
 
 
 class Core:
@@ -67,6 +66,8 @@ class Core:
         self._throttle = Throttle()
         self.revocations = Revocations()
         self.timetable = Timetable()
+        # The furthest time until which a task was parked, or is on its way to being parked.
+        self.latest_due = 0.0
         self.started: Counter[str] = Counter()
         # Jobs that a rate limit lets start in a moment, and when.
         self.held: dict[Job, float] = {}
@@ -95,11 +96,10 @@ class Core:
             job = Job(delivery, read_task(delivery.message, self._limits))
         except CeleryWireError as error:
             return self.refused(delivery, error, now)
-        if delivery.redelivered:
-            for running in self.running:
-                if running.key == job.key:
-                    running.twins.append(delivery)
-                    return []
+        if original := self._running_twin(job):
+            original.twins.append(delivery)
+            return []
+        self.timetable.drop_past(now)
         self.timetable.remove(job.task.id)
         is_new = delivery.message.headers.get(_SEEN_HEADER) != job.task.retries
         reports: list[Action] = [Report("received", job)] if is_new else []
@@ -122,18 +122,22 @@ class Core:
                 del self.held[job]
                 self.reserved.appendleft(job)
         while self.reserved and free_processes > len(self.preparing):
+            if any(map(self._runs_alone, self.running)):
+                break
             job = self.reserved.popleft()
             policy = self._policies[job.task.name]
-            if (verdict := self._judge(job, now)) is not Verdict.RUN:
+            if original := self._running_twin(job):
+                original.twins.append(job.delivery)
+            elif (verdict := self._judge(job, now)) is not Verdict.RUN:
                 actions += self._turn_away(job, verdict, now)
             elif (waiting := self._wait_for_turn(job, policy, now)) is not None:
                 actions += waiting
             elif job.delivery.redelivered and not job.checked:
                 self.preparing.append(job)
                 actions.append(Check(job))
-            elif job.suspect and any(other.suspect for other in self.running):
-                # Side by side, the innocent one would be charged with the other's next crash.
-                actions += self._park(job, Park(now + _SUSPECT_PAUSE), now + _SUSPECT_PAUSE)
+            elif self.running and self._runs_alone(job):
+                self.reserved.appendleft(job)
+                break
             elif not policy.acks_late and not job.acknowledged:
                 self.preparing.append(job)
                 actions.append(AckEarly(job))
@@ -261,6 +265,15 @@ class Core:
         self.reserved = deque(job for job in self.reserved if job not in leaving)
         return [action for job in jobs for action in self._settle(job, Release())]
 
+    def _running_twin(self, job: Job) -> Job | None:
+        if not job.delivery.redelivered or job.acknowledged or job.started_at is not None:
+            return None
+        return next((other for other in self.running if other.key == job.key), None)
+
+    def _runs_alone(self, job: Job) -> bool:
+        """Beside any other task, it could be given up on for a crash that was the other's."""
+        return job.suspect or (job.delivery.redelivered and self._max_attempts <= 2)
+
     def _start(self, job: Job, policy: Policy, now: float) -> list[Action]:
         is_counted = job.delivery.redelivered and job.started_at is None
         job.started_at = now
@@ -298,6 +311,7 @@ class Core:
 
     def _park(self, job: Job, park: Park, due: float) -> list[Action]:
         self.timetable.add(job, due)
+        self.latest_due = max(self.latest_due, due)
         marks: dict[str, Any] = {_SEEN_HEADER: job.task.retries, **park.headers}
         if job.delivery.redelivered:
             marks["redelivered"] = True

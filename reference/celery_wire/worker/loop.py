@@ -153,6 +153,8 @@ class Worker:
         if self.link.up:
             with self.link.guarded():
                 self._mailbox.poll(readable)
+                if self._mailbox.should_reopen:
+                    self._on_connected()
         # Processes get their next job first, so that they work while we wait on the network.
         self._dispatch()
         self._outbox.carry_out_effects(time.time())

@@ -25,6 +25,7 @@ Handler = Callable[[Any], Any]
 # As long as Celery's worker waits for its neighbours.
 _HELLO_TIMEOUT = 1.0
 _UPKEEP_INTERVAL = 0.5
+_REOPEN_INTERVAL = 2.0
 
 
 class Mailbox:
@@ -34,6 +35,7 @@ class Mailbox:
         self._handlers = handlers
         self._listener: Subscription | None = None
         self._upkeep_at = 0.0
+        self._reopen_at: float | None = None
         self._neighbours: int | None = 0
 
     def open(self) -> None:
@@ -45,7 +47,19 @@ class Mailbox:
         # A broker that is full must still get its worker, since only workers can empty it.
         with suppress(BrokerBlocked):
             self._neighbours = self._app.broker.broadcast(CONTROL_EXCHANGE, "", message)
-        self._listener = self._app.broker.subscribe(CONTROL_EXCHANGE, "")
+        try:
+            self._listener = self._app.broker.subscribe(CONTROL_EXCHANGE, "")
+        except BrokerBlocked as error:
+            if self._reopen_at is None:
+                logger.warning("Control commands go unheard for now: %s", error)
+            self._neighbours, self._reopen_at = 0, time.monotonic() + _REOPEN_INTERVAL
+        else:
+            self._reopen_at = None
+
+    @property
+    def should_reopen(self) -> bool:
+        """A full Redis refuses subscriptions."""
+        return self._reopen_at is not None and time.monotonic() >= self._reopen_at
 
     def say_hello(self, revoked: list[str]) -> list[Any]:
         """Trade revoked ids with the other workers. Returns their answers."""

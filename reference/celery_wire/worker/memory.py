@@ -3,10 +3,17 @@
 import logging
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 from celery_wire.client.app import App
-from celery_wire.errors import BackendUnavailable, BrokerUnavailable, CeleryWireError, SendRefused
+from celery_wire.errors import (
+    BackendUnavailable,
+    BrokerBlocked,
+    BrokerUnavailable,
+    CeleryWireError,
+    SendRefused,
+)
 from celery_wire.protocol.results import Result
 from celery_wire.protocol.revocation import Revocation
 from celery_wire.worker.actions import Action, Check, CountAttempt, ForgetAttempts, Remember
@@ -41,7 +48,7 @@ class Memory:
             case Check(job):
                 self._checks.append(job)
             case CountAttempt(job):
-                self._write(partial(self._ledger.count_attempt, job.fingerprint))
+                self._write(partial(self._count, job))
             case ForgetAttempts(job):
                 self._write(partial(self._ledger.forget_attempts, job.fingerprint))
             case Remember(revocation):
@@ -70,9 +77,14 @@ class Memory:
     def _write(self, chore: partial[None]) -> None:
         self._outbox.add_chore(self._outbox.publishing, chore)
 
+    def _count(self, job: Job) -> None:
+        # Waiting to count would slow the worker just when the broker needs it to take messages.
+        with suppress(BrokerBlocked):
+            self._ledger.count_attempt(job.fingerprint)
+
     def _record(self, revocation: Revocation) -> None:
         # The broker may know of a parked task that calls for a longer memory.
-        until = self._ledger.record_revocation(revocation, time.time())
+        until = self._ledger.record_revocation(revocation, time.time(), self._core.latest_due)
         self._core.revocations.add(revocation, until)
 
     def _stored(self, job: Job) -> Result:

@@ -67,8 +67,8 @@ class RabbitBroker:
             # The longest steps first, so that nothing moves into a queue that is already done.
             parked = [topology.parking_queue(queue, step)[0] for step in topology.PARKING_STEPS]
             names = [*reversed(parked), queue]
-            filled = [name for name in names if topology.count_messages(channel, name)]
-            return sum(map(channel.queue_purge, filled))
+            there = [name for name in names if topology.count_messages(channel, name) is not None]
+            return sum(map(channel.queue_purge, there))
 
         return self._publisher.on_channel(purge)
 

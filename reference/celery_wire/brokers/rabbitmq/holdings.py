@@ -91,14 +91,18 @@ class RabbitHoldings:
 
     def _take_batches(self, name: str, size: int) -> Iterator[list[Any]]:
         """The messages that are there now. Those not acknowledged go back, in their order."""
-        left = self._publisher.on_channel(lambda channel: topology.count_messages(channel, name))
-        if not left:
+        if self._publisher.on_channel(lambda c: topology.count_messages(c, name)) is None:
             return
         with self._address.reachable():
             connection = Connection(self._address)
         try:
             with self._address.reachable():
                 channel = connection.open_channel()
+                first = channel.basic_get(name)
+            if first is None:
+                return
+            left = first.delivery_info["message_count"]
+            yield [first]
             while left > 0:
                 with self._address.reachable():
                     batch = list(

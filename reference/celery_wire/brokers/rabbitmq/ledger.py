@@ -23,7 +23,7 @@ class RabbitLedger:
         self._publisher = publisher
         self._revoked = Journal(address, publisher, "celery-wire.revoked", max_age="90D")
 
-    def record_revocation(self, revocation: Revocation, now: float) -> float:
+    def record_revocation(self, revocation: Revocation, now: float, latest_due: float = 0) -> float:
         body = write_revocation(revocation)
         self._revoked.append(body, content_type="application/json", timestamp=int(now))
         return now + REVOKE_LIFETIME

@@ -69,7 +69,10 @@ def declare_inbox(
 
 
 def count_messages(channel: Any, name: str) -> int | None:
-    """The messages that are ready in a queue, or None if there is no such queue."""
+    """The messages that are ready in a queue, or None if there is no such queue.
+
+    For a quorum queue that takes over 250 ms to answer, RabbitMQ says 0.
+    """
     try:
         return int(channel.queue_declare(name, passive=True).message_count)
     except amqp.NotFound:

@@ -51,6 +51,7 @@ class RedisConsumer:
         self._visibility_timeout = settings.visibility_timeout
         self._claims = Claims(server, keys, worker)
         self._doorbell = server.connection()
+        self._doorbell_wanted = False
         self._queues: list[Queue] = []
         self._prefetch = 0
         self._held: dict[Delivery, _Claim] = {}
@@ -74,12 +75,15 @@ class RedisConsumer:
 
     def _install_doorbell(self) -> None:
         """Have Redis announce new messages. A blocking pop could not record its claim."""
+        self._doorbell_wanted = False
         try:
             self._doorbell.send_command("CLIENT", "ID")
             client_id = self._doorbell.read_response()
             self._doorbell.send_command("SUBSCRIBE", "__redis__:invalidate")
             self._doorbell.read_response()
             self._claims.command("CLIENT", "TRACKING", "ON", "REDIRECT", client_id, "NOLOOP")
+        except redis.OutOfMemoryError:
+            self._doorbell_wanted = True  # A full Redis refuses subscriptions.
         except redis.ResponseError as error:
             logger.warning(
                 "Redis refuses client tracking (%s), so an idle worker looks for tasks every %s s",
@@ -216,6 +220,8 @@ class RedisConsumer:
     def _upkeep(self, now: float) -> None:
         if not self._renew(now):
             raise BrokerUnavailable("this worker's lease lapsed, and its tasks were taken back")
+        if self._doorbell_wanted:
+            self._install_doorbell()
         self._promote(now)
         if now >= self._adopt_at:
             self._adopt(now)

@@ -10,6 +10,18 @@ from celery_wire.protocol.revocation import (
     write_revocation,
 )
 
+# The first command of each only counts as a write, after which a full Redis lets a script go on.
+# A worker that could not make these writes would be held up, and workers are what empties Redis.
+_REVOKE = """
+redis.call('ZREM', KEYS[1], '')
+redis.call('ZADD', KEYS[1], 'GT', ARGV[1], ARGV[2])
+"""
+_COUNT = """
+redis.call('EXPIRE', KEYS[1], ARGV[1])
+redis.call('INCR', KEYS[1])
+redis.call('EXPIRE', KEYS[1], ARGV[1])
+"""
+
 
 class RedisLedger:
     def __init__(self, server: Server, keys: Keys) -> None:
@@ -17,12 +29,14 @@ class RedisLedger:
         self._client = server.client
         self._keys = keys
 
-    def record_revocation(self, revocation: Revocation, now: float) -> float:
+    def record_revocation(self, revocation: Revocation, now: float, latest_due: float = 0) -> float:
         with self._server.reachable():
             # Parked tasks are scored by their ETA, and any of them might be the one.
             furthest = self._client.zrange(self._keys.unacked_index, -1, -1, withscores=True)
-            until: float = max([now, *(score for _, score in furthest)]) + REVOKE_LIFETIME
-            self._client.zadd(self._keys.revoked, {write_revocation(revocation): until}, gt=True)
+            until: float = (
+                max([now, latest_due, *(score for _, score in furthest)]) + REVOKE_LIFETIME
+            )
+            self._client.eval(_REVOKE, 1, self._keys.revoked, until, write_revocation(revocation))
         return until
 
     def revocations(self) -> list[tuple[Revocation, float]]:
@@ -41,7 +55,7 @@ class RedisLedger:
     def count_attempt(self, fingerprint: str) -> None:
         key = self._keys.attempts(fingerprint)
         with self._server.reachable():
-            self._client.pipeline().incr(key).expire(key, ATTEMPTS_LIFETIME).execute()
+            self._client.eval(_COUNT, 1, key, ATTEMPTS_LIFETIME)
 
     def forget_attempts(self, fingerprint: str) -> None:
         with self._server.reachable():

@@ -1,0 +1,95 @@
+"""What version 1 leaves on a broker, written out by hand. Every later release must read it."""
+
+import json
+
+import pika
+import redis
+
+from celery_wire.protocol.revocation import Revocation, write_revocation
+from tests.integration.test_quarantine import cli, listed
+
+BODY = b'[["old"], {}, {}]'
+HEADERS = {"task": "record", "id": "old", "eta": "2020-01-01T00:00:00+00:00", "celery-wire-seen": 0}
+ENVELOPE = json.dumps(
+    {
+        "body": "W1sib2xkIl0sIHt9LCB7fV0=",
+        "content-type": "application/json",
+        "content-encoding": "utf-8",
+        "headers": HEADERS,
+        "properties": {
+            "body_encoding": "base64",
+            "delivery_tag": "tag",
+            "delivery_info": {"exchange": "", "routing_key": "celery"},
+        },
+    }
+)
+LABEL = {
+    "id": "0123456789ab",
+    "reason": "NotRegistered: record",
+    "time": "2020-01-01T00:00:00+00:00",
+    "worker": "w@host",
+    "task_id": "old",
+    "task": "record",
+}
+REVOKE = b'{"version": 1, "ids": ["gone"], "stamps": {"batch": [7]}}'
+STREAM = {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 1048576}
+PARKING = {
+    "x-queue-type": "quorum",
+    "x-dead-letter-strategy": "at-least-once",
+    "x-overflow": "reject-publish",
+    "x-message-ttl": 262144000,
+    "x-dead-letter-exchange": "",
+    "x-dead-letter-routing-key": "celery",
+}
+
+
+def fill_redis(url):
+    with redis.from_url(url) as client:
+        client.sadd("celery-wire.queues", "celery")
+        client.hset("unacked", "celery-wire.1", f'[{ENVELOPE},"","celery"]')
+        for key in ("unacked_index", "celery-wire.parked.celery"):
+            client.zadd(key, {"celery-wire.1": 1577836800})
+        fields = {"version": "1", **LABEL, "original": ENVELOPE}
+        client.xadd("celery-wire.quarantine.celery", fields)
+        client.zadd("celery-wire.revoked", {REVOKE: 4102444800})
+
+
+def fill_rabbitmq(url):
+    with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        channel.queue_declare("celery", durable=True)
+
+        def put(queue, arguments, body, **properties):
+            channel.queue_declare(queue, durable=True, arguments=arguments)
+            properties = pika.BasicProperties("application/json", "utf-8", **properties)
+            channel.basic_publish("", queue, body, properties)
+
+        put("celery-wire.queues", STREAM, b"celery")
+        put("celery-wire.parked.262144000.celery", PARKING, BODY, headers=HEADERS)
+        labelled = HEADERS | {"celery-wire-quarantine": {"version": "1", **LABEL}}
+        put("celery-wire.quarantine.celery", {"x-queue-type": "classic"}, BODY, headers=labelled)
+        put("celery-wire.revoked", STREAM | {"x-max-age": "90D"}, REVOKE, timestamp=1577836800)
+
+
+def test_version_1_is_read(broker_url, project, journal):
+    (fill_redis if broker_url.startswith("redis") else fill_rabbitmq)(broker_url)
+    (entry,) = listed(broker_url)
+    assert entry.items() >= LABEL.items()
+    cli(broker_url, "quarantine", "replay", LABEL["id"])
+    assert "Handed back 1 " in cli(broker_url, "unpark").stdout
+
+    app = project.app(broker_url)
+    app.send_task("record", ["gone"], task_id="gone")
+    # These declare the queues again, which RabbitMQ refuses if their arguments have changed.
+    app.send_task("echo", [1], countdown=10**6)
+    app.send_task("unknown")
+    app.send_task("record", ["last"])
+    worker = project.worker(app)
+    journal.wait_for("last")
+    assert worker.stop() == 0
+    assert (len(journal.runs("old")), journal.runs("gone")) == (2, [])
+    assert "Trying again" not in worker.log
+    ((revocation, _),) = app.broker.ledger.revocations()
+    assert revocation == Revocation(["gone"], {"batch": [7]})
+    assert json.loads(write_revocation(revocation)) == json.loads(REVOKE)
