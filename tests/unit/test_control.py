@@ -111,7 +111,7 @@ def test_the_timetable_keeps_the_soonest_until_they_are_due(core):
     for number in [*range(CAPACITY + 5, 0, -1), 3, CAPACITY + 9]:
         receive(core, [str(number)], eta=at(number))
     assert listed() == list(range(1, CAPACITY + 1))
-    core.received(delivery(id="5", eta=at(5)), NOW + 5)
+    core.received(delivery(id="5"), NOW + 1)
     core.timetable.drop_past(NOW + 2)
     assert listed()[:3] == [3, 4, 6]
 
