@@ -43,6 +43,13 @@ class Proxy:
             self._mode = "silent"
             self._silenced.update(self._sockets)
 
+    def strand_clients(self) -> None:
+        """The server sees every connection close, and its clients hear nothing more."""
+        with self._lock:
+            self._silenced.update(self._sockets)
+            servers = self._sockets[1::2]
+        _shut(*servers)
+
     def restore(self) -> None:
         """Let connections that are made from now on work."""
         with self._lock:

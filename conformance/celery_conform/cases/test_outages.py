@@ -62,9 +62,9 @@ def test_resumes_after_its_connections_go_silent(bench):
     site = bench.site()
     network = bench.proxy(site, "broker_url")
     worker = bench.worker(site=site, silence_timeout=SILENCE_SECONDS)
-    network.silence()
-    network.restore()
-    worker.send().runs()
+    worker.give_time()  # So that the worker is idle, and waits for no answer of its own.
+    network.strand_clients()
+    worker.send().runs(within=6 * SILENCE_SECONDS)
 
 
 @checks("SAFE-001", "SAFE-025", needs=["redis-results"])
@@ -80,16 +80,18 @@ def test_waits_for_the_result_store(bench):
         call.answer(returns("kept"))
         return task
 
-    first = end_during_an_outage()
+    task = end_during_an_outage()
     worker.give_time()
-    network.restore()
-    assert first.result()["result"] == "kept"
-    second = end_during_an_outage()
     if bench.broker == "redis":
-        worker.give_time()
-        assert worker.wire.has(worker.queue, second.tag)
+        assert worker.wire.has(worker.queue, task.tag)
     else:
-        worker.has_not_settled(second)
+        worker.has_not_settled(task)
+        network.restore()
+        worker.start_again()
+        task = end_during_an_outage()
+        worker.give_time()
+    network.restore()
+    assert task.result()["result"] == "kept"
 
 
 @checks("SAFE-026")
