@@ -1,7 +1,9 @@
 """The reference producer and worker of Celery's protocol."""
 
 from celery_wire.client.app import App
+from celery_wire.client.canvas import Signature, chain, chord, group
 from celery_wire.client.custom_commands import WorkerContext
+from celery_wire.client.group_result import GroupResult
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task import Task
@@ -9,6 +11,7 @@ from celery_wire.errors import (
     BackendUnavailable,
     BrokerUnavailable,
     CeleryWireError,
+    ChordError,
     ConfigurationError,
     ContentDisallowed,
     DecodeError,
@@ -27,6 +30,7 @@ from celery_wire.errors import (
     WorkerLostError,
 )
 from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.schedules import crontab
 
 __all__ = [
     "App",
@@ -34,11 +38,13 @@ __all__ = [
     "BackendUnavailable",
     "BrokerUnavailable",
     "CeleryWireError",
+    "ChordError",
     "ConfigurationError",
     "ContentDisallowed",
     "DecodeError",
     "EncodeError",
     "Exchange",
+    "GroupResult",
     "Ignore",
     "InvalidTaskError",
     "MaxRetriesExceededError",
@@ -49,10 +55,15 @@ __all__ = [
     "Request",
     "Retry",
     "SendRefused",
+    "Signature",
     "SoftTimeLimitExceeded",
     "Task",
     "TaskRevokedError",
     "TimeLimitExceeded",
     "WorkerContext",
     "WorkerLostError",
+    "chain",
+    "chord",
+    "crontab",
+    "group",
 ]

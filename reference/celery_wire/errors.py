@@ -65,6 +65,10 @@ class TaskRevokedError(SharedError):
     """The task was revoked, or expired before it started."""
 
 
+class ChordError(SharedError):
+    """A chord's body did not run, because a member did not succeed."""
+
+
 class SoftTimeLimitExceeded(SharedError):
     """Raised inside a task at its soft time limit."""
 

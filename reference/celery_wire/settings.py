@@ -50,6 +50,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     task_max_attempts: Positive = 3
     task_send_sent_event: bool = False
 
+    beat_schedule: dict[str, dict[str, Any]] = {}
+    timezone: str = "UTC"
+
     worker_concurrency: Positive | None = None
     worker_prefetch_multiplier: Positive = 4
     worker_send_task_events: bool = False

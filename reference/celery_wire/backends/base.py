@@ -1,9 +1,34 @@
 """What the client and the worker need of a result backend."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Protocol
 
+from celery_wire.protocol.chords import ChordClaim, ChordPart, ChordSize, Saved
 from celery_wire.protocol.results import Record, Result
+
+
+class Joined(Enum):
+    # Others have yet to report, or the body has been sent already.
+    WAITING = auto()
+    # The chord is complete, and another worker is sending its body.
+    CONTESTED = auto()
+
+
+class Chords(Protocol):
+    def open(self, sizes: Sequence[ChordSize], anew: bool) -> None:
+        """Unless `anew`, a chord of the same id that has ended stays ended."""
+
+    def join(self, part: ChordPart) -> ChordClaim | Joined:
+        """Count a member, once however often it reports."""
+
+    def close(self, group_id: str) -> None: ...
+
+    def save_group(self, group: Saved) -> None: ...
+
+    def restore_group(self, group_id: str) -> Saved | None: ...
+
+    def forget_group(self, group_id: str) -> None: ...
 
 
 class Backend(Protocol):
@@ -15,6 +40,7 @@ class Backend(Protocol):
     location: str
     # Whether any process can read any result, rather than only the one that sent the task.
     shared: bool
+    chords: Chords | None
 
     def reply_to(self) -> str | None:
         """The `reply_to` property for a task whose result this process will read."""
@@ -26,6 +52,8 @@ class Backend(Protocol):
         """Store each only in place of no state, or of one in which a task waits."""
 
     def read(self, task_id: str) -> Result: ...
+
+    def read_many(self, task_ids: Sequence[str]) -> list[Result]: ...
 
     def wait(self, task_id: str, timeout: float) -> Result:
         """The result once it is final, or as it is after at most `timeout` seconds."""

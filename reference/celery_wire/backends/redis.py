@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from redis.exceptions import OutOfMemoryError
 
+from celery_wire.backends.base import Chords
+from celery_wire.backends.redis_chords import RedisChords
 from celery_wire.brokers.redis.client import Server
 from celery_wire.errors import BackendUnavailable
 from celery_wire.protocol import results
@@ -59,6 +61,9 @@ class RedisBackend:
         self._lifetime = settings.result_expires or 0
         prefix = settings.result_key_prefix
         self._prefix = prefix + "_" if prefix and prefix[-1] not in ":_-." else prefix
+        self.chords: Chords | None = RedisChords(
+            self._server, self._prefix, settings, self.read_many
+        )
         self.location = self._server.location
 
     def reply_to(self) -> None:
@@ -79,6 +84,11 @@ class RedisBackend:
     def read(self, task_id: str) -> Result:
         with self._server.reachable():
             return self._parse(task_id, self._server.client.get(self._key(task_id)))
+
+    def read_many(self, task_ids: Sequence[str]) -> list[Result]:
+        with self._server.reachable():
+            payloads = self._server.client.mget(list(map(self._key, task_ids))) if task_ids else []
+        return list(map(self._parse, task_ids, payloads))
 
     def wait(self, task_id: str, timeout: float) -> Result:
         deadline = time.monotonic() + timeout

@@ -8,6 +8,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Sequence
 
+from celery_wire.backends.base import Chords
 from celery_wire.brokers import Broker, Listener
 from celery_wire.errors import BrokerUnavailable, DecodeError
 from celery_wire.protocol import encoding, results
@@ -30,6 +31,7 @@ _REPLY_LIFETIME = 86400
 class RpcBackend:
     location = "rpc://"
     shared = False
+    chords: Chords | None = None
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._broker = broker
@@ -51,6 +53,9 @@ class RpcBackend:
 
     def read(self, task_id: str) -> Result:
         return self.wait(task_id, 0)
+
+    def read_many(self, task_ids: Sequence[str]) -> list[Result]:
+        return [self.read(task_id) for task_id in task_ids]
 
     def wait(self, task_id: str, timeout: float) -> Result:
         return self._replies().wait(task_id, timeout)

@@ -129,6 +129,24 @@ class Holdings(Protocol):
     def unpark(self, queue: str) -> int: ...
 
 
+class Lead(Protocol):
+    """The right to send an app's periodic tasks, which one process has at a time."""
+
+    def hold(self) -> tuple[bool, bool]:
+        """Take or keep the lead: call it every second. Is it ours, and was it all along?"""
+
+    def load(self) -> bytes | None:
+        """The state that the last leader committed."""
+
+    def peek(self) -> bytes | None:
+        """The same, for one who does not lead."""
+
+    def commit(self, state: bytes, sends: Sequence[Send]) -> None:
+        """Store the state and publish, both or neither, and only while the lead is ours."""
+
+    def close(self) -> None: ...
+
+
 class Broker(Protocol):
     """Safe to share between threads, and to use on both sides of a fork."""
 
@@ -140,6 +158,8 @@ class Broker(Protocol):
         """Return once the broker has every message. Raises SendRefused if it will not."""
 
     def consumer(self, worker: str) -> Consumer: ...
+
+    def lead(self, name: str) -> Lead: ...
 
     def listen_for_results(self, queue: str) -> Listener:
         """Make a client's reply queue, and read it."""

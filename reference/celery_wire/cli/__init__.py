@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from celery_wire.cli import events, quarantine, remote, tasks
+from celery_wire.cli import beat, events, quarantine, remote, tasks
 from celery_wire.cli.target import Target, target_options
 from celery_wire.cli.worker import worker
 from celery_wire.errors import CeleryWireError
@@ -32,6 +32,7 @@ def main(
 
 for command in (
     worker,
+    beat.beat,
     remote.status,
     remote.inspect,
     remote.control,

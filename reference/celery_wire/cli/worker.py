@@ -26,6 +26,7 @@ def _parse_range(_: click.Context, __: click.Parameter, text: str | None) -> tup
 @click.option("-Q", "--queues", default="", help="Queues to consume, with commas between.")
 @click.option("-E", "--task-events", "--events", is_flag=True, help="Send task events.")
 @click.option("--autoscale", metavar="MAX,MIN", callback=_parse_range, help="In place of -c.")
+@click.option("-B", "--beat", is_flag=True, help="Also send periodic tasks.")
 @loglevel_option
 @with_users_app
 def worker(
@@ -35,10 +36,11 @@ def worker(
     queues: str,
     task_events: bool,
     autoscale: tuple[int, int] | None,
+    beat: bool,
     loglevel: str,
 ) -> None:
     """Run the app's tasks."""
     set_up_logging(loglevel)
     if task_events:
         app.override(worker_send_task_events=True)
-    run_worker(app, concurrency, hostname, split_names(queues), autoscale)
+    run_worker(app, concurrency, hostname, split_names(queues), autoscale, beat)

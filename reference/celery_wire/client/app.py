@@ -8,25 +8,33 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from msgspec import structs
 
 from celery_wire.backends import Backend, open_backend
+from celery_wire.backends.base import Chords
 from celery_wire.brokers import Broker, open_broker
+from celery_wire.client.canvas import Signature, read_signature
 from celery_wire.client.control import Control
 from celery_wire.client.custom_commands import CommandRegistrar, CustomCommand
 from celery_wire.client.events import Events
+from celery_wire.client.group_result import GroupResult
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task import Task
 from celery_wire.client.task_options import TaskOptions, check_task_options
+from celery_wire.client.workflows import Workflows
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.chords import Saved
 from celery_wire.protocol.events import Clock
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.options import Composer, SendOptions
-from celery_wire.protocol.routing import Router
+from celery_wire.protocol.routing import Router, Send
+from celery_wire.protocol.schedules import crontab
+from celery_wire.protocol.steps import ACCUMULATE
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import read_task
 from celery_wire.settings import check_names, load_settings
@@ -65,8 +73,12 @@ class App:
         self.inspect_command = CommandRegistrar("inspect", self.commands)
         self.control = Control(self)
         self.events = Events(self)
+        self.workflows = Workflows(self)
+        self.periodic: list[tuple[str, dict[str, Any]]] = []
         self.clock = Clock()
+        self._send_options: dict[str, Mapping[str, Any]] = {}
         self._request: ContextVar[Request | None] = ContextVar("request", default=None)
+        self.task(name=ACCUMULATE, acks_late=True)(_accumulate)
 
     def __repr__(self) -> str:
         return f"<App {self.main}>"
@@ -97,11 +109,28 @@ class App:
             )
         return self.backend
 
+    def require_chords(self) -> Chords:
+        if self.backend is None or self.backend.chords is None:
+            has = self.backend.location if self.backend else "none"
+            raise ConfigurationError(
+                f"chords and saved groups need a Redis result backend, and this app has {has}"
+            )
+        return self.backend.chords
+
+    @property
+    def user_tasks(self) -> dict[str, Task[..., Any]]:
+        return {name: task for name, task in self.tasks.items() if not name.startswith("celery.")}
+
     @cached_property
     def composer(self) -> Composer:
         conf, origin = self.conf, f"gen{os.getpid()}@{socket.gethostname()}"
         return Composer(
-            self.router, origin, conf.task_protocol, conf.task_serializer, conf.task_compression
+            self.router,
+            origin,
+            conf.task_protocol,
+            conf.task_serializer,
+            conf.task_compression,
+            self._send_options,
         )
 
     @property
@@ -155,6 +184,7 @@ class App:
             if inspect.iscoroutinefunction(function):
                 raise ConfigurationError(f"task {name} is `async def`, which is not supported")
             self.tasks[name] = Task(self, function, name, bind, options)
+            self._send_options[name] = self.tasks[name].send_options
             return self.tasks[name]
 
         return register(function) if function else register
@@ -168,24 +198,69 @@ class App:
     ) -> AsyncResult[Any]:
         """Send a task by name. When this returns, the broker has it."""
         check_names("send option", options, SendOptions.__annotations__)
+        args, kwargs = () if args is None else args, {} if kwargs is None else kwargs
+        if options.get("link") or options.get("link_error"):
+            return self.signature(name, args, kwargs).apply_async(**options)
         parent = self.current_request or Request()
-        ignored = bool(options.get("ignore_result"))
         task, send = self.composer.compose(
             str(uuid.uuid4()),
             name,
-            () if args is None else args,
-            {} if kwargs is None else kwargs,
+            args,
+            kwargs,
             options,
             time.time(),
             root_id=parent.root_id,
             parent_id=parent.id,
-            reply_to=self.backend.reply_to() if self.backend and not ignored else None,
+            reply_to=self.backend.reply_to() if self.backend else None,
         )
-        self.broker.publish([send])
-        parent.children.append(task.id)
+        self.publish([task], [send])
+        return AsyncResult(self, task.id, bool(task.ignore_result))
+
+    def publish(self, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
+        self.broker.publish(sends)
+        if parent := self.current_request:
+            parent.children.extend(task.id for task in tasks)
         if self.conf.task_send_sent_event:
-            self.events.task_sent(task, send.route)
-        return AsyncResult(self, task.id, ignored)
+            for task, send in zip(tasks, sends, strict=True):
+                self.events.task_sent(task, send.route)
+
+    def signature(
+        self,
+        task: str | Signature | Mapping[str, Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        immutable: bool = False,
+        **options: Unpack[SendOptions],
+    ) -> Signature:
+        """A signature by a task's name, or from one that came as an argument."""
+        if isinstance(task, str):
+            return Signature(task, args, kwargs, None, immutable, self).set(**options)
+        signature = task if isinstance(task, Signature) else read_signature(task, self)
+        return signature.clone(args, kwargs).set(immutable or None, **options)
+
+    def add_periodic_task(
+        self,
+        schedule: float | timedelta | str | crontab,
+        signature: Signature,
+        name: str | None = None,
+        catch_up: bool = True,
+    ) -> None:
+        fields = {"task": signature, "schedule": schedule, "catch_up": catch_up}
+        self.periodic.append((name or repr(signature), fields))
+
+    def restore_group(self, group_id: str) -> GroupResult | None:
+        """The group that `GroupResult.save` stored, if any."""
+        saved = self.require_chords().restore_group(group_id)
+        return (
+            GroupResult(self, group_id, [*map(self.restored, saved.members or ())])
+            if saved
+            else None
+        )
+
+    def restored(self, saved: Saved) -> AsyncResult[Any] | GroupResult:
+        if saved.members is None:
+            return AsyncResult(self, saved.id)
+        return GroupResult(self, saved.id, [*map(self.restored, saved.members)])
 
     def AsyncResult(self, task_id: str) -> AsyncResult[Any]:
         return AsyncResult(self, task_id)
@@ -204,3 +279,7 @@ class App:
 
     def read(self, delivery: Delivery) -> TaskMessage:
         return read_task(delivery.message, self.limits)
+
+
+def _accumulate(*args: Any, index: int | None = None) -> Any:
+    return args if index is None else args[index]

@@ -2,16 +2,19 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack, overload
 
 from celery_wire.client.control import Options, Replies
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable
 from celery_wire.protocol import results
+from celery_wire.protocol.chords import read_saved
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.results import Result
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App
+    from celery_wire.client.group_result import GroupResult
 
 R = TypeVar("R")
 
@@ -21,7 +24,15 @@ _RECONNECT_PAUSE = 0.2
 
 
 class AsyncResult(Generic[R]):
-    def __init__(self, app: "App", task_id: str, ignored: bool = False) -> None:
+    def __init__(
+        self,
+        app: "App",
+        task_id: str,
+        ignored: bool = False,
+        parent: "AsyncResult[Any] | GroupResult | None" = None,
+    ) -> None:
+        # In a workflow, the step before this one.
+        self.parent = parent
         self.app = app
         self.id = task_id
         self.ignored = ignored
@@ -81,6 +92,11 @@ class AsyncResult(Generic[R]):
     def traceback(self) -> str | None:
         return self._read().traceback
 
+    @property
+    def children(self) -> "list[AsyncResult[Any] | GroupResult]":
+        """The tasks that this one sent."""
+        return [self.app.restored(read_saved(child)) for child in self._read().children]
+
     def ready(self) -> bool:
         return self._read().ready
 
@@ -98,6 +114,17 @@ class AsyncResult(Generic[R]):
         self, terminate: bool = False, signal: str | int = "SIGTERM", **options: Unpack[Options]
     ) -> Replies:
         return self.app.control.revoke(self.id, terminate, signal, **options)
+
+    @staticmethod
+    def read_many(tasks: "Sequence[AsyncResult[Any]]") -> list[Result]:
+        """One look at the backend for all of them."""
+        unknown = [task for task in tasks if not task._success and not task.ignored]
+        ids = [task.id for task in unknown]
+        found = unknown[0].app.require_backend().read_many(ids) if unknown else []
+        fresh = {
+            task.id: task._remember(result) for task, result in zip(unknown, found, strict=True)
+        }
+        return [task._success or fresh.get(task.id) or Result(task.id) for task in tasks]
 
     def _read(self) -> Result:
         return self._remember(self._success or self.app.require_backend().read(self.id))

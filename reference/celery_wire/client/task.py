@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, Un
 
 from msgspec import structs
 
+from celery_wire.client.canvas import Signature
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task_options import TaskOptions, backoff
-from celery_wire.errors import Ignore, MaxRetriesExceededError, Reject, Retry
+from celery_wire.errors import ConfigurationError, Ignore, MaxRetriesExceededError, Reject, Retry
+from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.options import SendOptions, apply_options
+from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import Send, merge_options
 from celery_wire.protocol.task import write_task
 from celery_wire.settings import check_names
@@ -33,6 +36,14 @@ class RetryRequested(Retry):
         self.exc = exc
 
 
+class Replaced(Ignore):
+    """Carries the replacement to the worker, which sends it before it acknowledges this task."""
+
+    def __init__(self, signature: Signature) -> None:
+        super().__init__("replaced")
+        self.signature = signature
+
+
 class Task(Generic[P, R]):
     def __init__(
         self, app: "App", function: Callable[..., R], name: str, bind: bool, options: TaskOptions
@@ -41,12 +52,13 @@ class Task(Generic[P, R]):
         self.app = app
         self.name = name
         self.options = options
+        self.bound = bind
         self.run: Callable[P, R] = functools.partial(function, self) if bind else function
         self.max_retries = options.get("max_retries", 3)
         self.default_retry_delay = options.get("default_retry_delay", 180)
         self.ignore_result = options.get("ignore_result", app.conf.task_ignore_result)
-        self._parameters = inspect.signature(self.run)
-        self._send_options = {
+        self.parameters = inspect.signature(self.run)
+        self.send_options = {
             **{key: value for key, value in options.items() if key in SendOptions.__annotations__},
             "ignore_result": self.ignore_result,
         }
@@ -74,12 +86,48 @@ class Task(Generic[P, R]):
     ) -> AsyncResult[R]:
         args, kwargs = () if args is None else args, {} if kwargs is None else kwargs
         if isinstance(args, list | tuple) and isinstance(kwargs, Mapping):
-            try:
-                self._parameters.bind(*args, **kwargs)
-            except TypeError as error:
-                raise TypeError(f"{self.name}: {error}") from None
-        merged = merge_options(self._send_options, options)
-        return self.app.send_task(self.name, args, kwargs, **merged)
+            self.check_arguments(args, kwargs)
+        return self.app.send_task(self.name, args, kwargs, **options)
+
+    def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        try:
+            self.parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+
+    def s(self, *args: Any, **kwargs: Any) -> Signature:
+        """A signature. In a workflow, the result of the step before goes in front of `args`."""
+        return self.signature(args, kwargs)
+
+    def si(self, *args: Any, **kwargs: Any) -> Signature:
+        """An immutable signature, which gets no result put in front."""
+        return self.signature(args, kwargs, immutable=True)
+
+    def signature(
+        self,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        immutable: bool = False,
+        **options: Unpack[SendOptions],
+    ) -> Signature:
+        return self.app.signature(self.name, args, kwargs, immutable, **options)
+
+    def replace(self, signature: Signature) -> NoReturn:
+        """End this task. The signature takes over its id, and its place in any workflow."""
+        if self.request.called_directly:
+            raise ConfigurationError("a task that is called directly cannot be replaced")
+        raise Replaced(signature)
+
+    def update_state(
+        self, task_id: str | None = None, state: str = "PROGRESS", meta: Any = None
+    ) -> None:
+        """Store a state for callers to see. Without a task id or a backend, it does nothing."""
+        message, backend = self.request.message, self.app.backend
+        if backend and (task_id := task_id or message.id):
+            serializer = self.app.conf.result_serializer
+            value = write_exception(meta, serializer) if isinstance(meta, BaseException) else meta
+            result = Result(task_id, state, value, date_done=date_done(state, time.time()))
+            backend.store([write_result(result, serializer, message.reply_to)])
 
     def AsyncResult(self, task_id: str) -> AsyncResult[R]:
         return AsyncResult(self.app, task_id)
@@ -93,7 +141,11 @@ class Task(Generic[P, R]):
         **options: Unpack[SendOptions],
     ) -> NoReturn:
         """End this attempt, and have the task run again. Out of retries, it raises `exc`."""
-        check_names("retry option", options, SendOptions.__annotations__.keys() - {"task_id"})
+        check_names(
+            "retry option",
+            options,
+            SendOptions.__annotations__.keys() - {"task_id", "link", "link_error"},
+        )
         request = self.request
         if request.delivery is None:
             raise exc or Retry("a task that is called directly cannot be retried")

@@ -9,6 +9,7 @@ from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.commands import seconds_between_starts
 from celery_wire.protocol.options import check_seconds
 from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.schedules import crontab
 from celery_wire.settings import check_names
 
 
@@ -20,6 +21,10 @@ class TaskOptions(TypedDict, total=False):
     time_limit: float | None
     soft_time_limit: float | None
     rate_limit: str | float | None
+
+    # Makes it a periodic task.
+    schedule: float | timedelta | str | crontab
+    catch_up: bool
 
     max_retries: int | None
     default_retry_delay: float

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol import encoding
-from celery_wire.protocol.routing import Exchange, Queue, Router, Send
+from celery_wire.protocol.routing import Exchange, Queue, Router, Send, merge_options
 from celery_wire.protocol.task import TaskMessage, write_task
 from celery_wire.protocol.times import resolve_time
 
@@ -32,6 +32,9 @@ class SendOptions(TypedDict, total=False):
     shadow: str | None
     argsrepr: str | None
     kwargsrepr: str | None
+    # A signature, or a list of them.
+    link: Any
+    link_error: Any
 
 
 # Options that become the field of the same name.
@@ -89,6 +92,11 @@ class Composer(Struct, frozen=True):
     protocol: int = 2
     serializer: str = "json"
     compression: str | None = None
+    # The send options of each registered task.
+    defaults: Mapping[str, Mapping[str, Any]] = {}
+
+    def options_for(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        return self.router.options_for(name, merge_options(self.defaults.get(name, {}), options))
 
     def compose(
         self,
@@ -106,7 +114,7 @@ class Composer(Struct, frozen=True):
             raise TypeError(f"args must be a list or a tuple, not {type(args).__name__}")
         if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
             raise TypeError("kwargs must be a mapping whose keys are strings")
-        options = self.router.options_for(name, options)
+        options = self.options_for(name, options)
         plain = TaskMessage(
             id=task_id,
             name=name,

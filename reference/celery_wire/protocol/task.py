@@ -63,7 +63,10 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
 
 
 def write_task(task: TaskMessage) -> Message:
-    headers, body = _protocol_1(task) if task.protocol == 1 else _protocol_2(task)
+    # Protocol 1 has no place for a chain.
+    headers, body = (
+        _protocol_1(task) if task.protocol == 1 and not task.chain else _protocol_2(task)
+    )
     try:
         return encoding.encode(
             body,

@@ -4,6 +4,7 @@
 through the `pool` that runs tasks and the `outbox` that stores, publishes and acknowledges.
 """
 
+from celery_wire.worker.beat import run_beat
 from celery_wire.worker.start import run_worker
 
-__all__ = ["run_worker"]
+__all__ = ["run_beat", "run_worker"]

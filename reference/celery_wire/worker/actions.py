@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from celery_wire.protocol.chords import ChordPart, ChordSize
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.revocation import Revocation
@@ -16,7 +17,20 @@ class Effects(Struct, frozen=True):
     """What must be done, in this order, before a message is let go."""
 
     records: tuple[Record, ...] = ()
+    sizes: tuple[ChordSize, ...] = ()
     sends: tuple[Send, ...] = ()
+    parts: tuple[ChordPart, ...] = ()
+    # Whether all this may have been done once already.
+    again: bool = False
+
+    def __add__(self, other: "Effects") -> "Effects":
+        return Effects(
+            self.records + other.records,
+            self.sizes + other.sizes,
+            self.sends + other.sends,
+            self.parts + other.parts,
+            self.again or other.again,
+        )
 
 
 class Ack(Struct, frozen=True):

@@ -138,7 +138,7 @@ class Controls:
         if not app.conf.worker_pool_restarts:
             raise ValueError("importing code by remote control needs worker_pool_restarts=True")
         before = {name: Policy.of(task) for name, task in app.tasks.items()}
-        for name in modules or sorted({task.__module__ for task in app.tasks.values()}):
+        for name in modules or sorted({task.__module__ for task in app.user_tasks.values()}):
             loaded = sys.modules.get(name)
             module = (
                 importlib.reload(loaded) if loaded and reload else importlib.import_module(name)

@@ -44,7 +44,7 @@ from celery_wire.worker.actions import (
     Start,
     Terminate,
 )
-from celery_wire.worker.endings import Endings, Outcome
+from celery_wire.worker.endings import BAD_SIGNATURE, Endings, Outcome
 from celery_wire.worker.job import Job, Policy
 from celery_wire.worker.revocations import Revocations
 from celery_wire.worker.throttle import Throttle
@@ -152,7 +152,12 @@ class Core:
         self.preparing.remove(job)
         job.checked, job.suspect = True, attempts > 0
         if stored.status == results.SUCCESS:
-            return self._settle(job, Ack())
+            # Its worker may have died between storing the result and sending what follows.
+            try:
+                effects = self._endings.successors(job.task, stored.value, now, again=True)
+            except BAD_SIGNATURE as fault:
+                return self._give_up(job, fault, now)
+            return self._settle(job, Ack(), effects)
         # The first delivery's attempt is not counted on the broker: that would tax every task.
         if job.suspect and attempts + 1 >= self._max_attempts:
             error = WorkerLostError(f"the whole worker died during {attempts + 1} attempts")

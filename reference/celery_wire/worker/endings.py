@@ -1,17 +1,33 @@
-"""The ways in which an attempt ends, and what each must store and send. No I/O."""
+"""The ways in which an attempt ends, and what each must store and send. No I/O.
 
-from collections.abc import Mapping, Sequence
+This is where a workflow moves on, and where failure travels along it (spec chapter 12).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from celery_wire.protocol import results
-from celery_wire.protocol.exceptions import write_exception
+from celery_wire.errors import CeleryWireError, ChordError, ConfigurationError
+from celery_wire.protocol import encoding, results, steps
+from celery_wire.protocol.chords import ChordClaim, ChordPart
+from celery_wire.protocol.commands import listed
+from celery_wire.protocol.exceptions import read_exception, write_exception
+from celery_wire.protocol.launch import Launch, derived_ids
+from celery_wire.protocol.options import Composer
 from celery_wire.protocol.results import Record, Result
 from celery_wire.protocol.routing import Send
-from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.steps import Call, Fan, Steps
+from celery_wire.protocol.task import SignatureFields, TaskMessage
+from celery_wire.protocol.text import brief, shorten
 from celery_wire.worker.actions import Effects
 from celery_wire.worker.job import Policy
+
+# On a message to an errback that takes (request, exc, traceback): the last two, as JSON.
+FAILURE_HEADER = "celery-wire-failure"
+# What a peer's signature can provoke.
+BAD_SIGNATURE = (CeleryWireError, ValueError, TypeError, AttributeError, RecursionError)
 
 
 class Outcome(Struct, frozen=True):
@@ -27,14 +43,31 @@ class Outcome(Struct, frozen=True):
 
 class Endings(Struct, frozen=True):
     policies: Mapping[str, Policy]
+    composer: Composer
     # None if there is no result backend.
     serializer: str | None
+    has_chords: bool
 
     def succeeded(
         self, task: TaskMessage, value: Any, now: float, children: Sequence[str] = ()
     ) -> Effects:
-        """Raises EncodeError if the value cannot be stored."""
-        return Effects(self.records(task, results.SUCCESS, value, now, children=children))
+        """Raises if the value cannot be stored, or what follows cannot be sent."""
+        effects = self.successors(task, value, now)
+        children = [*children, *(str(send.message.correlation_id) for send in effects.sends)]
+        records = self.records(task, results.SUCCESS, value, now, children=children)
+        return structs.replace(effects, records=records)
+
+    def successors(self, task: TaskMessage, value: Any, now: float, again: bool = False) -> Effects:
+        """With `again`, they may have been sent before, and are marked as redelivered."""
+        if not (task.callbacks or task.chain or task.chord):
+            return Effects()
+        flows = [*([callback] for callback in task.callbacks or ()), (task.chain or [])[::-1]]
+        launch = self._launch(task, now, again)
+        new_id = derived_ids(task.id, task.replaced_task_nesting, "successors")
+        for flow in map(steps.read_steps, flows):
+            steps.feed(flow, [value])
+            launch.add(steps.normalize(flow, new_id))
+        return self._effects(launch, again) + self._part(task, results.SUCCESS, value, again)
 
     def failed(
         self,
@@ -44,15 +77,68 @@ class Endings(Struct, frozen=True):
         traceback: str | None = None,
         children: Sequence[str] = (),
     ) -> Effects:
-        return Effects(self._errors(task, results.FAILURE, error, now, traceback, children))
+        value = write_exception(error, self.serializer or "json")
+        ending = self._ends_badly(task, results.FAILURE, value, now, traceback, children)
+        return ending + self._errbacks(task, error, now, traceback)
 
     def revoked(self, task: TaskMessage, error: BaseException, now: float) -> Effects:
-        return Effects(self._errors(task, results.REVOKED, error, now))
+        return self._ends_badly(task, results.REVOKED, write_exception(error), now)
 
     def retried(
         self, task: TaskMessage, error: BaseException, now: float, traceback: str, attempt: Send
     ) -> Effects:
-        return Effects(self._errors(task, results.RETRY, error, now, traceback), (attempt,))
+        value = write_exception(error, self.serializer or "json")
+        return Effects(self.records(task, results.RETRY, value, now, traceback), sends=(attempt,))
+
+    def replaced(self, task: TaskMessage, signature: SignatureFields, now: float) -> Effects:
+        """The signature's last step takes over the task's id, and all that waits for the task."""
+        flow = steps.read_steps([signature])
+        if not flow:
+            raise ConfigurationError("a task cannot be replaced by an empty chain")
+        if isinstance(flow[-1], Fan):
+            flow.append(steps.accumulator())
+        last = flow[-1]
+        assert isinstance(last, Call)
+        steps.apply_to_whole(flow, {"link": task.callbacks, "link_error": task.errbacks})
+        last.options |= {"task_id": task.id, "reply_to": task.reply_to, "chord": task.chord}
+        last.options |= {"group_id": task.group_id, "group_index": task.group_index}
+        last.options.setdefault("ignore_result", task.ignore_result)
+        for call in steps.all_calls(flow):
+            stamped = list({*task.stamps, *call.options.get("stamped_headers", ())})
+            call.options = {**task.stamps, **call.options, "stamped_headers": stamped}
+            call.options["replaced_task_nesting"] = task.replaced_task_nesting + 1
+        flow += steps.read_steps((task.chain or [])[::-1])
+        launch = self._launch(task, now)
+        launch.add(steps.normalize(flow, derived_ids(task.id, task.replaced_task_nesting)))
+        return self._effects(launch)
+
+    def chord_complete(self, part: ChordPart, claim: ChordClaim, now: float) -> Effects:
+        """Send the body, or fail it if a member did not succeed."""
+        for member in _leaves(claim.parts):
+            if member.status != results.SUCCESS:
+                cause = brief(read_exception(member.value))
+                error = ChordError(f"Dependency {member.task_id} raised {cause}")
+                return self.chord_failed(part, error, now)
+        parent = TaskMessage(id=part.task_id, name="", root_id=part.root_id)
+        launch = self._launch(parent, now, part.redelivered)
+        try:
+            flow = steps.read_steps([part.body])
+            steps.feed(flow, [_values(claim.parts)])
+            launch.add(steps.normalize(flow, derived_ids(part.group_id, "body")))
+            return self._effects(launch, part.redelivered)
+        except BAD_SIGNATURE as error:
+            return self.chord_failed(part, ChordError(f"Callback error: {brief(error)}"), now)
+
+    def chord_failed(self, part: ChordPart, error: Exception, now: float) -> Effects:
+        effects, value = Effects(), write_exception(error)
+        with suppress(*BAD_SIGNATURE):
+            flow = steps.normalize(
+                steps.read_steps([part.body]), derived_ids(part.group_id, "body")
+            )
+            effects = self._never_run(flow, part.root_id, results.FAILURE, value, now, None)
+            for call in steps.first_calls(flow):
+                effects += self._errbacks(_as_task(call, part.root_id), error, now, None)
+        return effects
 
     def records(
         self,
@@ -77,19 +163,99 @@ class Endings(Struct, frozen=True):
         )
         return (results.write_result(result, self.serializer, task.reply_to, task.correlation_id),)
 
-    def _errors(
+    def _ends_badly(
         self,
         task: TaskMessage,
         status: str,
-        error: BaseException,
+        value: Any,
         now: float,
         traceback: str | None = None,
         children: Sequence[str] = (),
-    ) -> tuple[Record, ...]:
-        value = write_exception(error, self.serializer or "json")
-        return self.records(task, status, value, now, traceback, children)
+    ) -> Effects:
+        effects = Effects(self.records(task, status, value, now, traceback, children))
+        effects += self._part(task, status, value)
+        with suppress(*BAD_SIGNATURE):
+            new_id = derived_ids(task.id, task.replaced_task_nesting, "never")
+            flow = steps.normalize(steps.read_steps((task.chain or [])[::-1]), new_id)
+            effects += self._never_run(flow, task.root_id or task.id, status, value, now, traceback)
+        return effects
+
+    def _never_run(
+        self, flow: Steps, root_id: str, status: str, value: Any, now: float, traceback: str | None
+    ) -> Effects:
+        """Every step takes the state, so that no caller and no chord waits for it."""
+        tasks = [_as_task(call, root_id) for call in steps.all_calls(flow)]
+        return Effects(
+            tuple(r for task in tasks for r in self.records(task, status, value, now, traceback)),
+            parts=tuple(part for task in tasks for part in self._part(task, status, value).parts),
+        )
+
+    def _errbacks(
+        self, task: TaskMessage, error: BaseException, now: float, traceback: str | None
+    ) -> Effects:
+        effects = Effects()
+        new_id = derived_ids(task.id, task.replaced_task_nesting, "errbacks")
+        for errback in task.errbacks or ():
+            with suppress(*BAD_SIGNATURE):
+                flow = steps.read_steps([errback])
+                for call in steps.first_calls(flow):
+                    if (policy := self.policies.get(call.name)) and policy.takes_failure(call):
+                        failure = [write_exception(error), shorten(traceback or "", 20_000) or None]
+                        call.options["headers"] = {FAILURE_HEADER: encoding.dumps(failure).decode()}
+                steps.feed(flow, [task.id])
+                launch = self._launch(task, now)
+                launch.add(steps.normalize(flow, new_id))
+                effects += self._effects(launch)
+        return effects
+
+    def _part(self, task: TaskMessage, status: str, value: Any, again: bool = False) -> Effects:
+        if not (task.chord and task.group_id and self.serializer and self.has_chords):
+            return Effects()
+        payload = encoding.dumps([1, task.id, status, value], self.serializer)
+        root_id = task.root_id or task.id
+        part = ChordPart(
+            task.group_id, task.group_index, task.id, payload, task.chord, root_id, again
+        )
+        return Effects(parts=(part,))
+
+    def _launch(self, parent: TaskMessage, now: float, again: bool = False) -> Launch:
+        fields: dict[str, Any] = {"parent_id": parent.id, "root_id": parent.root_id or parent.id}
+        if again:
+            fields["custom_headers"] = {"redelivered": True}
+        return Launch(self.composer, now, fields)
+
+    def _effects(self, launch: Launch, again: bool = False) -> Effects:
+        if launch.sizes and not self.has_chords:
+            raise ConfigurationError(
+                "a chord needs a Redis result backend, and this worker has none"
+            )
+        return Effects(sizes=tuple(launch.sizes), sends=tuple(launch.sends), again=again)
 
     def _ignores_result(self, task: TaskMessage) -> bool:
         if task.ignore_result is not None:
             return task.ignore_result
         return task.name in self.policies and self.policies[task.name].ignore_result
+
+
+def _as_task(call: Call, root_id: str) -> TaskMessage:
+    options = call.options
+    return TaskMessage(
+        id=str(options["task_id"]),
+        name=call.name,
+        root_id=root_id,
+        group_id=options.get("group_id"),
+        group_index=options.get("group_index"),
+        chord=options.get("chord"),
+        errbacks=listed(options.get("link_error") or []),
+        ignore_result=options.get("ignore_result"),
+        reply_to=options.get("reply_to"),
+    )
+
+
+def _leaves(parts: list[Any]) -> Iterator[Result]:
+    for part in parts:
+        yield from _leaves(part) if isinstance(part, list) else [part]
+
+
+def _values(parts: list[Any]) -> list[Any]:
+    return [_values(part) if isinstance(part, list) else part.value for part in parts]

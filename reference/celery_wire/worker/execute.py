@@ -6,16 +6,21 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
+
+from msgspec import structs
 
 from celery_wire.client.app import App
 from celery_wire.client.request import Request
-from celery_wire.client.task import RetryRequested
+from celery_wire.client.task import Replaced, RetryRequested
 from celery_wire.errors import CeleryWireError, EncodeError, Ignore, Reject, Retry
-from celery_wire.protocol import results
+from celery_wire.protocol import encoding, results
+from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.routing import Send
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
-from celery_wire.worker.endings import Endings, Outcome
+from celery_wire.worker.endings import FAILURE_HEADER, Endings, Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +41,14 @@ class Executor:
         if self._endings.policies[task.name].track_started:
             self._store_started(task)
         started = time.perf_counter()
+        registered = self._app.tasks[task.name]
         try:
-            registered = self._app.tasks[task.name]
-            with registered.app.running(request), interruptible():
-                value = registered.run_with_autoretry(task.args, task.kwargs)
+            try:
+                with registered.app.running(request), interruptible():
+                    value = registered.run_with_autoretry(_arguments(delivery, task), task.kwargs)
+            except Replaced as replaced:
+                signature = replaced.signature.__json__()
+                return Outcome("ignored", self._endings.replaced(task, signature, time.time()))
             runtime = time.perf_counter() - started
             try:
                 effects = self._endings.succeeded(task, value, time.time(), request.children)
@@ -61,9 +70,24 @@ class Executor:
             effects = self._endings.retried(task, cause, now, trace, error.send)
             return Outcome("retried", effects, brief(cause), trace)
         effects = self._endings.failed(task, error, now, trace, request.children)
-        return Outcome(
-            "rejected" if isinstance(error, Reject) else "failed", effects, brief(error), trace
-        )
+        sends = tuple(s for s in effects.sends if not self._call_in_place(s, request, error, trace))
+        kind: Any = "rejected" if isinstance(error, Reject) else "failed"
+        return Outcome(kind, structs.replace(effects, sends=sends), brief(error), trace)
+
+    def _call_in_place(
+        self, send: Send, request: Request, error: BaseException, trace: str
+    ) -> bool:
+        """As Celery does for an errback that takes the exception, which no message can carry."""
+        if FAILURE_HEADER not in send.message.headers:
+            return False
+        errback = self._app.read(Delivery(send.message, ""))
+        try:
+            self._app.tasks[errback.name](
+                request, error, trace, *errback.args[1:], **errback.kwargs
+            )
+        except (Exception, SystemExit):
+            logger.exception("Errback %s failed", errback.name)
+        return True
 
     def _store_started(self, task: TaskMessage) -> None:
         where = {"pid": os.getpid(), "hostname": self._hostname}
@@ -72,3 +96,12 @@ class Executor:
                 self._app.require_backend().store(records)
         except CeleryWireError as error:
             logger.warning("Could not store STARTED: %s", error)
+
+
+def _arguments(delivery: Delivery, task: TaskMessage) -> list[Any]:
+    """An errback that takes the exception comes by message when its task had no process."""
+    if not (failure := delivery.message.headers.get(FAILURE_HEADER)):
+        return task.args
+    exception, trace = encoding.loads(failure.encode(), "json", encoding.Limits())
+    failed = TaskMessage(id=task.args[0], name="", root_id=task.root_id)
+    return [Request(failed), read_exception(exception), trace, *task.args[1:]]

@@ -80,7 +80,7 @@ class Inspections:
     def registered(self, arguments: commands.Registered) -> list[str]:
         wanted = arguments.taskinfoitems or ("exchange", "routing_key", "rate_limit")
         lines = []
-        for name, task in sorted(self._worker.app.tasks.items()):
+        for name, task in sorted(self._worker.app.user_tasks.items()):
             known = {**task.options, **msgspec.structs.asdict(self._worker.policies[name])}
             shown = [f"{item}={known[item]}" for item in wanted if known.get(item) is not None]
             lines.append(f"{name} [{' '.join(shown)}]" if shown else name)

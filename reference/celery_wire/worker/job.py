@@ -1,6 +1,7 @@
 """A task that this worker holds, and the rules by which it is run."""
 
 import hashlib
+import inspect
 import json
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec import Struct
 from celery_wire.client.task import Task
 from celery_wire.protocol.commands import seconds_between_starts
 from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.steps import Call
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import printable, shorten
 
@@ -25,6 +27,8 @@ class Policy(Struct, frozen=True):
     rate_limit: str | float | None = None
     # The least time between two starts, which follows from the rate limit.
     interval: float = 0.0
+    parameters: inspect.Signature | None = None
+    bound: bool = False
 
     @classmethod
     def of(cls, task: Task[..., Any]) -> "Policy":
@@ -37,7 +41,21 @@ class Policy(Struct, frozen=True):
             soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
             rate_limit=options.get("rate_limit"),
             interval=seconds_between_starts(options.get("rate_limit")),
+            parameters=task.parameters,
+            bound=task.bound,
         )
+
+    def takes_failure(self, errback: Call) -> bool:
+        """Whether, as an errback, it gets (request, exc, traceback) in place of the task's id."""
+
+        def takes(count: int) -> bool:
+            try:
+                arguments = (*range(count), *errback.args)
+                return bool(self.parameters and self.parameters.bind(*arguments, **errback.kwargs))
+            except TypeError:
+                return False
+
+        return not errback.immutable and takes(3) and not (self.bound and takes(1))
 
 
 @dataclass(eq=False, slots=True)
@@ -58,9 +76,9 @@ class Job:
     terminated_by: int | None = None
 
     @property
-    def key(self) -> tuple[str, str, int]:
-        """What a redelivery has in common with the original, and a retry does not."""
-        return self.delivery.queue, self.task.id, self.task.retries
+    def key(self) -> tuple[str, str, int, int]:
+        """What a redelivery has in common with the original, unlike a retry or a replacement."""
+        return self.delivery.queue, self.task.id, self.task.retries, self.task.replaced_task_nesting
 
     @property
     def fingerprint(self) -> str:

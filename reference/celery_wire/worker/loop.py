@@ -29,10 +29,12 @@ from celery_wire.worker.actions import (
     Terminate,
 )
 from celery_wire.worker.autoscale import Autoscaler
+from celery_wire.worker.beat import Beat
 from celery_wire.worker.controls import Controls
 from celery_wire.worker.core import Core
 from celery_wire.worker.emitter import Emitter
 from celery_wire.worker.endings import Endings
+from celery_wire.worker.errands import Runner
 from celery_wire.worker.execute import Executor
 from celery_wire.worker.inspections import Inspections
 from celery_wire.worker.job import Job, Policy
@@ -60,13 +62,20 @@ class Worker:
         concurrency: int,
         queues: Sequence[Queue],
         autoscaler: Autoscaler | None,
+        beat: Beat | None,
     ) -> None:
         conf = app.conf
         self.app = app
         self.hostname = hostname
         self.autoscaler = autoscaler
+        self._beat = beat
         self.policies = policies = {name: Policy.of(task) for name, task in app.tasks.items()}
-        endings = Endings(policies, conf.result_serializer if app.backend else None)
+        endings = Endings(
+            policies,
+            app.composer,
+            conf.result_serializer if app.backend else None,
+            has_chords=bool(app.backend and app.backend.chords),
+        )
         self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
         size = autoscaler.minimum if autoscaler else concurrency
         self.pool = Pool(size, Executor(app, endings, hostname), self._after_fork)
@@ -74,7 +83,9 @@ class Worker:
         self.link = Link(
             consumer, conf.broker_startup_timeout, self._on_connected, self._on_connection_lost
         )
-        self._outbox = Outbox(app.broker, app.backend, consumer, hostname, self._on_refused)
+        self._outbox = Outbox(
+            Runner(app.broker, app.backend, endings), consumer, hostname, self._on_refused
+        )
         self.emitter = Emitter(app, hostname, self._load)
         controls, inspections = Controls(self), Inspections(self)
         handlers = {name: getattr(controls, name) for name in commands.CONTROL}
@@ -102,6 +113,8 @@ class Worker:
                 self.pool.close()
                 self.link.consumer.close()
                 self._mailbox.close()
+                if self._beat:
+                    self._beat.close()
                 if self.link.up:
                     self.emitter.worker_event("offline")
                 self.app.close()
@@ -167,7 +180,9 @@ class Worker:
         seconds = min(seconds, self.core.dispatch_at() - time.time())
         if self.link.up:
             to_work = self._outbox.seconds_to_work(time.time()), self.emitter.seconds_to_work()
-            seconds = min(seconds, *to_work)
+            seconds = min(
+                seconds, *to_work, self._beat.seconds_to_work() if self._beat else seconds
+            )
             descriptors += [socket.fileno() for socket in self._mailbox.sockets()]
         poller = select.poll()
         for descriptor in (signals.fileno(), *descriptors, *self.pool.descriptors()):
@@ -217,6 +232,8 @@ class Worker:
                 for delivery in self.link.consumer.poll(time.time()):
                     self._receive(delivery)
                 self.emitter.work()
+                if self._beat:
+                    self._beat.work()
 
     def _receive(self, delivery: Delivery) -> None:
         try:

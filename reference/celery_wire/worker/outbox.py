@@ -8,15 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from celery_wire.backends import Backend
-from celery_wire.brokers import Broker, Consumer, Parking
+from celery_wire.brokers import Consumer, Parking
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.quarantine import Label
-from celery_wire.protocol.results import Record
-from celery_wire.protocol.routing import Send
 from celery_wire.protocol.text import printable, shorten
 from celery_wire.worker.actions import Ack, Park, Quarantine, Release, Settle
+from celery_wire.worker.errands import Errand, Publish, Runner, Store, errands_of
 from celery_wire.worker.outage import Outage
 
 logger = logging.getLogger(__name__)
@@ -31,8 +29,7 @@ class _Item:
     """A settlement, and what is left to do of it."""
 
     settle: Settle
-    records: tuple[Record, ...]
-    sends: tuple[Send, ...]
+    errands: deque[Errand]
     refusals: int = 0
     not_before: float = 0.0
     done: bool = False
@@ -41,14 +38,12 @@ class _Item:
 class Outbox:
     def __init__(
         self,
-        broker: Broker,
-        backend: Backend | None,
+        runner: Runner,
         consumer: Consumer,
         hostname: str,
         on_refused: Callable[[Delivery, Exception, float], None],
     ) -> None:
-        self._broker = broker
-        self._backend = backend
+        self._runner = runner
         self._consumer = consumer
         self._hostname = hostname
         self._on_refused = on_refused
@@ -65,7 +60,7 @@ class Outbox:
         return len(self._items) + sum(map(len, self._chores.values()))
 
     def add(self, settle: Settle) -> None:
-        self._items.append(_Item(settle, settle.effects.records, settle.effects.sends))
+        self._items.append(_Item(settle, errands_of(settle.effects)))
 
     def add_chore(self, outage: Outage, chore: Callable[[], object]) -> None:
         self._chores[outage].append(chore)
@@ -76,15 +71,17 @@ class Outbox:
 
     def carry_out_effects(self, now: float) -> None:
         self._do_chores()
-        due = [item for item in self._items if now >= item.not_before]
-        self._attempt(self._store, [i for i in due if i.records], self.storing, now)
+        due = [item for item in self._items if item.errands and now >= item.not_before]
+        # Results are stored together. The rest is rare, or waits for an answer of its own.
+        storing = [item for item in due if isinstance(item.errands[0], Store)]
+        self._attempt(self._store, storing, self.storing, now)
         for item in due:
-            if item.sends and not item.records:
-                self._attempt(self._publish, [item], self.publishing, now)
+            while item.errands and self._pause(item, now) <= 0:
+                self._attempt(self._run_errand, [item], self._outage_of(item), now)
 
     def let_go(self, now: float) -> None:
         """Raises BrokerUnavailable if the consumer's connection has failed."""
-        ready = [i for i in self._items if not (i.records or i.sends or i.done)]
+        ready = [i for i in self._items if not (i.errands or i.done)]
         ready = [item for item in ready if now >= item.not_before]
         for item in _with_fate(ready, Ack):
             self._consumer.ack(item.settle.delivery)
@@ -113,8 +110,11 @@ class Outbox:
                 chores.popleft()
 
     def _pause(self, item: _Item, now: float) -> float:
-        outage = self.storing if item.records else self.publishing
-        return max(item.not_before - now, outage.pause)
+        return max(item.not_before - now, self._outage_of(item).pause)
+
+    def _outage_of(self, item: _Item) -> Outage:
+        needs_backend = item.errands and not isinstance(item.errands[0], Publish)
+        return self.storing if needs_backend else self.publishing
 
     def _attempt(
         self,
@@ -145,22 +145,28 @@ class Outbox:
             logger.warning("Trying again: %s", error, exc_info=unexpected)
         if item.refusals < _REFUSALS_ALLOWED:
             return
-        # A message on its way to quarantine gives up its effects, but stays held until it is there.
-        item.records = item.sends = ()
-        if not isinstance(item.settle.fate, Quarantine):
+        errand = item.errands.popleft() if item.errands else None
+        if errand and (instead := self._runner.in_place_of_refused(errand, error, now)) is not None:
+            item.errands.extendleft(reversed(instead))
+            item.refusals = 0
+        # A message on its way to quarantine only skips the errand. It is held until it is there.
+        elif not isinstance(item.settle.fate, Quarantine):
+            item.errands.clear()
             item.done = True
             self._on_refused(item.settle.delivery, error, now)
 
     def _store(self, items: list[_Item], _: float) -> None:
-        if self._backend:
-            self._backend.store([record for item in items for record in item.records])
+        self._runner.store([head for item in items if isinstance(head := item.errands[0], Store)])
         for item in items:
-            item.records = ()
+            item.errands.popleft()
 
-    def _publish(self, items: list[_Item], _: float) -> None:
+    def _run_errand(self, items: list[_Item], now: float) -> None:
         for item in items:
-            self._broker.publish(item.sends)
-            item.sends = ()
+            if (following := self._runner.run(item.errands[0], now)) is None:
+                item.not_before = now + _REFUSAL_PAUSE
+            else:
+                item.errands.popleft()
+                item.errands.extendleft(reversed(following))
 
     def _park(self, items: list[_Item], now: float) -> None:
         parkings = [

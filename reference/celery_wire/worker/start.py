@@ -10,6 +10,7 @@ from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable
 from celery_wire.worker.autoscale import Autoscaler
+from celery_wire.worker.beat import Beat
 from celery_wire.worker.loop import Worker
 
 
@@ -19,6 +20,7 @@ def run_worker(
     hostname: str | None = None,
     queues: Sequence[str] | None = None,
     autoscale: tuple[int, int] | None = None,
+    beat: bool = False,
 ) -> None:
     """Run tasks until SIGTERM or SIGINT. Call it from the main thread."""
     if concurrency is not None and concurrency < 1:
@@ -31,6 +33,7 @@ def run_worker(
         concurrency,
         [app.router.queue(name) for name in dict.fromkeys(names)],
         Autoscaler(*autoscale) if autoscale else None,
+        Beat(app) if beat else None,
     )
     print(_banner(worker), file=sys.stderr, flush=True)
     worker.run()
@@ -55,7 +58,7 @@ def _banner(worker: Worker) -> str:
         "queues": ", ".join(queue.name for queue in worker.link.queues),
         "pool": f"prefork, up to {worker.most_processes} at a time",
         "events": "on" if worker.emitter.task_events else "off (-E turns them on)",
-        "tasks": f"{len(app.tasks)} registered",
+        "tasks": f"{len(app.user_tasks)} registered",
     }
     lines = [f"celery-wire worker {worker.hostname}", *(f"  {k:8} {v}" for k, v in rows.items())]
     return "\n".join(map(printable, lines))

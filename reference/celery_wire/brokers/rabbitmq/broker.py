@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from celery_wire.brokers.base import Consumer, Holdings, Ledger, Listener, Subscription
+from celery_wire.brokers.base import Consumer, Holdings, Lead, Ledger, Listener, Subscription
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer import RabbitConsumer
 from celery_wire.brokers.rabbitmq.holdings import RabbitHoldings
+from celery_wire.brokers.rabbitmq.lead import RabbitLead
 from celery_wire.brokers.rabbitmq.ledger import RabbitLedger
 from celery_wire.brokers.rabbitmq.listener import QueueListener
 from celery_wire.brokers.rabbitmq.messages import to_amqp
@@ -36,6 +37,9 @@ class RabbitBroker:
 
     def consumer(self, worker: str) -> Consumer:
         return RabbitConsumer(self._address, self._holdings)
+
+    def lead(self, name: str) -> Lead:
+        return RabbitLead(self._address, self._publisher, name, _publication)
 
     def listen_for_results(self, queue: str) -> Listener:
         def declare(channel: Any) -> None:

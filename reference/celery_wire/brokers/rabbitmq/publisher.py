@@ -17,6 +17,8 @@ from celery_wire.errors import BrokerBlocked, SendRefused
 
 T = TypeVar("T")
 
+_MOST_UNCONFIRMED = 1000
+
 
 class Publication(Struct, frozen=True):
     exchange: str
@@ -62,6 +64,7 @@ class _Session:
                     self.declared.add(key)
         self._nacked, self._returned = False, []
         for each in publications:
+            self.connection.wait_until(lambda: len(self._unconfirmed) < _MOST_UNCONFIRMED)
             self._sent += 1
             self._unconfirmed.add(self._sent)
             self.channel.basic_publish(

@@ -2,16 +2,17 @@
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import redis
 
-from celery_wire.brokers.base import Consumer, Holdings, Ledger, Listener, Subscription
+from celery_wire.brokers.base import Consumer, Holdings, Lead, Ledger, Listener, Subscription
 from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.client import Server, cause_of
 from celery_wire.brokers.redis.consumer import RedisConsumer
 from celery_wire.brokers.redis.holdings import RedisHoldings
 from celery_wire.brokers.redis.keys import Keys
+from celery_wire.brokers.redis.lead import RedisLead
 from celery_wire.brokers.redis.ledger import RedisLedger
 from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
 from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
@@ -61,7 +62,13 @@ class RedisBroker:
                 cause = cause_of(error)
                 raise SendRefused(f"Redis at {self.location} refused a message: {cause}") from None
 
-    def _commands(self, send: Send) -> list[tuple[str | bytes | int, ...]]:
+    def _commands(self, send: Send) -> Iterator[tuple[str, str, bytes | int]]:
+        for key, raw in self._pushes(send):
+            yield "LPUSH", key, raw
+            if send.route.lifetime:
+                yield "EXPIRE", key, send.route.lifetime
+
+    def _pushes(self, send: Send) -> list[tuple[str, bytes]]:
         route, message = send.route, send.message
         self._bindings.declare(route.declare)
         queues = self._bindings.lookup(route.exchange, route.routing_key)
@@ -69,18 +76,20 @@ class RedisBroker:
             raise SendRefused(
                 f"no queue is bound to exchange {route.exchange!r} by key {route.routing_key!r}"
             )
-        commands: list[tuple[str | bytes | int, ...]] = []
-        for queue in queues:
+        try:
             # Each copy has a tag of its own, since all queues share one table of claims.
-            try:
-                raw = envelope.wrap(message, route.exchange, route.routing_key, str(uuid.uuid4()))
-            except EncodeError as error:
-                raise EncodeError(f"the headers {error}") from None
-            key = self._keys.list(queue, message.priority)
-            commands.append(("LPUSH", key, raw))
-            if route.lifetime:
-                commands.append(("EXPIRE", key, route.lifetime))
-        return commands
+            return [
+                (
+                    self._keys.list(queue, message.priority),
+                    envelope.wrap(message, route.exchange, route.routing_key, str(uuid.uuid4())),
+                )
+                for queue in queues
+            ]
+        except EncodeError as error:
+            raise EncodeError(f"the headers {error}") from None
+
+    def lead(self, name: str) -> Lead:
+        return RedisLead(self._server, self._keys, name, self._pushes)
 
     def consumer(self, worker: str) -> Consumer:
         return RedisConsumer(self._server, self._keys, self._bindings, worker, self._settings)

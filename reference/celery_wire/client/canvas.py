@@ -1,0 +1,282 @@
+"""Signatures, and the chains, groups and chords that are made of them."""
+
+import copy
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol import steps
+from celery_wire.protocol.commands import listed
+from celery_wire.protocol.options import SendOptions
+from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.task import SignatureFields
+from celery_wire.settings import check_names
+
+if TYPE_CHECKING:
+    from celery_wire.client.app import App
+    from celery_wire.client.group_result import GroupResult
+    from celery_wire.client.result import AsyncResult
+
+Signatures: TypeAlias = "Signature | Iterable[Signature]"
+
+
+class Signature:
+    """A call that has not been sent yet. `task.s(...)` makes one."""
+
+    def __init__(
+        self,
+        task: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+        immutable: bool = False,
+        app: "App | None" = None,
+    ) -> None:
+        self.task = task
+        self.args = tuple(args)
+        self.kwargs = dict(kwargs or {})
+        self.options = dict(options or {})
+        self.immutable = immutable
+        self._app = app
+
+    def __repr__(self) -> str:
+        arguments = [*map(repr, self.args), *(f"{k}={v!r}" for k, v in self.kwargs.items())]
+        return f"{self.task}({', '.join(arguments)})"
+
+    def __or__(self, other: "Signature") -> "chain":
+        if not isinstance(other, Signature):
+            return NotImplemented
+        # A long chain that is built step by step must not nest as deep as it is long.
+        is_bare = isinstance(self, chain) and not (self.options or self.args or self.immutable)
+        return chain([*(self.parts if is_bare else [self]), other])
+
+    @property
+    def parts(self) -> list["Signature"]:
+        return []
+
+    @property
+    def app(self) -> "App":
+        if found := next((each._app for each in self._walk() if each._app), None):
+            return found
+        raise ConfigurationError("this workflow holds no task, so give it an app with app=")
+
+    @property
+    def id(self) -> str | None:
+        return self.options.get("task_id")
+
+    def set(self, immutable: bool | None = None, **options: Unpack[SendOptions]) -> Self:
+        check_names("send option", options, SendOptions.__annotations__)
+        self.immutable = self.immutable if immutable is None else immutable
+        self.options.update(options)
+        return self
+
+    def clone(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Self:
+        """A copy, with `args` in front of its own unless it is immutable."""
+        twin = copy.copy(self)
+        twin.options = dict(self.options)
+        if not self.immutable:
+            twin.args, twin.kwargs = (*args, *self.args), {**self.kwargs, **(kwargs or {})}
+        return twin
+
+    def link(self, callback: "Signature") -> "Signature":
+        """On success, call it with the result."""
+        self.options["link"] = [*self._linked("link"), callback]
+        return callback
+
+    def link_error(self, errback: "Signature") -> "Signature":
+        """On failure, call it with the failed task's id."""
+        self.options["link_error"] = [*self._linked("link_error"), errback]
+        return errback
+
+    def on_error(self, errback: "Signature") -> Self:
+        self.link_error(errback)
+        return self
+
+    def stamp(self, **stamps: Any) -> Self:
+        """Mark every task in it, and their callbacks, as `revoke_by_stamped_headers` sees them."""
+        if taken := sorted(
+            stamps.keys() & {*SendOptions.__annotations__, *steps.MEMBERSHIP, "chain"}
+        ):
+            raise ConfigurationError(f"{taken[0]!r} is an option, so it cannot name a stamp")
+        for each in self._walk():
+            names = {*each.options.get("stamped_headers", ()), *stamps}
+            each.options |= {**stamps, "stamped_headers": sorted(names)}
+            for option in ("link", "link_error"):
+                if linked := each._linked(option):
+                    each.options[option] = [s.clone().stamp(**stamps) for s in linked]
+        return self
+
+    def freeze(self) -> "AsyncResult[Any]":
+        """Fix the ids now, and return the result that sending will give."""
+        for each in self._walk():
+            if not isinstance(each, chain | chord):
+                each.options["task_id"] = each.id or str(uuid.uuid4())
+        return self.app.workflows.plan(self).result  # type: ignore[return-value]
+
+    def delay(self, *args: Any, **kwargs: Any) -> "AsyncResult[Any]":
+        return self.apply_async(args, kwargs)
+
+    def apply_async(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> "AsyncResult[Any]":
+        """A workflow that ends in a group gives a GroupResult."""
+        signature = self.clone(args or (), kwargs)
+        for option in ("link", "link_error"):
+            if option in options:
+                options[option] = [*signature._linked(option), *listed(options[option] or [])]
+        return self.app.workflows.send(signature.set(**options))  # type: ignore[return-value]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run one task here and now. Calling a workflow sends it."""
+        called = self.clone(args, kwargs)
+        return self.app.tasks[self.task](*called.args, **called.kwargs)
+
+    def __json__(self) -> SignatureFields:
+        """The signature as it is on the wire, so that it can be a task's argument."""
+        options = plain_options(self.options)
+        call = steps.Call(self.task, list(self.args), self._wire_kwargs(), options, self.immutable)
+        return steps.write_call(call)
+
+    def _wire_kwargs(self) -> dict[str, Any]:
+        return self.kwargs
+
+    def _linked(self, option: str) -> list["Signature"]:
+        return listed(self.options.get(option) or [])
+
+    def _walk(self) -> Iterator["Signature"]:
+        yield self
+        for part in self.parts:
+            yield from part._walk()
+
+
+class _Composite(Signature):
+    """Holds copies of its parts, so that one signature can be used in many places."""
+
+    def __init__(
+        self, *parts: Signatures, app: "App | None" = None, **options: Unpack[SendOptions]
+    ) -> None:
+        super().__init__(f"celery.{type(self).__name__}", app=app)
+        given = parts[0] if len(parts) == 1 and isinstance(parts[0], Iterable) else parts
+        self.tasks = [_checked(part).clone() for part in given]
+        self.set(**options)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.tasks))})"
+
+    @property
+    def parts(self) -> list[Signature]:
+        return self.tasks
+
+    def clone(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Self:
+        twin = super().clone(args, kwargs)
+        twin.tasks = [part.clone() for part in self.tasks]
+        return twin
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.apply_async(args, kwargs)
+
+    def __json__(self) -> SignatureFields:
+        return super().__json__() | {"subtask_type": type(self).__name__}
+
+    def _wire_kwargs(self) -> dict[str, Any]:
+        return {"tasks": [part.__json__() for part in self.tasks], "kwargs": self.kwargs}
+
+
+class chain(_Composite):
+    """Steps that run one after the other. Each gets the last one's result as first argument."""
+
+
+class group(_Composite):
+    """Members that run side by side. Its result is the list of theirs."""
+
+    if TYPE_CHECKING:
+
+        def delay(self, *args: Any, **kwargs: Any) -> "GroupResult": ...  # type: ignore[override]
+
+        def apply_async(  # type: ignore[override]
+            self,
+            args: Sequence[Any] | None = None,
+            kwargs: Mapping[str, Any] | None = None,
+            **options: Unpack[SendOptions],
+        ) -> "GroupResult": ...
+
+
+class chord(_Composite):
+    """A group, the header, and then a body that gets the list of its results."""
+
+    def __init__(
+        self,
+        header: Signatures,
+        body: Signature | None = None,
+        app: "App | None" = None,
+        **options: Unpack[SendOptions],
+    ) -> None:
+        members = header if isinstance(header, group) else group(header)
+        super().__init__([members] if body is None else [members, body], app=app, **options)
+
+    def __call__(self, body: Signature | None = None, /, **options: Any) -> Any:
+        whole = self.clone()
+        if body is not None:
+            whole.tasks[1:] = [_checked(body)]
+        return whole.apply_async(**options)
+
+    def _wire_kwargs(self) -> dict[str, Any]:
+        if len(self.tasks) < 2:
+            raise ConfigurationError("a chord needs a body: chord(header, body)")
+        header, body = (part.__json__() for part in self.tasks)
+        return {"header": header, "body": body, "kwargs": self.kwargs}
+
+
+def read_signature(fields: Mapping[str, Any], app: "App") -> Signature:
+    """The reverse of `__json__`."""
+    kwargs, options = dict(fields.get("kwargs") or {}), dict(fields.get("options") or {})
+
+    def read_all(signatures: Any) -> list[Signature]:
+        return [read_signature(each, app) for each in listed(signatures or [])]
+
+    signature: Signature
+    match fields.get("subtask_type"):
+        case "chain":
+            signature = chain(read_all(kwargs["tasks"]), app=app)
+        case "group":
+            signature = group(read_all(kwargs["tasks"]), app=app)
+        case "chord":
+            header = read_all(kwargs["header"])
+            members = header[0] if isinstance(kwargs["header"], Mapping) else header
+            signature = chord(members, read_signature(kwargs["body"], app), app=app)
+        case _:
+            signature = Signature(fields["task"], (), kwargs, app=app)
+    signature.args, signature.immutable = (
+        tuple(fields.get("args") or ()),
+        bool(fields.get("immutable")),
+    )
+    signature.options = options | {
+        k: read_all(options[k]) for k in ("link", "link_error") if k in options
+    }
+    return signature
+
+
+def _checked(part: object) -> Signature:
+    if not isinstance(part, Signature):
+        raise TypeError(f"a workflow is made of signatures, such as task.s(), not {part!r}")
+    return part
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as JSON can carry them."""
+    return {name: _plain(value) for name, value in options.items() if value is not None}
+
+
+def _plain(option: Any) -> Any:
+    if isinstance(option, Signature):
+        return option.__json__()
+    if isinstance(option, list | tuple):
+        return [_plain(each) for each in option]
+    if isinstance(option, Queue | Exchange):
+        return option.name
+    return option.total_seconds() if isinstance(option, timedelta) else option
