@@ -8,13 +8,13 @@ from celery_conform import servers
 from celery_wire.protocol.revocation import Revocation
 from celery_wire.worker.actions import Remember
 from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Endings
+from celery_wire.worker.errands import Runner
 from celery_wire.worker.job import Policy
 from celery_wire.worker.memory import Memory
 from celery_wire.worker.outbox import Outbox
 from tests.support.project import CELERY
 from tests.support.waiting import TIMEOUT, wait_until
-from tests.unit.messages import delivery
+from tests.unit.messages import delivery, endings_of
 
 YEARS_OFF = datetime.now(UTC) + timedelta(days=1000)
 
@@ -62,8 +62,10 @@ def test_unpark_hands_tasks_to_celery(broker_url, project):
 
 def test_a_revoke_is_kept_past_the_eta_of_a_task_that_is_not_yet_parked(redis_url, project):
     app = project.app(redis_url)
-    core = Core({"add": Policy()}, Endings({}, None), app.limits, 3)
-    outbox = Outbox(app.broker, None, app.broker.consumer("w"), "w", core.refused)
+    core = Core({"add": Policy()}, endings_of({}, None), app.limits, 3)
+    outbox = Outbox(
+        Runner(app.broker, None, endings_of({}, None)), app.broker.consumer("w"), "w", core.refused
+    )
     core.received(delivery(eta=YEARS_OFF.isoformat()), time.time())
     Memory(app, core, outbox).perform(Remember(Revocation(["one"])))
     ((_, until),) = app.broker.ledger.revocations()

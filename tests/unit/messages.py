@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 from hypothesis import strategies as st
 
+from celery_wire import App
 from celery_wire.protocol.message import Delivery, Message
+from celery_wire.worker.endings import Endings
 
 NOW = 1_800_000_000.0
 
@@ -29,3 +31,7 @@ def message(body=([2, 3], {}, {}), content_type="application/json", **headers):
 
 def delivery(*args, redelivered=False, **kwargs):
     return Delivery(message(*args, **kwargs), "celery", redelivered=redelivered)
+
+
+def endings_of(policies, serializer):
+    return Endings(policies, App().composer, serializer, has_chords=serializer is not None)

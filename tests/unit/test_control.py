@@ -12,17 +12,17 @@ from celery_wire.protocol.revocation import Revocation
 from celery_wire.worker.actions import MarkRevoked, Report, Start, Terminate
 from celery_wire.worker.autoscale import KEEPALIVE, Autoscaler
 from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Endings, Outcome
+from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Policy
 from celery_wire.worker.timetable import CAPACITY
-from tests.unit.messages import NOW, at, delivery
+from tests.unit.messages import NOW, at, delivery, endings_of
 
 POLICIES = {"add": Policy(), "limited": Policy(interval=0.2)}
 
 
 @pytest.fixture
 def core():
-    return Core(POLICIES, Endings(POLICIES, "json"), Limits(), max_attempts=3)
+    return Core(POLICIES, endings_of(POLICIES, "json"), Limits(), max_attempts=3)
 
 
 def ids(kind, actions):

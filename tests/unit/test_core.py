@@ -15,16 +15,16 @@ from celery_wire.worker.actions import (
     Start,
 )
 from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Endings, Outcome
+from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Policy
-from tests.unit.messages import NOW, at, delivery
+from tests.unit.messages import NOW, at, delivery, endings_of
 
 POLICIES = {"add": Policy(time_limit=9), "once": Policy(acks_late=False)}
 
 
 @pytest.fixture
 def core():
-    return Core(POLICIES, Endings(POLICIES, "json"), Limits(), max_attempts=3)
+    return Core(POLICIES, endings_of(POLICIES, "json"), Limits(), max_attempts=3)
 
 
 def only(kind, actions):

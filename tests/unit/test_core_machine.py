@@ -12,12 +12,12 @@ from celery_wire.protocol.results import Result
 from celery_wire.protocol.revocation import Revocation
 from celery_wire.worker.actions import Ack, AckEarly, Check, Park, Release, Settle, Start
 from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Endings, Outcome
+from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Policy
-from tests.unit.messages import NOW, at, delivery, json_values
+from tests.unit.messages import NOW, at, delivery, endings_of, json_values
 
 POLICIES = {"add": Policy(), "once": Policy(acks_late=False), "slow": Policy(interval=0.4)}
-ENDINGS = Endings(POLICIES, "json")
+ENDINGS = endings_of(POLICIES, "json")
 PROCESSES, ATTEMPTS = 2, 3
 HEADERS = ("task", "id", "eta", "expires", "retries", "timelimit", "compression", "group")
 OUR_HEADERS = ("celery-wire-turn", "celery-wire-seen", "stamped_headers", "stamps")

@@ -10,9 +10,9 @@ from celery_wire.protocol.commands import seconds_between_starts
 from celery_wire.protocol.encoding import Limits
 from celery_wire.worker.actions import Settle, Start
 from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Endings, Outcome
+from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Policy
-from tests.unit.messages import NOW, delivery
+from tests.unit.messages import NOW, delivery, endings_of
 
 
 class Backlog:
@@ -20,7 +20,7 @@ class Backlog:
 
     def __init__(self, count, interval, lateness=0.2):
         self.policies = {"add": Policy(interval=interval), "free": Policy()}
-        self.core = Core(self.policies, Endings(self.policies, None), Limits(), 3)
+        self.core = Core(self.policies, endings_of(self.policies, None), Limits(), 3)
         self.now, self.starts = NOW, {}
         self._lateness, self._random = lateness, random.Random(1)
         self._broker = [(NOW, number, {"id": str(number)}) for number in range(count)]

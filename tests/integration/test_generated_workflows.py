@@ -1,0 +1,97 @@
+"""Generated workflows give what a plain evaluation gives, whoever builds and whoever runs them."""
+
+import random
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import celery_wire
+from tests.support.project import CELERY, OURS
+from tests.support.waiting import TIMEOUT
+
+SOURCE = """
+    @app.task(name="wrap", **SHARED)
+    def wrap(*args):
+        return list(args)
+
+    @app.task(name="swap", bind=True, **SHARED)
+    def swap(self, *args):
+        raise self.replace(wrap.s(*args, "replaced"))
+"""
+TASKS = ("wrap", "immutable", "swap")
+
+
+def shapes(draw_int, depth):
+    """A tree of ("chain" | "group", parts), ("chord", members, body) and (task, label)."""
+    kind = ("task", "chain", "group", "chord")[draw_int(0, 3)] if depth else "task"
+    if kind == "task":
+        return TASKS[max(draw_int(-3, 2), 0)], draw_int(0, 99)
+    parts = [shapes(draw_int, depth - 1) for _ in range(draw_int(2 if kind == "chain" else 1, 3))]
+    return (kind, parts, shapes(draw_int, depth - 1)) if kind == "chord" else (kind, parts)
+
+
+def evaluate(shape, args):
+    match shape:
+        case "wrap", label:
+            return [*args, label]
+        case "immutable", label:
+            return [label]
+        case "swap", label:
+            return [*args, label, "replaced"]
+        case "chain", steps:
+            for step in steps:
+                args = [evaluate(step, args)]
+            return args[0]
+        case "group", members:
+            values = [(member[0], evaluate(member, args)) for member in members]
+            # A group in a group adds its members.
+            return [v for kind, value in values for v in (value if kind == "group" else [value])]
+        case "chord", members, body:
+            return evaluate(body, [evaluate(("group", members), args)])
+
+
+def build(library, app, shape):
+    def parts(shapes):
+        return [build(library, app, each) for each in shapes]
+
+    match shape:
+        case "chain", steps:
+            return library.chain(parts(steps), app=app)
+        case "group", members:
+            return library.group(parts(members), app=app)
+        case "chord", members, body:
+            return library.chord(parts(members), build(library, app, body), app=app)
+        case "immutable", label:
+            return app.tasks["wrap"].si(label)
+        case task, label:
+            return app.tasks[task].s(label)
+
+
+def make_app(project, url, library):
+    shared = {"shared": False} if library == CELERY else {}
+    return project.app(url, url, f"\n    SHARED = {shared}{SOURCE}", library=library)
+
+
+def test_our_worker_agrees_with_a_plain_evaluation(redis_url, project):
+    app = make_app(project, redis_url, OURS)
+    project.worker(app, "-c", "2")
+
+    @settings(max_examples=150, suppress_health_check=list(HealthCheck))
+    @given(st.data())
+    def check(data):
+        shape = shapes(lambda low, high: data.draw(st.integers(low, high)), depth=3)
+        assert build(celery_wire, app, shape).delay("in").get(TIMEOUT) == evaluate(shape, ["in"])
+
+    check()
+
+
+@pytest.mark.parametrize("workers", [[CELERY], [CELERY, OURS]], ids="+".join)
+def test_celerys_workers_run_what_we_build(redis_url, project, workers):
+    for library in workers:
+        project.worker(make_app(project, redis_url, library))
+    app = make_app(project, redis_url, OURS)
+    sample = [shapes(random.Random(seed).randint, depth=3) for seed in range(40)]
+    sent = [build(celery_wire, app, shape).delay("in") for shape in sample]
+    for shape, result in zip(sample, sent, strict=True):
+        assert result.get(TIMEOUT) == evaluate(shape, ["in"]), shape
