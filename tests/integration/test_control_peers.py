@@ -95,11 +95,10 @@ def test_workers_on_one_queue_learn_each_others_revokes(broker_url, redis_url, p
     for task_id in ("from-ours", "from-celery"):
         app.send_task("record", ["revoked"], task_id=task_id)
 
-    def both_have_worked():
-        app.send_task("record", ["shared"]).get(timeout=TIMEOUT)
-        return {run["worker"] for run in journal.runs("shared")} == {NODE, "second@test"}
-
-    wait_until(both_have_worked)
+    # More than either worker takes for itself.
+    for _ in range(8):
+        app.send_task("hold", ["shared"])
+    wait_until(lambda: {run["worker"] for run in journal.runs("shared")} == {NODE, "second@test"})
     assert journal.runs("revoked") == []
 
 
