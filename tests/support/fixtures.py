@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from celery_conform.proxy import Proxy
 from tests.support.project import Project
-from tests.support.proxy import Proxy
 
 __all__ = ["backend_url", "journal", "project", "proxy_to"]
 

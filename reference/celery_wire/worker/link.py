@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from celery_wire.brokers import Consumer
-from celery_wire.errors import BrokerUnavailable
+from celery_wire.errors import BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.routing import Queue
 from celery_wire.worker.outage import Outage
 
@@ -57,7 +57,10 @@ class Link:
     def guarded(self) -> Iterator[None]:
         try:
             yield
-        except BrokerUnavailable as error:
+        except CeleryWireError as error:
+            # At the start, or in answer to a command, a refusal is for someone to hear of.
+            if not isinstance(error, BrokerUnavailable) and (self.up or self._startup_timeout):
+                raise
             # A broker that has never answered is more likely misnamed than away.
             if self._startup_timeout is not None and self._outage.seconds >= self._startup_timeout:
                 raise

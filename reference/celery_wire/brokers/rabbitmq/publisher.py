@@ -55,7 +55,9 @@ class _Session:
     def errand_channel(self) -> Any:
         return self.connection.open_channel()
 
-    def publish(self, publications: Sequence[Publication]) -> list[Publication]:
+    def publish(
+        self, publications: Sequence[Publication], to_whoever_listens: bool = False
+    ) -> list[Publication]:
         """Returns those that reached no queue."""
         for publication in publications:
             for key, declare in publication.needs:
@@ -71,7 +73,7 @@ class _Session:
                 each.message, each.exchange, each.routing_key, mandatory=each.mandatory
             )
         self.connection.wait_until(lambda: not self._unconfirmed)
-        if self._nacked:
+        if self._nacked and not to_whoever_listens:
             raise SendRefused("RabbitMQ refused a message: its queue is full, or has failed")
         return [p for p in publications if (p.exchange, p.routing_key) in self._returned]
 
@@ -113,8 +115,8 @@ class Publisher:
         self._use(publish)
 
     def offer(self, publication: Publication) -> bool:
-        """Publish, and tell whether any queue took it."""
-        return not self._use(lambda session: session.publish([publication]))
+        """Broadcast, and tell whether it reached any queue. One that is just closing refuses it."""
+        return not self._use(lambda s: s.publish([publication], to_whoever_listens=True))
 
     def on_channel(self, operation: Callable[[Any], T]) -> T:
         """For anything but publishing: an error on this channel leaves the confirms alone."""

@@ -32,6 +32,8 @@ _UPKEEP_INTERVAL = 0.5
 # After an outage every lease looks lapsed. Peers get this long to reconnect and renew theirs.
 _ADOPTION_GRACE = 4
 _ADOPTION_INTERVAL = 2
+# How far a dead worker's clock may have been ahead of ours, for its claims to be taken early.
+_CLOCK_SKEW = 60
 
 
 class _Claim(Struct, frozen=True):
@@ -244,6 +246,7 @@ class RedisConsumer:
             lease=self._claims.lease,
             claims_prefix=self._keys.claims(""),
             now=now,
+            clock_skew=_CLOCK_SKEW,
             stale=now - self._visibility_timeout,
         )
         if taken:

@@ -90,8 +90,13 @@ local taken = 0
 for _, lease in ipairs(redis.call('ZRANGEBYSCORE', leases, '-inf', server_time(), 'LIMIT', 0, 9)) do
     if lease ~= request.lease then
         local theirs = request.claims_prefix .. lease
-        taken = taken + redis.call('SCARD', theirs)
-        redis.call('SUNIONSTORE', claims, claims, theirs)
+        -- A claim made well after the lease ended is another worker's, under the same tag.
+        local ended = redis.call('ZSCORE', leases, lease) - server_time() + request.now
+        for _, tag in ipairs(redis.call('SMEMBERS', theirs)) do
+            if tonumber(redis.call('ZSCORE', index, tag) or 0) < ended + request.clock_skew then
+                taken = taken + redis.call('SADD', claims, tag)
+            end
+        end
         redis.call('DEL', theirs)
         redis.call('ZREM', leases, lease)
     end
@@ -179,7 +184,7 @@ RESIGN = (
 if redis.call('EXISTS', claims) == 0 then
     redis.call('ZREM', leases, request.lease)
 else
-    redis.call('ZADD', leases, 0, request.lease)
+    redis.call('ZADD', leases, server_time(), request.lease)
 end
 """
 )
