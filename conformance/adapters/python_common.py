@@ -50,6 +50,37 @@ def send_options(options):
     return options | {name: datetime.fromisoformat(options[name]) for name in times}
 
 
+def build(app, forms, workflow):
+    """The contract's description of a workflow as a signature. `forms` has chain, group, chord."""
+
+    def each(key):
+        return [build(app, forms, part) for part in workflow.get(key, ())]
+
+    if "chain" in workflow:
+        signature = forms.chain(*each("chain"))
+    elif "group" in workflow:
+        signature = forms.group(each("group"), app=app)
+    elif "chord" in workflow:
+        signature = forms.chord(each("chord"), build(app, forms, workflow["body"]), app=app)
+    else:
+        immutable = workflow.get("immutable", False)
+        signature = app.signature(workflow["task"], workflow["args"], immutable=immutable)
+    for callback in each("link"):
+        signature.link(callback)
+    for errback in each("link_error"):
+        signature.link_error(errback)
+    if "stamps" in workflow:
+        signature.stamp(**workflow["stamps"])
+    return signature
+
+
+def send_workflow(app, forms, workflow, args=(), save=False):
+    result = build(app, forms, workflow).delay(*args)
+    if save:
+        result.save()
+    return {"id": result.id}
+
+
 def ask_probe(url, report):
     with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
         connection.request("POST", "/", json.dumps(describe(report)))

@@ -27,6 +27,14 @@ def retries(countdown: float = 0) -> Answer:
     return {"do": "retry", "countdown": countdown}
 
 
+def sends(signature: Any, *args: Any) -> Answer:
+    return {"do": "send", "signature": signature, "args": args}
+
+
+def replaces(signature: Any) -> Answer:
+    return {"do": "replace", "signature": signature}
+
+
 HOLD: Answer = {"do": "hold"}
 """Keeps the task running until `Call.answer`. The adapter never sees this one."""
 

@@ -1,7 +1,10 @@
 """Records the safety profile's records from the reference worker, as Celery has none."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import pika
@@ -14,8 +17,10 @@ from celery_conform.requirements import load_spec
 from celery_conform.wire import RedisWire
 
 from .examples import Example
+from .taps import wait_for
 
 REVOKED = "celery-wire.revoked"
+BEAT_STATE = "celery-wire.beat.state.proj"
 
 
 def record_reference(broker: str) -> Iterator[Example]:
@@ -29,8 +34,20 @@ def record_reference(broker: str) -> Iterator[Example]:
             node.command("revoke", task_id=new_id())
             revocation = node.adapter.until(lambda: _first_revocation(node), "a revocation")
             yield Example("revocation", f"by-id.reference-{broker}", read_json(revocation))
+            if isinstance(node.wire, RedisWire):
+                state = _beat_state(node.settings["broker_url"], node.wire)
+                yield Example("beat-state", f"two-entries.reference-{broker}", state)
         finally:
             bench.clear()
+
+
+def _beat_state(url: str, wire: RedisWire) -> Any:
+    command = [sys.executable, "-m", f"{__package__}.beat", url]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as beat:
+        try:
+            return read_json(wait_for("beat's state", lambda: wire.client.get(BEAT_STATE)))
+        finally:
+            beat.kill()
 
 
 def _first_revocation(node: Node) -> Any:

@@ -21,7 +21,7 @@ def test_celery_still_sends_what_the_schemas_describe(broker, fixture, request):
 def test_the_reference_still_writes_what_the_schemas_describe():
     recorded = list(record_reference("redis"))
 
-    assert [errors(example.schema, example.value) for example in recorded] == [[], []]
+    assert [errors(example.schema, example.value) for example in recorded] == [[], [], []]
     assert {f"{example.schema}/{example.name}" for example in recorded} <= set(examples("valid"))
 
 

@@ -5,15 +5,26 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
+import celery
 from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
 from celery.exceptions import TimeoutError as WaitTimedOut
 from kombu import Exchange, Queue
 
 sys.path.append(str(Path(__file__).parents[1]))
-from python_common import ask_probe, describe, drain, native, reply, send_options, serve
+from python_common import (
+    ask_probe,
+    describe,
+    drain,
+    native,
+    reply,
+    send_options,
+    send_workflow,
+    serve,
+)
 
 SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
 CELERY_NAMES = {
@@ -75,6 +86,11 @@ def probe(self, token, /, *args, **kwargs):
         os.kill(os.getpid(), signal.SIGKILL)
     if answer["do"] == "retry":
         raise self.retry(countdown=answer["countdown"])
+    if answer["do"] == "replace":
+        raise self.replace(self.app.signature(answer["signature"]))
+    if answer["do"] == "send":
+        self.app.signature(answer["signature"]).delay(*answer["args"])
+        return None
     return native(answer["value"])
 
 
@@ -107,8 +123,10 @@ def answer_requests(app):
         sent[result.id] = result
         return {"id": result.id}
 
-    def wait(id, timeout):
-        result = sent.get(id) or app.AsyncResult(id)
+    def wait(id, timeout, group=False):
+        result = (
+            app.GroupResult.restore(id, app=app) if group else sent.get(id) or app.AsyncResult(id)
+        )
         try:
             return {"value": describe(result.get(timeout=timeout))}
         except WaitTimedOut:
@@ -116,7 +134,7 @@ def answer_requests(app):
         except Exception as error:
             return {"exception": {"type": type(error).__name__, "message": str(error)}}
 
-    serve(send=send, wait=wait)
+    serve(send=send, wait=wait, workflow=partial(send_workflow, app, celery))
 
 
 def control(app):

@@ -7,12 +7,23 @@ import signal
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
+import celery_wire
 from celery_wire import App, Exchange, Queue, RemoteError, SoftTimeLimitExceeded
 
 sys.path.append(str(Path(__file__).parents[1]))
-from python_common import ask_probe, describe, drain, native, reply, send_options, serve
+from python_common import (
+    ask_probe,
+    describe,
+    drain,
+    native,
+    reply,
+    send_options,
+    send_workflow,
+    serve,
+)
 
 SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
 APP_NAMES = {
@@ -61,6 +72,11 @@ def probe(self, token, /, *args, **kwargs):
         os.kill(os.getpid(), signal.SIGKILL)
     if answer["do"] == "retry":
         raise self.retry(countdown=answer["countdown"])
+    if answer["do"] == "replace":
+        raise self.replace(self.app.signature(answer["signature"]))
+    if answer["do"] == "send":
+        self.app.signature(answer["signature"]).delay(*answer["args"])
+        return None
     return native(answer["value"])
 
 
@@ -86,8 +102,8 @@ def answer_requests(app):
         sent[result.id] = result
         return {"id": result.id}
 
-    def wait(id, timeout):
-        result = sent.get(id) or app.AsyncResult(id)
+    def wait(id, timeout, group=False):
+        result = app.restore_group(id) if group else sent.get(id) or app.AsyncResult(id)
         try:
             return {"value": describe(result.get(timeout=timeout))}
         except TimeoutError:
@@ -96,7 +112,7 @@ def answer_requests(app):
             name = error.exc_type if isinstance(error, RemoteError) else type(error).__name__
             return {"exception": {"type": name, "message": str(error)}}
 
-    serve(send=send, wait=wait)
+    serve(send=send, wait=wait, workflow=partial(send_workflow, app, celery_wire))
 
 
 def control(app):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from celery_conform.workflows import Flow
+
 
 @pytest.fixture
 def producer(bench):
@@ -47,3 +49,13 @@ def controller(bench):
 @pytest.fixture
 def monitor(bench):
     return bench.monitor()
+
+
+@pytest.fixture
+def flow(worker):
+    return Flow(worker)
+
+
+@pytest.fixture
+def storing_flow(storing_worker):
+    return Flow(storing_worker)

@@ -150,6 +150,16 @@ class RabbitWire:
         self.traffic.append(f"basic.publish {exchange!r} {key!r} {properties} {message.body!r}")
         self._call(lambda channel: channel.basic_publish(exchange, key, message.body, properties))
 
+    def redeliver(self, queue: str) -> None:
+        """Takes all that waits in the queue and gives it back, as a worker that dies does."""
+
+        def take_and_return(channel: Any) -> None:
+            while channel.basic_get(queue)[0]:
+                pass
+            channel.basic_recover(requeue=True)
+
+        self._call(take_and_return)
+
     def take(self, queue: str) -> Message | None:
         got = self._call(
             lambda channel: channel.basic_get(queue, auto_ack=True), may_be_missing=True

@@ -1,0 +1,137 @@
+"""What a worker sends after a task: callbacks, steps, groups and replacements."""
+
+from celery_conform.cases import checks, variants
+from celery_conform.messages import ABSENT, new_id
+from celery_conform.probe import raises, replaces, returns, sends
+from celery_conform.workflows import NEXT_TASK, composite, embedded, id_of, ids_in, place_of
+
+
+@checks("FLOW-002", "FLOW-003")
+@variants("immutable", {"partial": False, "immutable": True})
+def test_sends_a_signature(flow, immutable):
+    signature = flow.signature(3, immutable=immutable, reply_to=new_id()) | {"kwargs": {"k": 4}}
+    flow.send(sends(signature, 1, [2]))
+    message = flow.next()
+    assert message.arguments == ([3] if immutable else [1, [2], 3], {"k": 4})
+    assert (message.headers["task"], message.headers["id"]) == (NEXT_TASK, id_of(signature))
+    assert message.properties["reply_to"] == signature["options"]["reply_to"]
+
+
+@checks("FLOW-004")
+def test_accepts_a_sparse_signature_with_unknown_keys(flow):
+    signature = flow.signature(2, novel_option=1) | {"novel_key": 1}
+    del signature["subtask_type"], signature["immutable"]
+    flow.send(sends(signature, 1))
+    assert flow.next().arguments == ([1, 2], {})
+
+
+@checks("FLOW-006")
+def test_sends_callbacks_after_success(flow):
+    callbacks = [flow.signature("a", immutable=True), flow.signature("b")]
+    flow.send(returns([1, 2]), callbacks=callbacks, errbacks=[flow.signature("errback")])
+    assert [each.arguments[0] for each in flow.sent(2)] == [["a"], [[1, 2], "b"]]
+
+
+@checks("FLOW-007")
+def test_sends_errbacks_after_failure(flow):
+    errbacks = [flow.signature("a"), flow.signature("b")]
+    task = flow.send(raises("no"), callbacks=[flow.signature("callback")], errbacks=errbacks)
+    assert [each.arguments[0] for each in flow.sent(2)] == [[task.id, "a"], [task.id, "b"]]
+
+
+@checks("FLOW-008")
+@variants("form", {"array": lambda signature: [signature], "single": lambda signature: signature})
+def test_passes_on_the_links_of_a_callback(flow, form):
+    callback, errback = flow.signature(), flow.signature()
+    flow.send(callbacks=[flow.signature(link=form(callback), link_error=form(errback))])
+    message = flow.next()
+    assert ids_in(message, "callbacks") == [id_of(callback)]
+    assert ids_in(message, "errbacks") == [id_of(errback)]
+
+
+@checks("FLOW-011")
+@variants("remaining", {"last": 0, "more": 2})
+def test_sends_the_next_step(flow, remaining):
+    later, step = [flow.signature() for _ in range(remaining)], flow.signature("own")
+    task = flow.send(chain=[*later, step])
+    message = flow.next()
+    assert (message.headers["id"], message.arguments[0]) == (id_of(step), [task.value, "own"])
+    assert ids_in(message, "chain") == [id_of(each) for each in later]
+
+
+@checks("FLOW-012", needs=["callbacks"])
+def test_starts_a_composite_chain(flow):
+    steps = [flow.signature(number) for number in range(3)]
+    task = flow.send(callbacks=[composite("chain", tasks=steps)])
+    message = flow.next()
+    assert message.arguments[0] == [task.value, 0]
+    assert [step["args"] for step in embedded(message, "chain")] == [[2], [1]]
+
+
+@checks("FLOW-013")
+def test_stops_a_chain_at_a_failure(flow):
+    flow.send(raises("no"), chain=[flow.signature(), flow.signature()]).runs()
+    assert flow.sent(0) == []
+
+
+@checks("FLOW-016", needs=["chains"])
+def test_starts_a_composite_group(flow):
+    id, members = new_id(), [flow.signature(number) for number in range(3)]
+    task = flow.send(chain=[composite("group", {"task_id": id}, tasks=members)])
+    for index, message in enumerate(flow.sent(3)):
+        assert message.arguments[0] == [task.value, index]
+        assert (message.headers["id"], place_of(message)) == (id_of(members[index]), (id, index))
+
+
+@checks("FLOW-017", needs=["chains"])
+def test_sends_a_step_as_a_member(flow):
+    id = new_id()
+    flow.send(chain=[flow.signature(group_id=id, group_index=2)])
+    assert place_of(flow.next()) == (id, 2)
+
+
+@checks("FLOW-018")
+def test_runs_a_member_after_another_has_failed(worker):
+    id = new_id()
+    worker.send(raises("no"), group=id, group_index=0).runs()
+    worker.send(group=id, group_index=1).runs()
+
+
+@checks("FLOW-037")
+def test_sends_a_replacement_under_the_same_id(flow):
+    replacement = flow.signature("own")
+    del replacement["options"]["task_id"]
+    task = flow.send(replaces(replacement))
+    message = flow.next()
+    assert (message.headers["id"], message.arguments[0]) == (task.id, ["own"])
+
+
+@checks("FLOW-040")
+def test_counts_replacements(flow):
+    flow.send(replaces(flow.signature()), replaced_task_nesting=2)
+    assert flow.next().headers["replaced_task_nesting"] == 3
+
+
+@checks("FLOW-043", needs=["chains"])
+def test_stamps_the_next_step(flow):
+    stamps = {"tenant": "acme", "batches": ["a", "b"]}
+    flow.send(chain=[flow.signature(stamped_headers=list(stamps), **stamps)])
+    headers = flow.next().headers
+    assert (set(headers["stamped_headers"]), headers["stamps"]) == (set(stamps), stamps)
+
+
+@checks("FLOW-044")
+@variants("root", {"with-root": "the-root", "without-root": ABSENT})
+def test_names_the_parent_and_root_of_what_a_task_sends(flow, root):
+    task = flow.send(sends(flow.signature()), root_id=root)
+    headers = flow.next().headers
+    assert headers["parent_id"] == task.id
+    assert headers["root_id"] == (task.id if root is ABSENT else root)
+
+
+@checks("FLOW-044", needs=["callbacks", "chains"])
+def test_names_the_parent_and_root_of_what_follows(flow):
+    for key, answer in [("callbacks", returns(1)), ("chain", returns(1)), ("errbacks", raises(""))]:
+        task = flow.send(answer, root_id="the-root", **{key: [flow.signature()]})
+        headers = flow.next().headers
+        assert (headers["parent_id"], headers["root_id"]) == (task.id, "the-root"), key
