@@ -2,6 +2,7 @@
 
 import random
 
+import celery
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -22,13 +23,15 @@ SOURCE = """
 TASKS = ("wrap", "immutable", "swap")
 
 
-def shapes(draw_int, depth):
+def shapes(draw_int, depth, tasks=TASKS):
     """A tree of ("chain" | "group", parts), ("chord", members, body) and (task, label)."""
     kind = ("task", "chain", "group", "chord")[draw_int(0, 3)] if depth else "task"
     if kind == "task":
-        return TASKS[max(draw_int(-3, 2), 0)], draw_int(0, 99)
-    parts = [shapes(draw_int, depth - 1) for _ in range(draw_int(2 if kind == "chain" else 1, 3))]
-    return (kind, parts, shapes(draw_int, depth - 1)) if kind == "chord" else (kind, parts)
+        return tasks[max(draw_int(-3, 2), 0)], draw_int(0, 99)
+    parts = [
+        shapes(draw_int, depth - 1, tasks) for _ in range(draw_int(2 if kind == "chain" else 1, 3))
+    ]
+    return (kind, parts, shapes(draw_int, depth - 1, tasks)) if kind == "chord" else (kind, parts)
 
 
 def evaluate(shape, args):
@@ -95,3 +98,35 @@ def test_celerys_workers_run_what_we_build(redis_url, project, workers):
     sent = [build(celery_wire, app, shape).delay("in") for shape in sample]
     for shape, result in zip(sample, sent, strict=True):
         assert result.get(TIMEOUT) == evaluate(shape, ["in"]), shape
+
+
+def celery_builds_rightly(shape):
+    """Celery drops or reorders results of other shapes, on its own workers too."""
+    kind, parts, *body = shape
+    if kind in TASKS:
+        return True
+    kinds = [part[0] for part in parts]
+    if kind == "chain":
+        is_plain = "chain" not in kinds and not ("group" in kinds and "chord" in kinds)
+    else:
+        is_plain = len(parts) > 1 and "group" not in kinds and all(b[0] in TASKS for b in body)
+    return is_plain and all(map(celery_builds_rightly, parts))
+
+
+@pytest.mark.parametrize("library", [CELERY, OURS])
+def test_both_workers_run_what_celery_builds(redis_url, project, library):
+    project.worker(make_app(project, redis_url, library))
+    builder, reader = make_app(project, redis_url, CELERY), make_app(project, redis_url, OURS)
+
+    def ours(result):
+        if isinstance(result, celery.result.GroupResult):
+            return celery_wire.GroupResult(reader, result.id, [*map(ours, result.results)])
+        return reader.AsyncResult(result.id)
+
+    drawn = (shapes(random.Random(seed).randint, depth=2) for seed in range(400))
+    sample = [s for s in drawn if s[0] not in TASKS and celery_builds_rightly(s)][:30]
+    assert len(sample) == 30
+    # No arguments are given here, since Celery drops those of a chain that starts with a group.
+    sent = [ours(build(celery, builder, shape).delay()) for shape in sample]
+    for shape, result in zip(sample, sent, strict=True):
+        assert result.get(TIMEOUT) == evaluate(shape, []), shape

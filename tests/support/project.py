@@ -147,4 +147,14 @@ class Project:
             # pytest shows this if the test has failed.
             print(f"--- {process.log_path.name}\n{process.log}")
         for app in self._apps:
+            if self._libraries.get(app.main) == CELERY:
+                _stop_listening(app)
             app.close()
+
+
+def _stop_listening(app):
+    """Celery's results unsubscribe when they are collected, and hang if Redis has gone by then."""
+    consumer = getattr(app.backend, "result_consumer", None)
+    if getattr(consumer, "_pubsub", None):
+        consumer.stop()
+        consumer._pubsub = None

@@ -35,7 +35,7 @@ class Signature:
         app: "App | None" = None,
     ) -> None:
         self.task = task
-        self.args = tuple(args)
+        self.args = _arguments(args)
         self.kwargs = dict(kwargs or {})
         self.options = dict(options or {})
         self.immutable = immutable
@@ -49,8 +49,8 @@ class Signature:
         if not isinstance(other, Signature):
             return NotImplemented
         # A long chain that is built step by step must not nest as deep as it is long.
-        is_bare = isinstance(self, chain) and not (self.options or self.args or self.immutable)
-        return chain([*(self.parts if is_bare else [self]), other])
+        has_own = self.options or self.args or self.kwargs or self.immutable
+        return chain([*(self.parts if isinstance(self, chain) and not has_own else [self]), other])
 
     @property
     def parts(self) -> list["Signature"]:
@@ -77,7 +77,7 @@ class Signature:
         twin = copy.copy(self)
         twin.options = dict(self.options)
         if not self.immutable:
-            twin.args, twin.kwargs = (*args, *self.args), {**self.kwargs, **(kwargs or {})}
+            twin.args, twin.kwargs = _arguments(args) + self.args, {**self.kwargs, **(kwargs or {})}
         return twin
 
     def link(self, callback: "Signature") -> "Signature":
@@ -251,6 +251,8 @@ def read_signature(fields: Mapping[str, Any], app: "App") -> Signature:
             signature = chord(members, read_signature(kwargs["body"], app), app=app)
         case _:
             signature = Signature(fields["task"], (), kwargs, app=app)
+    if isinstance(signature, _Composite):
+        signature.kwargs = dict(kwargs.get("kwargs") or {})
     signature.args, signature.immutable = (
         tuple(fields.get("args") or ()),
         bool(fields.get("immutable")),
@@ -259,6 +261,12 @@ def read_signature(fields: Mapping[str, Any], app: "App") -> Signature:
         k: read_all(options[k]) for k in ("link", "link_error") if k in options
     }
     return signature
+
+
+def _arguments(args: Sequence[Any]) -> tuple[Any, ...]:
+    if not isinstance(args, list | tuple):
+        raise TypeError(f"args must be a list or a tuple, not {type(args).__name__}")
+    return tuple(args)
 
 
 def _checked(part: object) -> Signature:

@@ -54,6 +54,18 @@ def read_steps(signatures: Sequence[Any]) -> Steps:
     return [step for signature in signatures for step in _read(signature)]
 
 
+def salvage_steps(signatures: Sequence[Any]) -> Steps:
+    """The same, for steps that will never run. One that cannot be read is known by its options."""
+    salvaged: Steps = []
+    for signature in signatures:
+        try:
+            salvaged += _read(signature)
+        except InvalidTaskError:
+            if isinstance(options := signature.get("options"), dict):
+                salvaged.append(Call("", [], {}, dict(options)))
+    return salvaged
+
+
 def _read(signature: Any) -> Steps:
     try:
         fields = msgspec.convert(signature, _Fields)
@@ -115,6 +127,16 @@ def first_calls(steps: Steps) -> Iterator[Call]:
             yield step
         else:
             yield from (call for member in step.members for call in first_calls(member))
+
+
+def catching_calls(steps: Steps) -> Iterator[Call]:
+    """The first calls that are in no header. Their errbacks hear of a chord that fails them."""
+    for step in steps:
+        if isinstance(step, Call):
+            yield step
+            return
+        if step is steps[-1]:
+            yield from (call for member in step.members for call in catching_calls(member))
 
 
 def all_calls(steps: Steps) -> Iterator[Call]:
@@ -187,7 +209,7 @@ def accumulator() -> Call:
 def normalize(steps: Steps, new_id: Callable[[], str], in_header: bool = False) -> Steps:
     """Give everything an id, and have a call follow each fan whose results are needed."""
     normal: Steps = []
-    for step, after in zip(steps, [*steps[1:], None], strict=False):
+    for index, (step, after) in enumerate(zip(steps, [*steps[1:], None], strict=False)):
         if isinstance(step, Call):
             for name in MEMBERSHIP if in_header else ():
                 step.options.pop(name, None)  # Celery leaves these behind. Launching sets them.
@@ -203,7 +225,7 @@ def normalize(steps: Steps, new_id: Callable[[], str], in_header: bool = False) 
             body.implied = False
         normal += fan
         if is_header and body is not after:
-            for call in first_calls([after] if after else []):
+            for call in catching_calls(steps[index + 1 :]):
                 _extend(body, "link_error", call.options.get("link_error"))
             normal += normalize([body], new_id)
     return normal

@@ -133,10 +133,10 @@ class Endings(Struct, frozen=True):
         effects, value = Effects(), write_exception(error)
         with suppress(*BAD_SIGNATURE):
             flow = steps.normalize(
-                steps.read_steps([part.body]), derived_ids(part.group_id, "body")
+                steps.salvage_steps([part.body]), derived_ids(part.group_id, "body")
             )
             effects = self._never_run(flow, part.root_id, results.FAILURE, value, now, None)
-            for call in steps.first_calls(flow):
+            for call in steps.catching_calls(flow):
                 effects += self._errbacks(_as_task(call, part.root_id), error, now, None)
         return effects
 
@@ -176,7 +176,7 @@ class Endings(Struct, frozen=True):
         effects += self._part(task, status, value)
         with suppress(*BAD_SIGNATURE):
             new_id = derived_ids(task.id, task.replaced_task_nesting, "never")
-            flow = steps.normalize(steps.read_steps((task.chain or [])[::-1]), new_id)
+            flow = steps.normalize(steps.salvage_steps((task.chain or [])[::-1]), new_id)
             effects += self._never_run(flow, task.root_id or task.id, status, value, now, traceback)
         return effects
 
