@@ -1,12 +1,14 @@
 """What version 1 leaves on a broker, written out by hand. Every later release must read it."""
 
 import json
+import time
 
 import pika
 import redis
 
 from celery_wire.protocol.revocation import Revocation, write_revocation
 from tests.integration.test_quarantine import cli, listed
+from tests.support.project import OURS
 
 BODY = b'[["old"], {}, {}]'
 HEADERS = {"task": "record", "id": "old", "eta": "2020-01-01T00:00:00+00:00", "celery-wire-seen": 0}
@@ -93,3 +95,30 @@ def test_version_1_is_read(broker_url, project, journal):
     ((revocation, _),) = app.broker.ledger.revocations()
     assert revocation == Revocation(["gone"], {"batch": [7]})
     assert json.loads(write_revocation(revocation)) == json.loads(REVOKE)
+
+
+def test_beats_version_1_is_read_and_written(broker_url, project):
+    entries = {
+        "daily": {"task": "echo", "args": [1], "schedule": 86400},
+        "yearly": {"task": "echo", "args": [2], "schedule": "0 0 1 1 *"},
+    }
+    app = project.app(broker_url, beat_schedule=entries)
+    last = int(time.time()) - 86400
+    marks = {
+        "daily": {"schedule": "every 86400 s", "last": last},
+        "yearly": {"schedule": "0 0 1 1 * (UTC)", "last": 4102444800},
+    }
+    name, state = f"celery-wire.beat.state.{app.main}", {"version": 1, "entries": marks}
+    if broker_url.startswith("redis"):
+        with redis.from_url(broker_url) as client:
+            client.set(name, json.dumps(state))
+    else:
+        with pika.BlockingConnection(pika.URLParameters(broker_url)) as connection:
+            channel = connection.channel()
+            channel.confirm_delivery()
+            arguments = {"x-queue-type": "classic", "x-max-length": 1}
+            channel.queue_declare(name, durable=True, arguments=arguments)
+            channel.basic_publish("", name, json.dumps(state))
+    project.start(OURS, "-A", app.main, "beat", "-l", "info").wait_for_log("Beat sent daily")
+    marks["daily"]["last"] += 86400
+    assert json.loads(app.broker.lead(app.main).peek()) == state

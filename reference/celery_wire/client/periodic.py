@@ -36,7 +36,7 @@ def periodic_entries(app: "App") -> list[Entry]:
             if name in entries:
                 raise ConfigurationError("another entry has this name")
             entries[name] = _entry(app, name, fields)
-        except (CeleryWireError, TypeError) as error:
+        except (CeleryWireError, TypeError, ValueError) as error:
             raise ConfigurationError(f"periodic task {name!r}: {error}") from None
     return list(entries.values())
 

@@ -2,7 +2,7 @@
 
 import math
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
@@ -30,7 +30,7 @@ class Interval(Struct, frozen=True):
     seconds: float
 
     def __str__(self) -> str:
-        return f"every {self.seconds:g} s"
+        return f"every {self.seconds:.15g} s"
 
     def next_after(self, moment: float) -> float:
         return moment + self.seconds
@@ -50,10 +50,13 @@ class Cron(Struct, frozen=True):
         return f"{self.expression}{weekdays} ({self.zone})"
 
     def next_after(self, moment: float) -> float:
-        # As Debian's cron does, cronsim runs a fixed time once when clocks change.
-        for tick in CronSim(self.expression, datetime.fromtimestamp(moment, self.zone)):
-            if tick.timestamp() > moment and tick.isoweekday() % 7 in self.weekdays:
-                return tick.timestamp()
+        # cronsim runs a fixed time once when clocks change, but only if it is given no seconds.
+        start = datetime.fromtimestamp(moment - 60, self.zone)
+        seconds = sorted(CronSim(self.expression, start).seconds)
+        for minute in CronSim(" ".join(self.expression.split()[-5:]), start):
+            for second in seconds if minute.isoweekday() % 7 in self.weekdays else ():
+                if (tick := minute.timestamp() + second) > moment:
+                    return tick
         return math.inf
 
     def latest(self, last: float, now: float) -> float:
@@ -76,6 +79,8 @@ def read_schedule(given: object, default_zone: str) -> Schedule:
     if not isinstance(given, crontab):
         raise ConfigurationError(f"a schedule is seconds, a timedelta or a crontab, not {given!r}")
     zone, fields = read_zone(given.timezone or default_zone), str(given.minute).split()
+    if len(fields) > 1 and given != crontab(given.minute, timezone=given.timezone):
+        raise ConfigurationError("a crontab takes a whole expression or single fields, not both")
     weekdays = frozenset(range(7))
     try:
         if len(fields) == 1:
@@ -130,7 +135,7 @@ def advance(schedule: Schedule, mark: Mark | None, catch_up: bool, now: float) -
 
 
 class _State(Struct):
-    version: int
+    version: Literal[1]
     entries: dict[str, Mark]
 
 
