@@ -4,6 +4,7 @@ Ticks and state go out in one transaction on that connection, so a beat that has
 cannot send, and one that is killed has sent both or neither.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,8 @@ from celery_wire.protocol.routing import Send
 
 # A new state pushes the old one out.
 _LATEST_ONLY = {"x-queue-type": "classic", "x-max-length": 1}
+# RabbitMQ takes up to three of these to drop a leader that hangs, whatever the URL asks for.
+_HEARTBEAT_SECONDS = 5
 
 
 class RabbitLead:
@@ -29,7 +32,8 @@ class RabbitLead:
         name: str,
         publication: Callable[[Send], Publication],
     ) -> None:
-        self._address = address
+        self._address = copy.copy(address)
+        self._address.heartbeat = _HEARTBEAT_SECONDS
         self._publisher = publisher
         self._publication = publication
         self._lock, self._state, self._view = (
