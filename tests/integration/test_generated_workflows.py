@@ -101,7 +101,7 @@ def test_celerys_workers_run_what_we_build(redis_url, project, workers):
 
 
 def celery_builds_rightly(shape):
-    """Celery drops or reorders results of other shapes, on its own workers too."""
+    """Celery drops or reorders results of some other shapes, on its own workers too."""
     kind, parts, *body = shape
     if kind in TASKS:
         return True
