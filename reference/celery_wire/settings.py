@@ -54,7 +54,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     timezone: str = "UTC"
 
     worker_concurrency: Positive | None = None
-    worker_prefetch_multiplier: Positive = 4
+    worker_prefetch_multiplier: Positive | None = None
     worker_send_task_events: bool = False
     worker_pool_restarts: bool = False
 

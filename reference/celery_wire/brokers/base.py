@@ -57,6 +57,9 @@ class Consumer(Protocol):
     def poll(self, now: float) -> list[Delivery]:
         """Send acknowledgements, keep the connection and claims alive, and take what is new."""
 
+    def has_peers(self) -> bool:
+        """Whether another worker might take what this one hands back."""
+
     def wake_at(self) -> float:
         """When to poll again, unless a socket becomes readable first."""
 

@@ -1,6 +1,7 @@
 """Serialization and compression (spec chapter 3), within limits of size and depth."""
 
 import bz2
+import json
 import lzma
 import zlib
 from collections.abc import Callable
@@ -20,6 +21,8 @@ class Serializer(Struct, frozen=True):
     content_encoding: str
     dumps: Callable[[Any], bytes]
     loads: Callable[[bytes], Any]
+    # A bound on how deep these bytes can nest, far cheaper to find than the depth itself.
+    deepest: Callable[[bytes], int]
 
 
 class Compression(Struct, frozen=True):
@@ -29,15 +32,30 @@ class Compression(Struct, frozen=True):
     decompressor: Callable[[], Any]
 
 
+_JSON_WRITER = typed_json.JSONEncoder()
+_TYPED_READER = json.JSONDecoder(object_hook=typed_json.object_hook)
+_PLAIN_READER = json.JSONDecoder()
+
+
+def _read_json(data: bytes) -> Any:
+    may_be_typed = b"__type__" in data or b"\\u" in data
+    return (_TYPED_READER if may_be_typed else _PLAIN_READER).decode(data.decode())
+
+
 SERIALIZERS = {
     "json": Serializer(
-        "application/json", "utf-8", lambda v: typed_json.dumps(v).encode(), typed_json.loads
+        "application/json",
+        "utf-8",
+        lambda value: _JSON_WRITER.encode(value).encode(),
+        _read_json,
+        lambda data: data.count(b"[") + data.count(b"{"),
     ),
     "msgpack": Serializer(
         "application/x-msgpack",
         "binary",
         msgpack.packb,
         lambda data: msgpack.unpackb(data, strict_map_key=False),
+        len,
     ),
 }
 SERIALIZER_NAMES = {serializer.content_type: name for name, serializer in SERIALIZERS.items()}
@@ -102,8 +120,7 @@ def loads(data: bytes, serializer: str, limits: Limits) -> Any:
         raise _too_deep(limits.depth) from None
     except Exception as error:  # Each typed value's decoder has errors of its own.
         raise DecodeError(f"not valid {serializer}: {shorten(str(error), 200)}") from None
-    # Every level takes at least a byte, so most bodies are too short to need the walk.
-    if len(data) > limits.depth:
+    if SERIALIZERS[serializer].deepest(data) > limits.depth:
         check_depth(value, limits.depth)
     return value
 

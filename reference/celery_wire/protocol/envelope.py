@@ -7,7 +7,7 @@ from typing import Any
 from celery_wire.errors import DecodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
-from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, Delivery, Message
 from celery_wire.protocol.text import brief
 
 _PRIORITY_STEPS = (0, 3, 6, 9)
@@ -20,7 +20,7 @@ def priority_lists(queue: str) -> list[str]:
 
 
 def priority_list(queue: str, priority: int) -> str:
-    return priority_lists(queue)[min(max(priority, 0), 9) // 3]
+    return priority_lists(queue)[min(priority, 9) // 3] if priority >= 3 else queue
 
 
 def wrap(message: Message, exchange: str, routing_key: str, tag: str) -> bytes:
@@ -99,7 +99,7 @@ def _parse(raw: bytes, limits: Limits) -> dict[str, Any]:
     room = limits.size * 4 // 3 + 2**20
     if len(raw) > room:
         raise DecodeError(f"the body is larger than the limit of {limits.size} bytes")
-    envelope = encoding.loads(raw, "json", Limits(size=room))
+    envelope = encoding.loads(raw, "json", Limits(size=room, depth=HEADER_DEPTH_LIMIT + 1))
     if not isinstance(envelope, dict):
         raise DecodeError(f"not a JSON object: {brief(envelope, 80)}")
     return envelope

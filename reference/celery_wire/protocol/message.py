@@ -4,6 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+# Each broker refuses headers that nest deeper, since they could not be passed on.
+HEADER_DEPTH_LIMIT = 100
+
 
 class Message(Struct, frozen=True):
     body: bytes

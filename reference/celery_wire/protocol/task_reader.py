@@ -23,9 +23,6 @@ _Seconds = Annotated[int, Meta(ge=0, lt=2**53)] | Annotated[float, Meta(ge=0, lt
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 _Signatures = list[SignatureFields] | SignatureFields | None
 
-# A task of the app's own needs a few levels at most. Deeper headers could not be passed on.
-HEADER_DEPTH_LIMIT = 100
-
 
 class _Fields(Struct):
     """The headers of protocol 2, which protocol 1 has in its body."""
@@ -75,7 +72,6 @@ _NOT_CUSTOM = frozenset((*_Fields.__struct_fields__, *_TRANSIT_HEADERS))
 def read_task(message: Message, limits: Limits) -> TaskMessage:
     """Raises DecodeError or InvalidTaskError, with a reason that names the field."""
     body = encoding.decode(message, limits)
-    encoding.check_depth(message.headers, HEADER_DEPTH_LIMIT)
     if "task" in message.headers:
         protocol, fields = 2, _convert(message.headers, _Fields, "headers")
     elif isinstance(body, dict):
@@ -110,11 +106,7 @@ def read_task(message: Message, limits: Limits) -> TaskMessage:
         origin=_text(fields.origin),
         argsrepr=_text(fields.argsrepr),
         kwargsrepr=_text(fields.kwargsrepr),
-        custom_headers={
-            name: value
-            for name, value in message.headers.items()
-            if name not in _NOT_CUSTOM and not str(name).startswith(_TRANSIT_PREFIXES)
-        },
+        custom_headers=_custom(message.headers),
         reply_to=message.reply_to,
         correlation_id=message.correlation_id,
         priority=message.priority,
@@ -153,6 +145,11 @@ def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
         reply_to=message.reply_to,
         correlation_id=message.correlation_id,
     )
+
+
+def _custom(headers: dict[str, Any]) -> dict[str, Any]:
+    names = headers.keys() - _NOT_CUSTOM
+    return {name: headers[name] for name in names if not str(name).startswith(_TRANSIT_PREFIXES)}
 
 
 def _split_body(body: Any) -> tuple[list[Any], dict[str, Any], _Embed]:

@@ -6,14 +6,16 @@ from typing import Any
 REPR_LIMIT = 1024
 
 
+_WRITER = reprlib.Repr()
+_WRITER.maxstring = _WRITER.maxother = _WRITER.maxlong = REPR_LIMIT
+_WRITER.maxlist = _WRITER.maxtuple = _WRITER.maxdict = _WRITER.maxset = 32
+_WRITER.maxlevel = 3
+
+
 def brief(value: Any, limit: int = REPR_LIMIT) -> str:
     """A repr that costs little however large the value is."""
-    writer = reprlib.Repr()
-    writer.maxstring = writer.maxother = writer.maxlong = limit
-    writer.maxlist = writer.maxtuple = writer.maxdict = writer.maxset = 32
-    writer.maxlevel = 3
     try:
-        return shorten(writer.repr(value), limit)
+        return shorten(_WRITER.repr(value), limit)
     except ValueError:  # Python refuses to print integers of thousands of digits.
         return f"<{type(value).__name__}>"
 

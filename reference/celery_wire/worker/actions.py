@@ -60,6 +60,7 @@ class Settle(Struct, frozen=True):
     fate: Fate
     task: TaskMessage | None = None
     effects: Effects = Effects()
+    run_seconds: float = 0.0
 
 
 class Check(Struct, frozen=True):

@@ -6,12 +6,12 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
 
 from celery_wire.errors import SoftTimeLimitExceeded
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.endings import Outcome
 from celery_wire.worker.execute import Interruptible
+from celery_wire.worker.pipe import Pipe
 
 Execute = Callable[[Delivery, Interruptible], Outcome]
 
@@ -28,7 +28,7 @@ def flush_output() -> None:
 
 
 class Child:
-    def __init__(self, pipe: Connection, execute: Execute) -> None:
+    def __init__(self, pipe: Pipe, execute: Execute) -> None:
         self._pipe = pipe
         self._execute = execute
         self._in_task = False
@@ -41,7 +41,7 @@ class Child:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         while os.getppid() == parent_pid:
             try:
-                delivery = self._pipe.recv()
+                delivery = self._pipe.receive()
             except (EOFError, ConnectionError):
                 return
             if delivery is None:  # The notice of a signal that came too late.
@@ -77,5 +77,5 @@ class Child:
     def _on_stop_signal(self, number: int, _: object) -> None:
         self._stop_signal = number
         # The parent writes to a busy process only to announce that its signal is meant.
-        if self._in_task and self._pipe.poll():
+        if self._in_task and self._pipe.is_readable():
             raise SystemExit(128 + number)

@@ -93,7 +93,7 @@ class Core:
         try:
             if delivery.defect:
                 raise DecodeError(delivery.defect)
-            job = Job(delivery, read_task(delivery.message, self._limits))
+            job = Job(delivery, read_task(delivery.message, self._limits), now)
         except CeleryWireError as error:
             return self.refused(delivery, error, now)
         if original := self._running_twin(job):
@@ -171,6 +171,7 @@ class Core:
 
     def finished(self, job: Job, outcome: Outcome, now: float) -> list[Action]:
         self.running.remove(job)
+        job.run_seconds = outcome.runtime or now - (job.started_at or now)
         if job.terminated_by and outcome.kind != "succeeded":
             return self._discard(job, "terminated", now)
         failure = {"exception": outcome.summary, "traceback": outcome.traceback}
@@ -195,6 +196,7 @@ class Core:
 
     def timed_out(self, job: Job, limit: float, now: float) -> list[Action]:
         self.running.remove(job)
+        job.run_seconds = limit
         return self._fail(job, TimeLimitExceeded(limit), Ack(), now)
 
     def died(self, job: Job, cause: str, now: float) -> list[Action]:
@@ -353,7 +355,7 @@ class Core:
         return [
             *([ForgetAttempts(job)] if is_over else []),
             *(Settle(delivery, Ack(), job.task) for delivery in earlier),
-            Settle(latest, fate, job.task, effects or Effects()),
+            Settle(latest, fate, job.task, effects or Effects(), job.run_seconds),
         ]
 
 

@@ -62,6 +62,7 @@ class Policy(Struct, frozen=True):
 class Job:
     delivery: Delivery
     task: TaskMessage
+    received_at: float = 0.0
     # Redeliveries of the same message that came while it ran. They are settled with it.
     twins: list[Delivery] = field(default_factory=list)
     # Under a rate limit: its place in the line, and whether it is through.
@@ -72,6 +73,7 @@ class Job:
     started_at: float | None = None
     # Whether it was running when a whole worker died, more than once.
     suspect: bool = False
+    run_seconds: float = 0.0
     deaths: int = 0
     terminated_by: int | None = None
 

@@ -22,12 +22,14 @@ from celery_wire.worker.actions import (
     ForgetAttempts,
     MarkRevoked,
     Quarantine,
+    Release,
     Remember,
     Report,
     Settle,
     Start,
     Terminate,
 )
+from celery_wire.worker.appetite import PATIENCE, Appetite, Level
 from celery_wire.worker.autoscale import Autoscaler
 from celery_wire.worker.beat import Beat
 from celery_wire.worker.controls import Controls
@@ -52,6 +54,8 @@ _LONGEST_WAIT = 1.0
 # How long a worker that is otherwise done waits for an absent broker or result store.
 _SHUTDOWN_PATIENCE = 10.0
 _COLD_PATIENCE = 1.0
+# The longest that a finished task's result and acknowledgement wait for company.
+_SPRINT = 0.004
 
 
 class Worker:
@@ -92,6 +96,8 @@ class Worker:
         handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
         self._mailbox = Mailbox(app, hostname, handlers)
         self._memory = Memory(app, self.core, self._outbox)
+        self._appetite = Appetite(conf.worker_prefetch_multiplier)
+        self._look_for_peers_at = 0.0
         self._ready = False
         self._leave_by: float | None = None
         self.consume(queues)
@@ -128,7 +134,7 @@ class Worker:
     def consume(self, queues: Sequence[Queue]) -> None:
         """Take tasks from these queues and no others, as many as the pool calls for."""
         if not self.core.stopping:
-            prefetch = self.most_processes * self.app.conf.worker_prefetch_multiplier
+            prefetch = self.most_processes * self._appetite.multiplier
             self.link.subscribe(queues, prefetch)
 
     def learn_revoked(self, ids: Any) -> None:
@@ -144,6 +150,8 @@ class Worker:
                     self.pool.start(action)
                 case Settle():
                     self._outbox.add(action)
+                    if not isinstance(action.fate, Release):
+                        self._appetite.settled(action.run_seconds)
                 case Report():
                     log_report(action)
                     self.emitter.task_event(action)
@@ -173,6 +181,29 @@ class Worker:
         self._outbox.carry_out_effects(time.time())
         self._talk_to_broker()
         self._dispatch()
+        self._review_appetite()
+        if self._appetite.level is Level.GREEDY:
+            self._sprint()
+
+    def _sprint(self) -> None:
+        """Serve only the pool for a moment, so that the broker hears of many tasks at once."""
+        deadline = time.monotonic() + _SPRINT
+        while len(self.core.reserved) > self.link.prefetch // 4 and time.monotonic() < deadline:
+            self._collect(_readable(self.pool.descriptors(), _SPRINT / 2), reap=False)
+            self.perform(self.core.dispatch(self.pool.free, time.time()))
+
+    def _review_appetite(self) -> None:
+        appetite, processes = self._appetite, self.most_processes
+        reserved, now = self.core.reserved, time.time()
+        appetite.review(processes, time.monotonic())
+        is_hoarding = reserved and now - reserved[0].received_at > PATIENCE
+        if is_hoarding and appetite.can_shrink and self.link.up and now >= self._look_for_peers_at:
+            self._look_for_peers_at = now + PATIENCE
+            with self.link.guarded():
+                if appetite.overfed(len(reserved), processes, self.link.consumer.has_peers()):
+                    self.perform(self.core.hand_back())
+        if self.link.prefetch != processes * appetite.multiplier:
+            self.consume(self.link.queues)
 
     def _wait(self, signals: Signals) -> set[int]:
         descriptors, seconds = self.link.waiting()
@@ -184,10 +215,7 @@ class Worker:
                 seconds, *to_work, self._beat.seconds_to_work() if self._beat else seconds
             )
             descriptors += [socket.fileno() for socket in self._mailbox.sockets()]
-        poller = select.poll()
-        for descriptor in (signals.fileno(), *descriptors, *self.pool.descriptors()):
-            poller.register(descriptor, select.POLLIN)
-        return {descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)}
+        return _readable([signals.fileno(), *descriptors, *self.pool.descriptors()], seconds)
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGQUIT or (number == signal.SIGINT and self.core.stopping):
@@ -279,3 +307,10 @@ class Worker:
             return False
         self._leave_by = self._leave_by or time.monotonic() + _SHUTDOWN_PATIENCE
         return not self._outbox or time.monotonic() > self._leave_by
+
+
+def _readable(descriptors: Iterable[int], seconds: float) -> set[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return {descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)}

@@ -1,5 +1,6 @@
 """The prefork pool. A process gets one job at a time, so a signal can hit no other."""
 
+import gc
 import math
 import os
 import signal
@@ -8,7 +9,6 @@ import traceback
 from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
 
 from msgspec import Struct
 
@@ -22,6 +22,7 @@ from celery_wire.worker.child import (
 )
 from celery_wire.worker.endings import Outcome
 from celery_wire.worker.job import Job
+from celery_wire.worker.pipe import Pipe
 
 
 class Finished(Struct, frozen=True):
@@ -48,7 +49,7 @@ _TERMINATE_GRACE = 5.0
 @dataclass(eq=False, slots=True)
 class _Process:
     pid: int
-    pipe: Connection
+    pipe: Pipe
     start: Start | None = None
     soft_deadline: float = math.inf
     hard_deadline: float = math.inf
@@ -69,7 +70,7 @@ class Pool:
         return sum(process.start is None and not process.doomed for process in self._processes)
 
     def descriptors(self) -> list[int]:
-        return [process.pipe.fileno() for process in self._processes if not process.pipe.closed]
+        return [process.pipe.descriptor for process in self._processes if not process.pipe.closed]
 
     def seconds_to_deadline(self) -> float:
         deadlines = (min(p.soft_deadline, p.hard_deadline) for p in self._processes)
@@ -131,7 +132,7 @@ class Pool:
         events: list[PoolEvent] = []
         now = time.monotonic()
         for process in list(self._processes):
-            if not process.pipe.closed and process.pipe.fileno() in readable:
+            if not process.pipe.closed and process.pipe.descriptor in readable:
                 events += self._read(process)
             if now >= process.hard_deadline:
                 process.timed_out = True
@@ -141,7 +142,12 @@ class Pool:
                 os.kill(process.pid, SOFT_LIMIT_SIGNAL)
             if reap:
                 events += self._reap(process)
-        self.fill()
+        if (
+            reap
+            or any(process.doomed for process in self._processes)
+            or len(self._processes) != self.size
+        ):
+            self.fill()
         return events
 
     def close(self) -> None:
@@ -156,7 +162,7 @@ class Pool:
 
     def _read(self, process: _Process) -> list[PoolEvent]:
         try:
-            outcome = process.pipe.recv()
+            outcome = process.pipe.receive()
         except (EOFError, OSError):
             process.pipe.close()
             process.doomed = True
@@ -175,7 +181,9 @@ class Pool:
         if not ended:
             return []
         # It may have answered just before it ended.
-        events = self._read(process) if not process.pipe.closed and process.pipe.poll() else []
+        events = (
+            self._read(process) if not process.pipe.closed and process.pipe.is_readable() else []
+        )
         self._processes.remove(process)
         process.pipe.close()
         if start := process.start:
@@ -185,13 +193,16 @@ class Pool:
         return events
 
     def _fork(self) -> _Process:
-        ours, theirs = Pipe()
+        ours, theirs = Pipe.pair()
         parent_pid = os.getpid()
         flush_output()
+        # The collector would touch every inherited object, and so copy the pages that are shared.
+        gc.freeze()
         # Until it has handlers of its own, a signal to the child would act on the parent.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
         if pid := os.fork():
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            gc.unfreeze()
             theirs.close()
             return _Process(pid, ours)
         status = 1

@@ -21,6 +21,7 @@ from celery_wire.protocol.routing import Queue
 _UPKEEP_INTERVAL = 0.5
 # A lane retires once it has held a delivery this many seconds, far below any consumer timeout.
 _RETIRE_AFTER = 1.0
+_MOST_RETURNS = 10
 
 
 class RabbitConsumer:
@@ -76,6 +77,15 @@ class RabbitConsumer:
         arrived, self._arrived = self._arrived, []
         return arrived
 
+    def has_peers(self) -> bool:
+        with self._address.reachable():
+            channel = self._connection.open_channel()
+            counts = [
+                channel.queue_declare(q.name, passive=True).consumer_count for q in self._queues
+            ]
+            channel.close()
+        return any(count > bool(self._lane) for count in counts)
+
     def wake_at(self) -> float:
         busy = self._acks or self._arrived or self._connection.has_frames
         return 0.0 if busy else self._upkeep_at
@@ -101,6 +111,9 @@ class RabbitConsumer:
     def release(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
             self._spent.pop(delivery, None)
+        # A quorum queue drops a message at its 20th return. A copy starts the count again.
+        if worn := [d for d in deliveries if _returns(d) >= _MOST_RETURNS]:
+            self.park([Parking(delivery, 0, {"redelivered": True}) for delivery in worn], 0)
         released = [self._held.pop(delivery) for delivery in deliveries if delivery in self._held]
         with self._address.reachable():
             for lane, tags in _by_lane(released).items():
@@ -176,6 +189,11 @@ class RabbitConsumer:
     def _on_delivery(self, delivery: Delivery, held: Held) -> None:
         self._held[delivery] = held
         self._arrived.append(delivery)
+
+
+def _returns(delivery: Delivery) -> int:
+    count = delivery.message.headers.get("x-delivery-count")
+    return count if isinstance(count, int) else 0
 
 
 def _by_lane(helds: Sequence[Held]) -> dict[Lane, list[int]]:

@@ -16,7 +16,9 @@ from msgspec import Struct
 
 from celery_wire.brokers.rabbitmq.connection import Connection
 from celery_wire.brokers.rabbitmq.messages import from_amqp
-from celery_wire.protocol.message import Delivery
+from celery_wire.errors import DecodeError
+from celery_wire.protocol.encoding import check_depth
+from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, Delivery
 
 # From 4.3 a consumer names its own timeout, in milliseconds. This is the most that fits 31 bits.
 _CONSUMER_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
@@ -101,6 +103,12 @@ class Lane:
         if self._shielded:
             self._channel.basic_ack(tag)
         plain = from_amqp(message)
+        # Each level of a header takes five bytes at least.
+        if len(content_header) > 5 * HEADER_DEPTH_LIMIT:
+            try:
+                check_depth(plain.headers, HEADER_DEPTH_LIMIT)
+            except DecodeError as error:
+                defect = f"unreadable headers: {error}"
         redelivered = info["redelivered"] or bool(plain.headers.get("redelivered"))
         self._on_delivery(
             Delivery(plain, queue, info["exchange"], info["routing_key"], redelivered, defect),

@@ -65,7 +65,8 @@ def copied_properties(message: Any, headers: dict[str, Any]) -> dict[str, Any]:
         name: value
         for name, value in (message.properties.get("application_headers") or {}).items()
         # RabbitMQ drops a message that dies twice in one queue, and routes by CC.
-        if name != "CC" and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
+        if name not in ("CC", "x-delivery-count")
+        and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
     }
     return {
         **message.properties,

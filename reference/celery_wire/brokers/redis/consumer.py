@@ -95,7 +95,7 @@ class RedisConsumer:
 
     def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
         with suppress(BrokerBlocked), self._server.reachable():
-            self._bindings.declare(queues, again=True)
+            self._bindings.declare([q for q in queues if q not in self._queues], again=True)
         self._queues, self._prefetch = list(queues), prefetch
         self._may_have_messages = True
 
@@ -110,6 +110,10 @@ class RedisConsumer:
                 self._doorbell.read_response()
                 self._may_have_messages = True
             return self._exchange(now) if self._acks or self._room() else []
+
+    def has_peers(self) -> bool:
+        with self._server.reachable():
+            return bool(self._claims.command("ZCARD", self._keys.leases) > 1)
 
     def wake_at(self) -> float:
         return 0.0 if self._acks or self._room() else min(self._upkeep_at, self._promote_at)

@@ -1,0 +1,66 @@
+"""How many messages a worker holds. No I/O.
+
+Quick tasks are taken many at a time, since talking to the broker would cost more than they do.
+Slow ones are not: what waits here cannot be run by another worker.
+"""
+
+from enum import Enum
+
+# The pace is the mean run time of this many messages for each process.
+_SAMPLE = 8
+# Seconds of run time below which tasks count as quick, or as not slow.
+_QUICK = 0.002
+_NOT_SLOW = 0.1
+# After this many seconds without a quick sample, a worker takes no more than usual.
+_COOLING = 0.5
+# A task that has waited this many seconds for a process would be better off elsewhere.
+PATIENCE = 1.0
+
+
+class Level(Enum):
+    """Messages held for each process."""
+
+    FASTING = 1
+    USUAL = 4
+    GREEDY = 64
+
+
+class Appetite:
+    def __init__(self, fixed_multiplier: int | None) -> None:
+        self._fixed = fixed_multiplier
+        self.level = Level.USUAL
+        self._count = 0
+        self._seconds = 0.0
+        self._quick_at = 0.0
+
+    @property
+    def multiplier(self) -> int:
+        return self._fixed or self.level.value
+
+    @property
+    def can_shrink(self) -> bool:
+        # RabbitMQ counts prefetch for each queue, so even a fasting worker may hold a few.
+        return not self._fixed and self.level is not Level.FASTING
+
+    def settled(self, run_seconds: float) -> None:
+        """A message has been dealt with. One that was parked or discarded took no time."""
+        self._count += 1
+        self._seconds += run_seconds
+
+    def review(self, processes: int, now: float) -> None:
+        if self._fixed:
+            return
+        if self._count >= _SAMPLE * processes:
+            pace, self._count, self._seconds = self._seconds / self._count, 0, 0.0
+            if pace < _QUICK:
+                self.level, self._quick_at = Level.GREEDY, now
+            elif pace < _NOT_SLOW and self.level is Level.FASTING:
+                self.level = Level.USUAL
+        if self.level is Level.GREEDY and now - self._quick_at > _COOLING:
+            self.level = Level.USUAL
+
+    def overfed(self, waiting: int, processes: int, has_peers: bool) -> bool:
+        """Tasks have waited past our patience. Returns whether to hand them back."""
+        self.level = Level.FASTING if has_peers else Level.USUAL
+        self._count, self._seconds = 0, 0.0
+        return has_peers or waiting > processes * Level.USUAL.value
