@@ -8,12 +8,21 @@ from urllib.parse import parse_qsl, urlsplit
 from celery_wire.errors import ConfigurationError
 
 AMQP_SCHEMES = ("amqp", "amqps", "pyamqp")
-REDIS_SCHEMES = ("redis", "rediss")
+REDIS_SCHEMES = ("redis", "rediss", "sentinel")
 _TLS_SCHEMES = ("amqps", "rediss")
 _FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
-def redact(url: str) -> str:
+def split_urls(urls: str) -> list[str]:
+    """Several nodes of one broker are given as URLs with semicolons between."""
+    return re.split(r";\s*(?=\w+://)", urls)
+
+
+def redact(urls: str) -> str:
+    return ";".join(map(_redact, split_urls(urls)))
+
+
+def _redact(url: str) -> str:
     """Goes by text alone, since a URL that cannot be parsed still holds a password."""
     url = re.sub(r"(?i)(password=)[^&]*", r"\1**", url)
     credentials, at, place = url.rpartition("@")
@@ -23,8 +32,16 @@ def redact(url: str) -> str:
     return f"{user[0] if user else ''}**@{place}"
 
 
-def check_url(what: str, url: str, schemes: Sequence[str]) -> str:
-    """Return the URL's scheme."""
+def check_url(what: str, urls: str, schemes: Sequence[str]) -> str:
+    """Return the scheme."""
+    first, *others = [_check_url(what, url, schemes) for url in split_urls(urls)]
+    family = AMQP_SCHEMES if first in AMQP_SCHEMES else ("sentinel",)
+    if others and not {first, *others} <= set(family):
+        raise bad_url(what, urls, "a list must be all of RabbitMQ nodes, or all of sentinels")
+    return first
+
+
+def _check_url(what: str, url: str, schemes: Sequence[str]) -> str:
     scheme = url.partition("://")[0]
     if scheme not in schemes:
         expected = ", ".join(f"{name}://" for name in schemes)
@@ -48,5 +65,9 @@ def check_url(what: str, url: str, schemes: Sequence[str]) -> str:
 
 def bad_url(what: str, url: str, cause: str) -> ConfigurationError:
     # Without its host, "user:password" looks like "host:port".
-    shown = re.sub(r"(://[^:@/]*:)(?!\d+(/|$))[^@]*$", r"\1**", redact(url))
+    hidden = (
+        re.sub(r"(://[^:@/]*:)(?!\d+([/?]|$))[^@]*$", r"\1**", _redact(each))
+        for each in split_urls(url)
+    )
+    shown = ";".join(hidden)
     return ConfigurationError(f"the {what} URL {shown!r} cannot be used: {cause}")

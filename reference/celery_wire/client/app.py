@@ -5,7 +5,7 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -197,24 +197,36 @@ class App:
         **options: Unpack[SendOptions],
     ) -> AsyncResult[Any]:
         """Send a task by name. When this returns, the broker has it."""
-        check_names("send option", options, SendOptions.__annotations__)
         args, kwargs = () if args is None else args, {} if kwargs is None else kwargs
         if options.get("link") or options.get("link_error"):
             return self.signature(name, args, kwargs).apply_async(**options)
+        return self.send_many(name, [(args, kwargs)], **options)[0]
+
+    def send_many(
+        self,
+        name: str,
+        calls: Iterable[tuple[Sequence[Any], Mapping[str, Any]]],
+        **options: Unpack[SendOptions],
+    ) -> list[AsyncResult[Any]]:
+        """Send one task for each (args, kwargs). When this returns, the broker has them all."""
+        check_names("send option", options, SendOptions.__annotations__)
+        if options.get("link") or options.get("link_error"):
+            raise ConfigurationError("to link callbacks to many tasks, send them as a group")
         parent = self.current_request or Request()
-        task, send = self.composer.compose(
-            str(uuid.uuid4()),
+        composed = self.composer.compose_many(
             name,
-            args,
-            kwargs,
+            ((str(uuid.uuid4()), args, kwargs) for args, kwargs in calls),
             options,
             time.time(),
             root_id=parent.root_id,
             parent_id=parent.id,
             reply_to=self.backend.reply_to() if self.backend else None,
         )
-        self.publish([task], [send])
-        return AsyncResult(self, task.id, bool(task.ignore_result))
+        tasks = [task for task, _ in composed]
+        if len(tasks) > 1 and options.get("task_id"):
+            raise ConfigurationError("tasks that are sent together cannot share a task_id")
+        self.publish(tasks, [send for _, send in composed])
+        return [AsyncResult(self, task.id, bool(task.ignore_result)) for task in tasks]
 
     def publish(self, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
         self.broker.publish(sends)

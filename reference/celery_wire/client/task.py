@@ -3,7 +3,7 @@
 import functools
 import inspect
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
 
 from msgspec import structs
@@ -88,6 +88,16 @@ class Task(Generic[P, R]):
         if isinstance(args, list | tuple) and isinstance(kwargs, Mapping):
             self.check_arguments(args, kwargs)
         return self.app.send_task(self.name, args, kwargs, **options)
+
+    def delay_many(
+        self, calls: Iterable[Sequence[Any]], **options: Unpack[SendOptions]
+    ) -> list[AsyncResult[R]]:
+        """Send one task for each tuple of arguments, far faster than one by one."""
+        calls = list(calls)
+        # Whether arguments fit the function depends only on how many there are.
+        for args in {len(args): args for args in calls if isinstance(args, list | tuple)}.values():
+            self.check_arguments(args, {})
+        return self.app.send_many(self.name, ((args, {}) for args in calls), **options)
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         try:

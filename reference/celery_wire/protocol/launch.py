@@ -76,9 +76,8 @@ class Launch(Struct):
             "stamps": stamps_of(call),
             "replaced_task_nesting": options.get("replaced_task_nesting", 0),
         }
-        task, send = self.composer.compose(
-            options["task_id"], call.name, call.args, call.kwargs, options, self.now, **fields
-        )
+        calls = [(options["task_id"], call.args, call.kwargs)]
+        [(task, send)] = self.composer.compose_many(call.name, calls, options, self.now, **fields)
         self.tasks.append(task)
         self.sends.append(send)
 

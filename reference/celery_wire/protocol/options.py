@@ -1,7 +1,7 @@
 """The options of a call, and the task message that they make."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
@@ -98,33 +98,38 @@ class Composer(Struct, frozen=True):
     def options_for(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         return self.router.options_for(name, merge_options(self.defaults.get(name, {}), options))
 
-    def compose(
+    def compose_many(
         self,
-        task_id: str,
         name: str,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        calls: Iterable[tuple[str, Sequence[Any], Mapping[str, Any]]],
         options: Mapping[str, Any],
         now: float,
         **fields: Any,
-    ) -> tuple[TaskMessage, Send]:
+    ) -> list[tuple[TaskMessage, Send]]:
+        """A message for each (id, args, kwargs). The option `task_id` beats the id."""
         if not isinstance(name, str) or not name:
             raise ConfigurationError(f"a task's name must be a string, not {name!r}")
-        if not isinstance(args, list | tuple):
-            raise TypeError(f"args must be a list or a tuple, not {type(args).__name__}")
-        if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
-            raise TypeError("kwargs must be a mapping whose keys are strings")
         options = self.options_for(name, options)
         plain = TaskMessage(
-            id=task_id,
+            id="",
             name=name,
-            args=list(args),
-            kwargs=dict(kwargs),
             origin=self.origin,
             protocol=self.protocol,
             serializer=self.serializer,
             compression=self.compression,
             **fields,
         )
-        task = apply_options(plain, options, now)
-        return task, Send(self.router.route(options), write_task(task))
+        model, route = apply_options(plain, options, now), self.router.route(options)
+        composed = []
+        for task_id, args, kwargs in calls:
+            if not isinstance(args, list | tuple):
+                raise TypeError(f"args must be a list or a tuple, not {type(args).__name__}")
+            if kwargs != {} and not (
+                isinstance(kwargs, Mapping) and all(isinstance(k, str) for k in kwargs)
+            ):
+                raise TypeError("kwargs must be a mapping whose keys are strings")
+            task = structs.replace(
+                model, id=model.id or task_id, args=list(args), kwargs=dict(kwargs)
+            )
+            composed.append((task, Send(route, write_task(task))))
+        return composed

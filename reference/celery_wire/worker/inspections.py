@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from celery_wire.brokers.urls import redact
+from celery_wire.brokers.urls import redact, split_urls
 from celery_wire.client.request import describe_delivery
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import commands
@@ -200,7 +200,8 @@ def _describe_queue(queue: Queue) -> dict[str, Any]:
 
 
 def _describe_broker(location: str, timeout: float) -> dict[str, Any]:
-    url = urlsplit(location)
+    first, *alternates = split_urls(location)
+    url = urlsplit(first)
     return {
         "transport": url.scheme,
         "hostname": url.hostname,
@@ -210,5 +211,5 @@ def _describe_broker(location: str, timeout: float) -> dict[str, Any]:
         "ssl": url.scheme.endswith("ss") or url.scheme == "amqps",
         "connect_timeout": timeout,
         "transport_options": {},
-        "alternates": [],
+        "alternates": alternates,
     }

@@ -12,7 +12,7 @@ from typing import Any
 import amqp
 from kombu.utils.url import url_to_parts
 
-from celery_wire.brokers.urls import bad_url, redact
+from celery_wire.brokers.urls import bad_url, redact, split_urls
 from celery_wire.errors import BrokerUnavailable
 
 HEARTBEAT_SECONDS = 10
@@ -29,26 +29,19 @@ _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 class Address:
     """Where RabbitMQ is, and errors that name it."""
 
-    def __init__(self, url: str, timeout: float) -> None:
-        self.location = redact(url)
+    def __init__(self, urls: str, timeout: float) -> None:
+        self.location = redact(urls)
         self.timeout = timeout
-        scheme, host, port, user, password, virtual_host, query = url_to_parts(url)
-        secure = scheme == "amqps"
-        known = ("heartbeat", *(_TLS_OPTIONS if secure else ()))
-        if unknown := [name for name in query if name not in known]:
-            raise bad_url("broker", url, f"{scheme}:// has no option {unknown[0]!r}")
-        if not query.get("heartbeat", "0").isdecimal():
-            raise bad_url("broker", url, "heartbeat must be whole seconds")
-        self.heartbeat = int(query.get("heartbeat", HEARTBEAT_SECONDS))
-        host = host or "localhost"
-        bracketed = f"[{host}]" if ":" in host else host
-        self.options = {
-            "host": f"{bracketed}:{port or (5671 if secure else 5672)}",
-            "userid": user or "guest",
-            "password": password or "guest",
-            "virtual_host": virtual_host or "/",
-            "ssl": secure and _tls_options(host, query),
-        }
+        self._nodes = [_node_options(url) for url in split_urls(urls)]
+        self._last_good = 0
+
+    def connect(self, heartbeat: bool = False) -> "Connection":
+        """To the node that answered last, or else to the next that does."""
+        for _ in self._nodes[1:]:
+            with suppress(OSError, amqp.ConnectionForced):
+                return Connection(self._nodes[self._last_good], self.timeout, heartbeat)
+            self._last_good = (self._last_good + 1) % len(self._nodes)
+        return Connection(self._nodes[self._last_good], self.timeout, heartbeat)
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
@@ -59,6 +52,26 @@ class Address:
         except (OSError, amqp.AMQPError) as error:
             cause = str(error) or type(error).__name__
             raise BrokerUnavailable(f"cannot use the broker at {self.location}: {cause}") from None
+
+
+def _node_options(url: str) -> dict[str, Any]:
+    scheme, host, port, user, password, virtual_host, query = url_to_parts(url)
+    secure = scheme == "amqps"
+    known = ("heartbeat", *(_TLS_OPTIONS if secure else ()))
+    if unknown := [name for name in query if name not in known]:
+        raise bad_url("broker", url, f"{scheme}:// has no option {unknown[0]!r}")
+    if not query.get("heartbeat", "0").isdecimal():
+        raise bad_url("broker", url, "heartbeat must be whole seconds")
+    host = host or "localhost"
+    bracketed = f"[{host}]" if ":" in host else host
+    return {
+        "host": f"{bracketed}:{port or (5671 if secure else 5672)}",
+        "userid": user or "guest",
+        "password": password or "guest",
+        "virtual_host": virtual_host or "/",
+        "ssl": secure and _tls_options(host, query),
+        "heartbeat": int(query.get("heartbeat", HEARTBEAT_SECONDS)),
+    }
 
 
 def _tls_options(host: str, query: Mapping[str, str]) -> dict[str, Any]:
@@ -74,13 +87,11 @@ def _tls_options(host: str, query: Mapping[str, str]) -> dict[str, Any]:
 class Connection(amqp.Connection):  # type: ignore[misc]
     """py-amqp with its own reading of frames: py-amqp's spins on half a frame."""
 
-    def __init__(self, address: Address, heartbeat: bool = False) -> None:
+    def __init__(self, options: dict[str, Any], timeout: float, heartbeat: bool) -> None:
         super().__init__(
-            **address.options,
-            connect_timeout=address.timeout,
-            heartbeat=address.heartbeat if heartbeat else 0,
+            **options | ({} if heartbeat else {"heartbeat": 0}), connect_timeout=timeout
         )
-        self.timeout = address.timeout
+        self.timeout = timeout
         self.blocked = False
         self.on_blocked = lambda _: setattr(self, "blocked", True)
         self.on_unblocked = lambda: setattr(self, "blocked", False)

@@ -54,7 +54,7 @@ class RabbitConsumer:
         self._connected, self._lane, self._queues = None, None, []
         self._retired, self._held, self._arrived, self._acks = [], {}, [], []
         with self._address.reachable():
-            self._connected = Connection(self._address, heartbeat=True)
+            self._connected = self._address.connect(heartbeat=True)
 
     def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
         with self._address.reachable():

@@ -6,7 +6,7 @@ from typing import Any
 
 from celery_wire.brokers.base import Decide, Decision
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.connection import PROPERTIES_OFFSET, Address, Connection
+from celery_wire.brokers.rabbitmq.connection import PROPERTIES_OFFSET, Address
 from celery_wire.brokers.rabbitmq.journal import Journal
 from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
 from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
@@ -94,7 +94,7 @@ class RabbitHoldings:
         if self._publisher.on_channel(lambda c: topology.count_messages(c, name)) is None:
             return
         with self._address.reachable():
-            connection = Connection(self._address)
+            connection = self._address.connect()
         try:
             with self._address.reachable():
                 channel = connection.open_channel()

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.messages import Outgoing
 from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
 from celery_wire.errors import BrokerBlocked
@@ -47,7 +47,7 @@ class Journal:
 
 class _Reader:
     def __init__(self, address: Address, name: str) -> None:
-        self._connection = Connection(address)
+        self._connection = address.connect()
         self._name = name
 
     def read_until(self, bookmark: str | None) -> list[Any]:

@@ -104,7 +104,7 @@ class RabbitLead:
         try:
             with self._address.reachable():
                 if self._connection is None:
-                    self._connection = Connection(self._address, heartbeat=True)
+                    self._connection = self._address.connect(heartbeat=True)
                     self._channel = self._connection.open_channel()
                 yield self._connection
         except BrokerUnavailable:

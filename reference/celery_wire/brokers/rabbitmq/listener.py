@@ -4,7 +4,7 @@ from collections.abc import Callable
 from socket import socket
 from typing import Any
 
-from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.messages import from_amqp
 from celery_wire.protocol.message import Message
 
@@ -18,7 +18,7 @@ class QueueListener:
         self._address = address
         self._arrived: list[Any] = []
         with address.reachable():
-            self._connection = Connection(address, heartbeat)
+            self._connection = address.connect(heartbeat)
             self._channel = self._connection.open_channel()
             declare(self._channel)
             self._channel.basic_qos(0, _PREFETCH, False)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import amqp
 from msgspec import Struct
 
-from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.messages import Outgoing
 from celery_wire.brokers.rabbitmq.topology import declare_durable
 from celery_wire.errors import BrokerBlocked, SendRefused
@@ -39,7 +39,7 @@ class _Session:
     """A connection with one confirming channel."""
 
     def __init__(self, address: Address) -> None:
-        self.connection = Connection(address)
+        self.connection = address.connect()
         self.channel = self.connection.open_channel()
         self.channel.confirm_select()
         self.channel.events["basic_ack"].add(self._on_ack)
@@ -124,7 +124,7 @@ class Publisher:
             return self._use(lambda session: operation(session.errand_channel))
         # RabbitMQ stops reading only from connections that have published.
         with self._address.reachable():
-            connection = Connection(self._address)
+            connection = self._address.connect()
             try:
                 return operation(connection.open_channel())
             finally:

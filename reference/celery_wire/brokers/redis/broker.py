@@ -2,7 +2,8 @@
 
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import redis
 
@@ -20,6 +21,10 @@ from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.settings import Settings
+
+_MOST_IN_ONE_PUSH = 1000
+# Replication is asynchronous, so a failover could otherwise lose a task that was just sent.
+_REPLICA_PATIENCE_MS = 200
 
 # KEYS: `unacked`, its index, a list and the list's parked set. Returns how many it deleted, and
 # how many parked tasks are left for the next call.
@@ -48,7 +53,7 @@ class RedisBroker:
     def publish(self, sends: Sequence[Send]) -> None:
         with self._server.reachable():
             try:
-                commands = [command for send in sends for command in self._commands(send)]
+                commands = self._commands(sends)
                 if len(commands) == 1:
                     self._server.client.execute_command(*commands[0])
                     return
@@ -62,11 +67,20 @@ class RedisBroker:
                 cause = cause_of(error)
                 raise SendRefused(f"Redis at {self.location} refused a message: {cause}") from None
 
-    def _commands(self, send: Send) -> Iterator[tuple[str, str, bytes | int]]:
-        for key, raw in self._pushes(send):
-            yield "LPUSH", key, raw
-            if send.route.lifetime:
-                yield "EXPIRE", key, send.route.lifetime
+    def _commands(self, sends: Sequence[Send]) -> list[list[Any]]:
+        commands: list[list[Any]] = []
+        for send in sends:
+            for key, raw in self._pushes(send):
+                last = commands[-1] if commands else []
+                if last[:2] == ["LPUSH", key] and len(last) < _MOST_IN_ONE_PUSH:
+                    last.append(raw)
+                else:
+                    commands.append(["LPUSH", key, raw])
+                if send.route.lifetime:
+                    commands.append(["EXPIRE", key, send.route.lifetime])
+        if self._server.is_replicated:
+            commands.append(["WAIT", 1, _REPLICA_PATIENCE_MS])
+        return commands
 
     def _pushes(self, send: Send) -> list[tuple[str, bytes]]:
         route, message = send.route, send.message

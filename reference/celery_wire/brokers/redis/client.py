@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
+from redis.sentinel import Sentinel, SentinelConnectionPool
 
-from celery_wire.brokers.urls import bad_url, redact
+from celery_wire.brokers.urls import bad_url, redact, split_urls
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 
 
@@ -23,7 +24,9 @@ class Server:
         self.location = redact(url)
         self._what = what
         self._unavailable = unavailable
-        if not re.fullmatch(r"/?\d*/?", urlsplit(url).path):
+        first = split_urls(url)[0]
+        self.is_replicated = first.startswith("sentinel:")
+        if not re.fullmatch(r"/?\d*/?", urlsplit(first).path):
             raise bad_url(what, url, "its path must be a database number")
         try:
             options: dict[str, Any] = {
@@ -31,7 +34,7 @@ class Server:
                 "socket_connect_timeout": timeout,
                 "socket_keepalive": True,
                 "max_connections": 2**31,
-                **parse_url(url),  # type: ignore[no-untyped-call]
+                **parse_url(re.sub("^sentinel:", "redis:", first)),  # type: ignore[no-untyped-call]
                 "protocol": 2,
                 # Only the caller knows whether a command may be sent twice.
                 "retry": Retry(NoBackoff(), 0),
@@ -40,7 +43,11 @@ class Server:
             }
             if "ssl_cert_reqs" in options:  # Celery's URLs say CERT_REQUIRED.
                 options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
-            self.pool = redis.ConnectionPool(**options)
+            self.pool = (
+                _sentinel_pool(url, options)
+                if self.is_replicated
+                else redis.ConnectionPool(**options)
+            )
             self.connection()
         except (TypeError, ValueError, redis.RedisError) as error:
             raise bad_url(what, url, str(error)) from None
@@ -64,6 +71,26 @@ class Server:
 
     def close(self) -> None:
         self.pool.disconnect()
+
+
+def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
+    """Each new connection asks the sentinels who the master is."""
+    nodes = [urlsplit(url) for url in split_urls(urls)]
+    named = dict(pair for node in nodes for pair in parse_qsl(node.query))
+    if "master_name" not in named:
+        raise ValueError("add ?master_name=NAME, as the sentinels know it")
+    of_sentinels = {
+        # A sentinel that hangs must leave time to ask the next.
+        "socket_timeout": options["socket_timeout"] / 5,
+        "socket_connect_timeout": options["socket_timeout"] / 5,
+        "password": named.get("sentinel_password"),
+        "retry": options["retry"],
+    }
+    addresses = [(node.hostname or "localhost", node.port or 26379) for node in nodes]
+    sentinel = Sentinel(addresses, sentinel_kwargs=of_sentinels)  # type: ignore[no-untyped-call]
+    ours = ("host", "port", "master_name", "sentinel_password")
+    of_master = {name: value for name, value in options.items() if name not in ours}
+    return SentinelConnectionPool(named["master_name"], sentinel, **of_master)  # type: ignore[no-untyped-call]
 
 
 def cause_of(error: Exception) -> str:
