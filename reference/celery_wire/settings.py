@@ -53,6 +53,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     beat_schedule: dict[str, dict[str, Any]] = {}
     timezone: str = "UTC"
 
+    worker_pool: Literal["prefork", "threads", "solo", "gevent"] = "prefork"
+    worker_async_concurrency: Positive = 100
+    worker_max_tasks_per_child: Positive | None = None
+    worker_max_memory_per_child: Positive | None = None
     worker_concurrency: Positive | None = None
     worker_prefetch_multiplier: Positive | None = None
     worker_send_task_events: bool = False

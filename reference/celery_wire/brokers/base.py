@@ -68,10 +68,10 @@ class Consumer(Protocol):
     def ack(self, delivery: Delivery) -> None:
         """Takes effect at the next poll."""
 
-    def ack_now(self, delivery: Delivery) -> bool:
-        """Wait until the broker has the acknowledgement. False if the delivery was not ours.
+    def commit(self, delivery: Delivery) -> bool:
+        """From now on, it goes to its cut-off queue if it is lost or released, never to its own.
 
-        It must still be settled later, and can then be quarantined.
+        False if the delivery was no longer ours.
         """
 
     def release(self, deliveries: Sequence[Delivery]) -> None:

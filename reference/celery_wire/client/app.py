@@ -5,7 +5,7 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -22,10 +22,12 @@ from celery_wire.client.control import Control
 from celery_wire.client.custom_commands import CommandRegistrar, CustomCommand
 from celery_wire.client.events import Events
 from celery_wire.client.group_result import GroupResult
+from celery_wire.client.hooks import Hook
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
-from celery_wire.client.task import Task
+from celery_wire.client.task import AsyncTask, Task
 from celery_wire.client.task_options import TaskOptions, check_task_options
+from celery_wire.client.waiting import in_thread
 from celery_wire.client.workflows import Workflows
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.chords import Saved
@@ -44,10 +46,18 @@ R = TypeVar("R")
 
 
 class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...
+    @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
 
 class _BindingDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
+    ) -> AsyncTask[P, R]: ...
+    @overload
     def __call__(self, function: Callable[Concatenate[Any, P], R], /) -> Task[P, R]: ...
 
 
@@ -73,6 +83,13 @@ class App:
         self.inspect_command = CommandRegistrar("inspect", self.commands)
         self.control = Control(self)
         self.events = Events(self)
+        self.on_process_start: Hook[[]] = Hook()
+        self.on_process_stop: Hook[[]] = Hook()
+        self.before_task: Hook[[Request]] = Hook()
+        # With the exception that ended the attempt, if any.
+        self.after_task: Hook[[Request, BaseException | None]] = Hook()
+        # In a pool process, its number from 1. A process that replaces another takes its number.
+        self.process_index = 0
         self.workflows = Workflows(self)
         self.periodic: list[tuple[str, dict[str, Any]]] = []
         self.clock = Clock()
@@ -157,6 +174,10 @@ class App:
                 opened.close()
 
     @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
+    ) -> AsyncTask[P, R]: ...
+    @overload
     def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
     @overload
     def task(
@@ -181,9 +202,8 @@ class App:
             module = function.__module__
             module = self.main or module if module == "__main__" else module
             name = options.get("name") or f"{module}.{function.__name__}"
-            if inspect.iscoroutinefunction(function):
-                raise ConfigurationError(f"task {name} is `async def`, which is not supported")
-            self.tasks[name] = Task(self, function, name, bind, options)
+            kind = AsyncTask if inspect.iscoroutinefunction(function) else Task
+            self.tasks[name] = kind(self, function, name, bind, options)
             self._send_options[name] = self.tasks[name].send_options
             return self.tasks[name]
 
@@ -227,6 +247,15 @@ class App:
             raise ConfigurationError("tasks that are sent together cannot share a task_id")
         self.publish(tasks, [send for _, send in composed])
         return [AsyncResult(self, task.id, bool(task.ignore_result)) for task in tasks]
+
+    async def asend_task(
+        self,
+        name: str,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> AsyncResult[Any]:
+        return await in_thread(self.send_task, name, args, kwargs, **options)
 
     def publish(self, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
         self.broker.publish(sends)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
+from celery_wire.client.waiting import in_thread
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol import steps
 from celery_wire.protocol.commands import listed
@@ -130,6 +131,9 @@ class Signature:
             if option in options:
                 options[option] = [*signature._linked(option), *listed(options[option] or [])]
         return self.app.workflows.send(signature.set(**options))  # type: ignore[return-value]
+
+    async def adelay(self, *args: Any, **kwargs: Any) -> "AsyncResult[Any]":
+        return await in_thread(self.apply_async, args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run one task here and now. Calling a workflow sends it."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from celery_wire.client.control import Options, Replies
 from celery_wire.client.result import AsyncResult
+from celery_wire.client.waiting import in_thread, until_ready
 from celery_wire.protocol import results
 from celery_wire.protocol.chords import Saved
 
@@ -51,6 +52,10 @@ class GroupResult:
         ]
 
     join = get
+
+    async def aget(self, timeout: float | None = None) -> list[Any]:
+        await until_ready(self.ready, timeout)
+        return await in_thread(self.get, 0)
 
     def ready(self) -> bool:
         return results.READY_STATES.issuperset(self._states())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack, overload
 
 from celery_wire.client.control import Options, Replies
+from celery_wire.client.waiting import in_thread, until_ready
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable
 from celery_wire.protocol import results
 from celery_wire.protocol.chords import read_saved
@@ -67,6 +68,12 @@ class AsyncResult(Generic[R]):
         if result.traceback:
             error.add_note(f"\nOn the worker:\n{result.traceback}")
         raise error
+
+    async def aget(self, timeout: float | None = None) -> R:
+        """`get`, without blocking the event loop."""
+        if not self.ignored:
+            await until_ready(self.ready, timeout)
+        return await in_thread(self.get, 0)
 
     @property
     def task_id(self) -> str:
@@ -153,5 +160,5 @@ class AsyncResult(Generic[R]):
             if result.ready:
                 return result
             if time.monotonic() >= deadline:
-                raise TimeoutError(f"task {self.id} is still {result.status} after {timeout} s")
+                raise TimeoutError(f"task {self.id} is still {result.status}, and time is up")
             failures_allowed = math.inf

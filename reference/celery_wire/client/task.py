@@ -12,6 +12,7 @@ from celery_wire.client.canvas import Signature
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task_options import TaskOptions, backoff
+from celery_wire.client.waiting import in_thread
 from celery_wire.errors import ConfigurationError, Ignore, MaxRetriesExceededError, Reject, Retry
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.options import SendOptions, apply_options
@@ -99,6 +100,18 @@ class Task(Generic[P, R]):
             self.check_arguments(args, {})
         return self.app.send_many(self.name, ((args, {}) for args in calls), **options)
 
+    async def adelay(self, *args: P.args, **kwargs: P.kwargs) -> AsyncResult[R]:
+        """`delay`, without blocking the event loop."""
+        return await self.aapply_async(args, kwargs)
+
+    async def aapply_async(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> AsyncResult[R]:
+        return await in_thread(self.apply_async, args, kwargs, **options)
+
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         try:
             self.parameters.bind(*args, **kwargs)
@@ -176,15 +189,22 @@ class Task(Generic[P, R]):
         route = self.app.router.route(merge_options({"queue": request.delivery.queue}, options))
         raise RetryRequested(f"Retry at {attempt.eta}", Send(route, write_task(attempt)), exc)
 
-    def run_with_autoretry(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
-        run: Callable[..., R] = self.run
-        try:
-            return run(*args, **kwargs)
-        except tuple(self.options.get("autoretry_for", ())) as error:
-            exempt = (Retry, Ignore, Reject, *self.options.get("dont_autoretry_for", ()))
-            if isinstance(error, exempt):
-                raise
+    def autoretry(self, error: BaseException) -> None:
+        """Raises a retry, if the task's options call for one after this error."""
+        exempt = (Retry, Ignore, Reject, *self.options.get("dont_autoretry_for", ()))
+        if isinstance(error, tuple(self.options.get("autoretry_for", ()))) and not isinstance(
+            error, exempt
+        ):
             options = dict(self.options.get("retry_kwargs", {}))
             if (countdown := backoff(self.options, self.request.retries)) is not None:
                 options["countdown"] = countdown
             self.retry(exc=error, **options)
+
+
+class AsyncTask(Task[P, R]):
+    """An `async def` task. Its result is what the coroutine returns."""
+
+    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:  # type: ignore[override]
+        run: Any = self.run
+        with self.app.running(Request()):
+            return await run(*args, **kwargs)  # type: ignore[no-any-return]

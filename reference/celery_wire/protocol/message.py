@@ -29,3 +29,5 @@ class Delivery(Struct, frozen=True, eq=False):
     redelivered: bool = False
     # Why the broker's own framing could not be read. `message` then holds what was salvaged.
     defect: str | None = None
+    # It must not start twice, and was started by a worker that was then lost.
+    cut_off: bool = False

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.message import Message
+from celery_wire.protocol.message import Delivery, Message
 
 
 class Exchange(Struct, frozen=True):
@@ -44,6 +44,22 @@ class Queue(Struct, frozen=True):
         if self.type == "quorum":
             arguments["x-queue-type"] = "quorum"
         return arguments
+
+
+_CUT_OFF = "celery-wire.cut-off."
+
+
+def cut_off_queue(queue: str) -> Queue:
+    """Where a task that must not start twice goes if its worker is lost. Celery never reads it."""
+    return Queue(_CUT_OFF + queue, Exchange(""))
+
+
+def from_its_queue(delivery: Delivery) -> Delivery:
+    """Name the task's own queue in a delivery from a cut-off queue."""
+    if not delivery.queue.startswith(_CUT_OFF):
+        return delivery
+    queue = delivery.queue.removeprefix(_CUT_OFF)
+    return structs.replace(delivery, queue=queue, redelivered=True, cut_off=True)
 
 
 class Route(Struct, frozen=True):

@@ -29,13 +29,20 @@ class Appetite:
     def __init__(self, fixed_multiplier: int | None) -> None:
         self._fixed = fixed_multiplier
         self.level = Level.USUAL
+        self._allowance = 0
         self._count = 0
         self._seconds = 0.0
         self._quick_at = 0.0
 
-    @property
-    def multiplier(self) -> int:
-        return self._fixed or self.level.value
+    def prefetch(self, slots: int, is_shared: bool, coroutines: int) -> int:
+        """`coroutines` is how many `async def` tasks are running. They take up no slot."""
+        # In steps, since RabbitMQ takes several round trips over each change.
+        if not self._allowance // 4 <= coroutines <= self._allowance or not coroutines:
+            self._allowance = 2 * coroutines
+        wanted = slots * (self._fixed or self.level.value)
+        # A thousand greenlets share one core, and have no use for a thousand times the reserve.
+        most = slots + Level.GREEDY.value if is_shared and not self._fixed else wanted
+        return min(wanted, most) + self._allowance
 
     @property
     def can_shrink(self) -> bool:

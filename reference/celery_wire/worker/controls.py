@@ -1,6 +1,7 @@
 """The commands that change what a worker does."""
 
 import importlib
+import math
 import signal
 import sys
 import time
@@ -13,6 +14,7 @@ from celery_wire.protocol import commands
 from celery_wire.protocol.commands import MOST_PROCESSES, listed
 from celery_wire.protocol.revocation import Revocation
 from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.worker.actions import Terminate
 from celery_wire.worker.job import Policy
 
 if TYPE_CHECKING:
@@ -78,7 +80,8 @@ class Controls:
     def pool_restart(self, arguments: commands.PoolRestart) -> Reply:
         if arguments.modules or arguments.reload:
             self._load_code(arguments.modules, bool(arguments.reload))
-        self._worker.pool.restart()
+        for pool in self._worker.pools:
+            pool.restart()
         return {"ok": "reload started"}
 
     def autoscale(self, arguments: commands.Autoscale) -> Reply:
@@ -112,8 +115,14 @@ class Controls:
         terminate: bool | None,
         signal_name: commands.Signal,
     ) -> None:
+        worker = self._worker
         number = _signal_number(signal_name) if terminate else None
-        self._worker.perform(self._worker.core.revoke(Revocation(ids, stamps), number, time.time()))
+        actions = worker.core.revoke(Revocation(ids, stamps), number, time.time())
+        worker.perform(actions)
+        for job in [action.job for action in actions if isinstance(action, Terminate)]:
+            if worker.pools[job.is_async].kind.interrupts == "none":
+                job.terminated_by = None
+                raise ValueError(f"revoked, but a thread cannot be terminated: {job} runs on")
 
     def _change_policy(self, name: str, **changes: Any) -> None:
         policies = self._worker.policies
@@ -128,8 +137,10 @@ class Controls:
         worker = self._worker
         if worker.autoscaler:
             raise ValueError("the pool is autoscaled: change its range instead")
-        if not 1 <= (size := worker.pool.size + change) <= MOST_PROCESSES:
-            raise ValueError(f"a pool has from 1 to {MOST_PROCESSES} processes, not {size}")
+        kind = worker.pool.kind
+        most = kind.most or (math.inf if kind.shared else MOST_PROCESSES)
+        if not 1 <= (size := worker.pool.size + change) <= most:
+            raise ValueError(f"the {kind.name} pool cannot have {size} processes")
         worker.pool.resize(size)
         worker.consume(worker.link.queues)
 

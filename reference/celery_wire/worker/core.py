@@ -101,10 +101,14 @@ class Core:
             return []
         self.timetable.drop_past(now)
         self.timetable.remove(job.task.id)
-        is_new = delivery.message.headers.get(_SEEN_HEADER) != job.task.retries
+        is_new = (
+            not delivery.cut_off and delivery.message.headers.get(_SEEN_HEADER) != job.task.retries
+        )
         reports: list[Action] = [Report("received", job)] if is_new else []
         verdict = self._judge(job, now)
         if verdict is Verdict.RUN:
+            job.is_async = self._policies[job.task.name].is_async
+            job.admitted = delivery.cut_off
             self.reserved.append(job)
             return reports
         return (reports if verdict is Verdict.NOT_DUE else []) + self._turn_away(job, verdict, now)
@@ -115,16 +119,14 @@ class Core:
             return self._give_up(Job(delivery, task), error, now)
         return [Settle(delivery, Quarantine(_reason(error)))]
 
-    def dispatch(self, free_processes: int, now: float) -> list[Action]:
+    def dispatch(self, free_processes: int, now: float, free_async: int = 0) -> list[Action]:
         actions: list[Action] = []
-        for job in sorted(self.held, key=lambda job: job.turn or 0, reverse=True):
-            if self.held[job] <= now:
-                del self.held[job]
-                self.reserved.appendleft(job)
-        while self.reserved and free_processes > len(self.preparing):
-            if any(map(self._runs_alone, self.running)):
-                break
-            job = self.reserved.popleft()
+        for due in sorted(self.held, key=lambda job: job.turn or 0, reverse=True):
+            if self.held[due] <= now:
+                del self.held[due]
+                self.reserved.appendleft(due)
+        free = {False: free_processes, True: free_async}
+        while not any(map(self._runs_alone, self.running)) and (job := self._next_with_room(free)):
             policy = self._policies[job.task.name]
             if original := self._running_twin(job):
                 original.twins.append(job.delivery)
@@ -142,7 +144,7 @@ class Core:
                 self.preparing.append(job)
                 actions.append(AckEarly(job))
             else:
-                free_processes -= 1
+                free[job.is_async] -= 1
                 actions += self._start(job, policy, now)
         return actions
 
@@ -158,6 +160,8 @@ class Core:
             except BAD_SIGNATURE as fault:
                 return self._give_up(job, fault, now)
             return self._settle(job, Ack(), effects)
+        if job.delivery.cut_off:
+            return self._give_up(job, WorkerLostError("its worker was lost while it ran"), now)
         # The first delivery's attempt is not counted on the broker: that would tax every task.
         if job.suspect and attempts + 1 >= self._max_attempts:
             error = WorkerLostError(f"the whole worker died during {attempts + 1} attempts")
@@ -199,12 +203,13 @@ class Core:
         job.run_seconds = limit
         return self._fail(job, TimeLimitExceeded(limit), Ack(), now)
 
-    def died(self, job: Job, cause: str, now: float) -> list[Action]:
+    def died(self, job: Job, cause: str, now: float, in_company: bool = False) -> list[Action]:
         """The job's process ended in the middle of it."""
         self.running.remove(job)
         if job.terminated_by:
             return self._discard(job, "terminated", now)
         job.deaths += 1
+        job.suspect |= in_company and job.deaths + 1 >= self._max_attempts
         if not job.acknowledged and job.deaths < self._max_attempts:
             return [Report("interrupted", job, {"cause": cause}), *self._reserve_first(job)]
         error = WorkerLostError(f"the task's process {cause}, on attempt {job.deaths}")
@@ -281,6 +286,16 @@ class Core:
         """Beside any other task, it could be given up on for a crash that was the other's."""
         return job.suspect or (job.delivery.redelivered and self._max_attempts <= 2)
 
+    def _next_with_room(self, free: dict[bool, int]) -> Job | None:
+        room = dict(free)
+        for job in self.preparing:
+            room[job.is_async] -= 1
+        for job in self.reserved if max(room.values()) > 0 else ():
+            if room[job.is_async] > 0:
+                self.reserved.remove(job)
+                return job
+        return None
+
     def _start(self, job: Job, policy: Policy, now: float) -> list[Action]:
         is_counted = job.delivery.redelivered and job.started_at is None
         job.started_at = now
@@ -351,7 +366,8 @@ class Core:
         # The latest delivery is the one that the broker still counts as ours.
         *earlier, latest = job.delivery, *job.twins
         was_counted = job.delivery.redelivered and job.started_at is not None
-        is_over = was_counted or (job.suspect and isinstance(fate, Ack | Quarantine))
+        is_charged = job.suspect and job.delivery.redelivered
+        is_over = was_counted or (is_charged and isinstance(fate, Ack | Quarantine))
         return [
             *([ForgetAttempts(job)] if is_over else []),
             *(Settle(delivery, Ack(), job.task) for delivery in earlier),

@@ -4,8 +4,8 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from msgspec import structs
@@ -20,12 +20,10 @@ from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
-from celery_wire.worker.endings import FAILURE_HEADER, Endings, Outcome
+from celery_wire.worker.endings import BAD_SIGNATURE, FAILURE_HEADER, Endings, Outcome
+from celery_wire.worker.hosts.base import Interruptible
 
 logger = logging.getLogger(__name__)
-
-# Marks the stretch in which a signal may raise an exception into the task.
-Interruptible = Callable[[], AbstractContextManager[None]]
 
 
 class Executor:
@@ -34,33 +32,71 @@ class Executor:
         self._endings = endings
         self._hostname = hostname
 
-    def __call__(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
-        # Decoding again is cheaper than sending decoded arguments through the pipe.
-        task = self._app.read(delivery)
-        request = Request(task, delivery, self._hostname)
-        if self._endings.policies[task.name].track_started:
-            self._store_started(task)
-        started = time.perf_counter()
-        registered = self._app.tasks[task.name]
+    def process_started(self, index: int) -> None:
+        self._app.process_index = index
+        self._app.on_process_start.notify()
+
+    def process_ending(self) -> None:
+        self._app.on_process_stop.notify()
+
+    def run(self, delivery: Delivery, interruptible: Interruptible = nullcontext) -> Outcome:
+        request, started = self._begin(delivery), time.perf_counter()
         try:
-            try:
-                with registered.app.running(request), interruptible():
-                    value = registered.run_with_autoretry(_arguments(delivery, task), task.kwargs)
-            except Replaced as replaced:
-                signature = replaced.signature.__json__()
-                return Outcome("ignored", self._endings.replaced(task, signature, time.time()))
-            runtime = time.perf_counter() - started
-            try:
-                effects = self._endings.succeeded(task, value, time.time(), request.children)
-            except EncodeError as error:
-                raise EncodeError(f"the value that {task.name} returned {error}") from None
-            return Outcome("succeeded", effects, brief(value), runtime=runtime)
+            with self._around(request) as function, interruptible():
+                value = function(*_arguments(delivery, request.message), **request.kwargs)
         except BaseException as error:  # Even sys.exit() ends only the task.
             return self._outcome_of(error, request)
+        return self._succeeded(request, value, time.perf_counter() - started)
+
+    async def run_async(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
+        request, started = self._begin(delivery), time.perf_counter()
+        try:
+            with self._around(request) as function, interruptible():
+                value = await function(*_arguments(delivery, request.message), **request.kwargs)
+        except BaseException as error:
+            return self._outcome_of(error, request)
+        return self._succeeded(request, value, time.perf_counter() - started)
+
+    def _begin(self, delivery: Delivery) -> Request:
+        # Decoding again is cheaper than sending decoded arguments through the pipe.
+        task = self._app.read(delivery)
+        if self._endings.policies[task.name].track_started:
+            self._store_started(task)
+        return Request(task, delivery, self._hostname)
+
+    @contextmanager
+    def _around(self, request: Request) -> Iterator[Callable[..., Any]]:
+        task = self._app.tasks[request.task]
+        with task.app.running(request):
+            try:
+                self._app.before_task.call(request)
+                yield task.run
+            except BaseException as error:
+                self._app.after_task.notify(request, error)
+                task.autoretry(error)
+                raise
+            self._app.after_task.notify(request, None)
+
+    def _succeeded(self, request: Request, value: Any, runtime: float) -> Outcome:
+        try:
+            effects = self._endings.succeeded(request.message, value, time.time(), request.children)
+        except EncodeError as error:
+            cause = EncodeError(f"the value that {request.task} returned {error}")
+            return self._outcome_of(cause, request)
+        except BAD_SIGNATURE as error:
+            return self._outcome_of(error, request)
+        return Outcome("succeeded", effects, brief(value), runtime=runtime)
 
     def _outcome_of(self, error: BaseException, request: Request) -> Outcome:
         task, now = request.message, time.time()
         trace = "".join(traceback.format_exception(error)).encode(errors="replace").decode()
+        if isinstance(error, Replaced):
+            try:
+                return Outcome(
+                    "ignored", self._endings.replaced(task, error.signature.__json__(), now)
+                )
+            except BAD_SIGNATURE as fault:
+                return self._outcome_of(fault, request)
         if isinstance(error, Ignore):
             return Outcome("ignored")
         if isinstance(error, Reject) and error.requeue:
@@ -81,6 +117,8 @@ class Executor:
         if FAILURE_HEADER not in send.message.headers:
             return False
         errback = self._app.read(Delivery(send.message, ""))
+        if self._endings.policies[errback.name].is_async:
+            return False
         try:
             self._app.tasks[errback.name](
                 request, error, trace, *errback.args[1:], **errback.kwargs

@@ -115,10 +115,10 @@ class Inspections:
             "uptime": round(time.monotonic() - self._started),
             "prefetch_count": worker.link.prefetch,
             "pool": {
-                "implementation": "celery_wire.worker.pool:Pool",
+                "implementation": f"celery-wire:{worker.pool.kind.name}",
                 "max-concurrency": worker.pool.size,
                 "processes": worker.pool.pids,
-                "max-tasks-per-child": "N/A",
+                "max-tasks-per-child": conf.worker_max_tasks_per_child or "N/A",
                 "put-guarded-by-semaphore": False,
                 "timeouts": [conf.task_soft_time_limit or 0, conf.task_time_limit or 0],
             },
@@ -157,7 +157,7 @@ class Inspections:
             "time_start": job.started_at,
             "acknowledged": job.acknowledged,
             "delivery_info": describe_delivery(job.delivery),
-            "worker_pid": self._worker.pool.pid_of(job),
+            "worker_pid": self._worker.pools[job.is_async].pid_of(job),
         }
 
 

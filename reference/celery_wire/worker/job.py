@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from celery_wire.client.task import Task
+from celery_wire.client.task import AsyncTask, Task
 from celery_wire.protocol.commands import seconds_between_starts
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.steps import Call
@@ -29,6 +29,7 @@ class Policy(Struct, frozen=True):
     interval: float = 0.0
     parameters: inspect.Signature | None = None
     bound: bool = False
+    is_async: bool = False
 
     @classmethod
     def of(cls, task: Task[..., Any]) -> "Policy":
@@ -43,6 +44,7 @@ class Policy(Struct, frozen=True):
             interval=seconds_between_starts(options.get("rate_limit")),
             parameters=task.parameters,
             bound=task.bound,
+            is_async=isinstance(task, AsyncTask),
         )
 
     def takes_failure(self, errback: Call) -> bool:
@@ -63,6 +65,7 @@ class Job:
     delivery: Delivery
     task: TaskMessage
     received_at: float = 0.0
+    is_async: bool = False
     # Redeliveries of the same message that came while it ran. They are settled with it.
     twins: list[Delivery] = field(default_factory=list)
     # Under a rate limit: its place in the line, and whether it is through.
@@ -71,7 +74,7 @@ class Job:
     checked: bool = False
     acknowledged: bool = False
     started_at: float | None = None
-    # Whether it was running when a whole worker died, more than once.
+    # Whether it ran beside others when their process or worker died, and may be to blame.
     suspect: bool = False
     run_seconds: float = 0.0
     deaths: int = 0

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from celery_wire.brokers import Consumer
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
-from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.routing import Queue, cut_off_queue
 from celery_wire.worker.outage import Outage
 
 
@@ -17,6 +17,7 @@ class Link:
         startup_timeout: float,
         on_connected: Callable[[], None],
         on_lost: Callable[[], None],
+        watch_cut_off: bool,
     ) -> None:
         self.consumer = consumer
         self.up = False
@@ -25,13 +26,18 @@ class Link:
         self._startup_timeout: float | None = startup_timeout
         self._on_connected = on_connected
         self._on_lost = on_lost
+        self._watch_cut_off = watch_cut_off
         self._outage = Outage("broker")
 
     def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
         if self.up:
             with self.guarded():
-                self.consumer.subscribe(queues, prefetch)
+                self._subscribe(queues, prefetch)
         self.queues, self.prefetch = list(queues), prefetch
+
+    def _subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
+        cut_off = [cut_off_queue(queue.name) for queue in queues if self._watch_cut_off]
+        self.consumer.subscribe([*queues, *cut_off], prefetch)
 
     def reconnect(self) -> bool:
         """Try to connect, if it is time to. Returns whether a new connection was made."""
@@ -40,7 +46,7 @@ class Link:
         with self.guarded():
             self.consumer.connect()
             self._on_connected()
-            self.consumer.subscribe(self.queues, self.prefetch)
+            self._subscribe(self.queues, self.prefetch)
             self.up, self._startup_timeout = True, None
             self._outage.ended()
         return self.up

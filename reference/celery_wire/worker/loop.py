@@ -4,7 +4,7 @@ import logging
 import select
 import signal
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -38,6 +38,7 @@ from celery_wire.worker.emitter import Emitter
 from celery_wire.worker.endings import Endings
 from celery_wire.worker.errands import Runner
 from celery_wire.worker.execute import Executor
+from celery_wire.worker.hosts.base import Execute
 from celery_wire.worker.inspections import Inspections
 from celery_wire.worker.job import Job, Policy
 from celery_wire.worker.link import Link
@@ -45,6 +46,7 @@ from celery_wire.worker.mailbox import Mailbox
 from celery_wire.worker.memory import Memory
 from celery_wire.worker.outbox import Outbox
 from celery_wire.worker.pool import Died, Finished, Pool, TimedOut
+from celery_wire.worker.pool_kinds import ASYNC_KIND, POOL_KINDS
 from celery_wire.worker.reporter import log_report
 from celery_wire.worker.signals import Signals
 
@@ -67,6 +69,7 @@ class Worker:
         queues: Sequence[Queue],
         autoscaler: Autoscaler | None,
         beat: Beat | None,
+        make_executor: Callable[[App, Endings, str], Execute] = Executor,
     ) -> None:
         conf = app.conf
         self.app = app
@@ -82,10 +85,19 @@ class Worker:
         )
         self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
         size = autoscaler.minimum if autoscaler else concurrency
-        self.pool = Pool(size, Executor(app, endings, hostname), self._after_fork)
+        execute = make_executor(app, endings, hostname)
+        self.pool = Pool(POOL_KINDS[conf.worker_pool], size, execute, conf, self._after_fork)
+        self.pools = [self.pool]
+        if any(policy.is_async for policy in policies.values()):
+            slots = conf.worker_async_concurrency
+            self.pools.append(Pool(ASYNC_KIND, slots, execute, conf, self._after_fork, size + 1))
         consumer = app.broker.consumer(hostname)
         self.link = Link(
-            consumer, conf.broker_startup_timeout, self._on_connected, self._on_connection_lost
+            consumer,
+            conf.broker_startup_timeout,
+            self._on_connected,
+            self._on_connection_lost,
+            watch_cut_off=not all(policy.acks_late for policy in policies.values()),
         )
         self._outbox = Outbox(
             Runner(app.broker, app.backend, endings), consumer, hostname, self._on_refused
@@ -98,6 +110,8 @@ class Worker:
         self._memory = Memory(app, self.core, self._outbox)
         self._appetite = Appetite(conf.worker_prefetch_multiplier)
         self._look_for_peers_at = 0.0
+        self.restart_wanted = False
+        self._was_signalled = False
         self._ready = False
         self._leave_by: float | None = None
         self.consume(queues)
@@ -109,14 +123,15 @@ class Worker:
     def run(self) -> None:
         with Signals() as signals:
             try:
-                self.pool.fill()
+                for pool in self.pools:
+                    pool.fill()
                 while not self._done():
                     self._turn(signals)
                 if self._outbox:
                     logger.warning("Leaving %d unsettled messages to the broker", len(self._outbox))
             finally:
                 # In this order: a task must be dead before another worker may have it.
-                self.pool.close()
+                self._close_pools()
                 self.link.consumer.close()
                 self._mailbox.close()
                 if self._beat:
@@ -134,8 +149,7 @@ class Worker:
     def consume(self, queues: Sequence[Queue]) -> None:
         """Take tasks from these queues and no others, as many as the pool calls for."""
         if not self.core.stopping:
-            prefetch = self.most_processes * self._appetite.multiplier
-            self.link.subscribe(queues, prefetch)
+            self.link.subscribe(queues, self._prefetch())
 
     def learn_revoked(self, ids: Any) -> None:
         """Take in what another worker lists in a hello, in either of its forms."""
@@ -147,7 +161,7 @@ class Worker:
         for action in actions:
             match action:
                 case Start():
-                    self.pool.start(action)
+                    self.pools[action.job.is_async].start(action)
                 case Settle():
                     self._outbox.add(action)
                     if not isinstance(action.fate, Release):
@@ -156,7 +170,7 @@ class Worker:
                     log_report(action)
                     self.emitter.task_event(action)
                 case Terminate(job, number):
-                    self.pool.terminate(job, number)
+                    self.pools[job.is_async].terminate(job, number)
                 case MarkRevoked(records) if records:
                     mark = partial(self.app.require_backend().store_unless_started, records)
                     self._outbox.add_chore(self._outbox.storing, mark)
@@ -189,8 +203,8 @@ class Worker:
         """Serve only the pool for a moment, so that the broker hears of many tasks at once."""
         deadline = time.monotonic() + _SPRINT
         while len(self.core.reserved) > self.link.prefetch // 4 and time.monotonic() < deadline:
-            self._collect(_readable(self.pool.descriptors(), _SPRINT / 2), reap=False)
-            self.perform(self.core.dispatch(self.pool.free, time.time()))
+            self._collect(_readable(self._pool_descriptors(), _SPRINT / 2), reap=False)
+            self.perform(self._decide_starts())
 
     def _review_appetite(self) -> None:
         appetite, processes = self._appetite, self.most_processes
@@ -202,12 +216,12 @@ class Worker:
             with self.link.guarded():
                 if appetite.overfed(len(reserved), processes, self.link.consumer.has_peers()):
                     self.perform(self.core.hand_back())
-        if self.link.prefetch != processes * appetite.multiplier:
+        if self.link.prefetch != self._prefetch():
             self.consume(self.link.queues)
 
     def _wait(self, signals: Signals) -> set[int]:
         descriptors, seconds = self.link.waiting()
-        seconds = min(seconds, self.pool.seconds_to_deadline(), _LONGEST_WAIT)
+        seconds = min(seconds, *(pool.seconds_to_deadline() for pool in self.pools), _LONGEST_WAIT)
         seconds = min(seconds, self.core.dispatch_at() - time.time())
         if self.link.up:
             to_work = self._outbox.seconds_to_work(time.time()), self.emitter.seconds_to_work()
@@ -215,36 +229,56 @@ class Worker:
                 seconds, *to_work, self._beat.seconds_to_work() if self._beat else seconds
             )
             descriptors += [socket.fileno() for socket in self._mailbox.sockets()]
-        return _readable([signals.fileno(), *descriptors, *self.pool.descriptors()], seconds)
+        return _readable([signals.fileno(), *descriptors, *self._pool_descriptors()], seconds)
 
     def _on_signal(self, number: int) -> None:
-        if number == signal.SIGQUIT or (number == signal.SIGINT and self.core.stopping):
+        asks_to_stop = number in (signal.SIGTERM, signal.SIGINT)
+        if number == signal.SIGQUIT or (asks_to_stop and self._was_signalled):
             logger.warning("Cold shutdown: running tasks go back to their queues")
             self.link.subscribe([], 0)
             self.perform(self.core.stop())
-            self.pool.resize(0)
-            self.pool.close()
+            self._close_pools()
             self.perform(self.core.abandon(time.time()))
             self._leave_by = time.monotonic() + _COLD_PATIENCE
-        elif number in (signal.SIGTERM, signal.SIGINT) and not self.core.stopping:
+            self.restart_wanted = False
+        elif asks_to_stop:
+            self._was_signalled, self.restart_wanted = True, False
+            self.stop()
+        elif number == signal.SIGHUP and not self.core.stopping:
+            self.restart_wanted = True
             self.stop()
 
     def _collect(self, readable: set[int], reap: bool) -> None:
-        for event in self.pool.collect(readable, reap):
+        for event in [event for pool in self.pools for event in pool.collect(readable, reap)]:
             match event:
                 case Finished(job, outcome):
                     self.perform(self.core.finished(job, outcome, time.time()))
                 case TimedOut(job, limit):
                     self.perform(self.core.timed_out(job, limit, time.time()))
-                case Died(job, cause):
-                    self.perform(self.core.died(job, cause, time.time()))
+                case Died(job, cause, in_company):
+                    self.perform(self.core.died(job, cause, time.time(), in_company))
+
+    def _decide_starts(self) -> list[Action]:
+        free_async = self.pools[1].free if len(self.pools) > 1 else 0
+        return self.core.dispatch(self.pool.free, time.time(), free_async)
+
+    def _prefetch(self) -> int:
+        coroutines = self.pools[1].busy if len(self.pools) > 1 else 0
+        return self._appetite.prefetch(self.most_processes, self.pool.kind.shared, coroutines)
+
+    def _pool_descriptors(self) -> list[int]:
+        return [pipe.descriptor for pool in self.pools for pipe in pool.pipes()]
+
+    def _close_pools(self) -> None:
+        for pool in self.pools:
+            pool.close()
 
     def _dispatch(self) -> None:
         if self.autoscaler and not self.core.stopping:
             jobs = len(self.core.running) + len(self.core.unstarted)
             self.pool.resize(self.autoscaler.size(self.pool.size, jobs, time.monotonic()))
         self.perform(self._memory.work())
-        while actions := self.core.dispatch(self.pool.free, time.time()):
+        while actions := self._decide_starts():
             self.perform(actions)
             self.perform(self._memory.work())
 
@@ -274,7 +308,7 @@ class Worker:
         was_ours = False
         if self.link.up:
             with self.link.guarded():
-                was_ours = self.link.consumer.ack_now(job.delivery)
+                was_ours = self.link.consumer.commit(job.delivery)
         self.perform(self.core.acked_early(job, was_ours))
 
     def _load(self) -> tuple[int, int]:
@@ -296,6 +330,8 @@ class Worker:
         self.perform(self.core.refused(delivery, error, now))
 
     def _after_fork(self) -> None:
+        for pipe in [pipe for pool in self.pools for pipe in pool.pipes()]:
+            pipe.close()
         # While any process holds these open, RabbitMQ would not notice the worker's death.
         if self.link.up:
             with suppress(BrokerUnavailable):

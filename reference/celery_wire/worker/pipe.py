@@ -1,8 +1,8 @@
 """Values between the worker and a pool process."""
 
+import _socket
 import pickle
 import select
-import socket
 import struct
 from typing import Any
 
@@ -13,7 +13,7 @@ _CHUNK = 2**16
 class Pipe:
     """One end. `multiprocessing`'s takes several times as long over a small value."""
 
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: _socket.socket) -> None:
         self._socket = end
         self._unread = bytearray()
         self.descriptor = end.fileno()
@@ -21,7 +21,8 @@ class Pipe:
 
     @classmethod
     def pair(cls) -> tuple["Pipe", "Pipe"]:
-        one, other = socket.socketpair()
+        # gevent leaves this module alone. A write that yielded could be cut into by another.
+        one, other = _socket.socketpair()
         for end in (one, other):
             end.settimeout(None)  # The app may have set a default timeout for all sockets.
         return cls(one), cls(other)

@@ -1,28 +1,25 @@
-"""The prefork pool. A process gets one job at a time, so a signal can hit no other."""
+"""A pool of any kind. Tasks run in child processes, so none can block or crash the worker."""
 
-import gc
+import itertools
+import logging
 import math
-import os
 import signal
 import time
-import traceback
 from collections.abc import Callable, Container
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from celery_wire.settings import Settings
 from celery_wire.worker.actions import Start
-from celery_wire.worker.child import (
-    HANDLED_SIGNALS,
-    SOFT_LIMIT_SIGNAL,
-    Child,
-    Execute,
-    flush_output,
-)
 from celery_wire.worker.endings import Outcome
+from celery_wire.worker.hosts.base import Execute, Interrupt
 from celery_wire.worker.job import Job
 from celery_wire.worker.pipe import Pipe
+from celery_wire.worker.pool_kinds import PoolKind
+from celery_wire.worker.process import SOFT_LIMIT_SIGNAL, Process
+
+logger = logging.getLogger(__name__)
 
 
 class Finished(Struct, frozen=True):
@@ -38,50 +35,80 @@ class TimedOut(Struct, frozen=True):
 class Died(Struct, frozen=True):
     job: Job
     cause: str
+    # Whether other tasks were running in the process, any of which may be to blame.
+    in_company: bool
 
 
 PoolEvent = Finished | TimedOut | Died
 
-# A task that is told to end has this many seconds to clean up. Then it is killed.
-_TERMINATE_GRACE = 5.0
+# A task that is told to end has this many seconds to clean up. Then its process is killed.
+_GRACE = 5.0
 
 
 @dataclass(eq=False, slots=True)
-class _Process:
-    pid: int
-    pipe: Pipe
-    start: Start | None = None
-    soft_deadline: float = math.inf
-    hard_deadline: float = math.inf
-    # A process that is on its way out gets no more jobs.
-    doomed: bool = False
+class _Run:
+    start: Start
+    soft_deadline: float
+    hard_deadline: float
+    kill_deadline: float = math.inf
     timed_out: bool = False
 
 
+@dataclass(eq=False, slots=True)
+class _Member:
+    process: Process
+    index: int
+    runs: dict[int, _Run] = field(default_factory=dict)
+    served: int = 0
+    # A process that is on its way out gets no more jobs.
+    doomed: bool = False
+
+
 class Pool:
-    def __init__(self, size: int, execute: Execute, after_fork: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        kind: PoolKind,
+        size: int,
+        execute: Execute,
+        settings: Settings,
+        after_fork: Callable[[], None],
+        first_index: int = 1,
+    ) -> None:
+        self.kind = kind
         self.size = size
+        self._host = kind.load_host()
         self._execute = execute
+        self._most_tasks = settings.worker_max_tasks_per_child or math.inf
+        self._memory_limit = settings.worker_max_memory_per_child
         self._after_fork = after_fork
-        self._processes: list[_Process] = []
+        self._first_index = first_index
+        self._members: list[_Member] = []
+        self._numbers = itertools.count()
+
+    @property
+    def busy(self) -> int:
+        return sum(len(member.runs) for member in self._members)
 
     @property
     def free(self) -> int:
-        return sum(process.start is None and not process.doomed for process in self._processes)
-
-    def descriptors(self) -> list[int]:
-        return [process.pipe.descriptor for process in self._processes if not process.pipe.closed]
-
-    def seconds_to_deadline(self) -> float:
-        deadlines = (min(p.soft_deadline, p.hard_deadline) for p in self._processes)
-        return min(deadlines, default=math.inf) - time.monotonic()
+        available = self._available()
+        return max(self.size - self.busy, 0) if self.kind.shared and available else len(available)
 
     @property
     def pids(self) -> list[int]:
-        return [process.pid for process in self._staff()]
+        return [member.process.pid for member in self._staff()]
 
     def pid_of(self, job: Job) -> int | None:
-        return next((p.pid for p in self._processes if p.start and p.start.job is job), None)
+        found = self._find(job)
+        return found[0].process.pid if found else None
+
+    def pipes(self) -> list[Pipe]:
+        return [m.process.pipe for m in self._members if not m.process.pipe.closed]
+
+    def seconds_to_deadline(self) -> float:
+        runs = (run for member in self._members for run in member.runs.values())
+        deadlines = (min(run.soft_deadline, run.hard_deadline, run.kill_deadline) for run in runs)
+        return min(deadlines, default=math.inf) - time.monotonic()
 
     def resize(self, size: int) -> None:
         self.size = size
@@ -89,137 +116,146 @@ class Pool:
 
     def restart(self) -> None:
         """Replace every process, each as soon as it is idle."""
-        for process in self._processes:
-            process.doomed = True
+        for member in self._members:
+            member.doomed = True
         self.fill()
 
     def fill(self) -> None:
         """Bring the pool to its size. No task is disturbed."""
-        staff = self._staff()
-        for process in [p for p in staff if not p.start][: max(len(staff) - self.size, 0)]:
-            process.doomed = True
-        for process in self._processes:
-            if process.doomed and not process.start:
-                process.pipe.close()  # It leaves when it reads the end.
-        for _ in range(self.size - len(staff)):
-            self._processes.append(self._fork())
-
-    def terminate(self, job: Job, number: int) -> None:
-        process = next(p for p in self._processes if p.start and p.start.job is job)
-        if number != SOFT_LIMIT_SIGNAL:
-            process.doomed = True
-            process.hard_deadline = min(process.hard_deadline, time.monotonic() + _TERMINATE_GRACE)
-            with suppress(OSError):
-                process.pipe.send(None)
-        os.kill(process.pid, number)
-
-    def _staff(self) -> list[_Process]:
-        return [process for process in self._processes if process.start or not process.doomed]
+        staff, wanted = self._staff(), min(self.size, 1) if self.kind.shared else self.size
+        for member in [each for each in staff if not each.runs][: max(len(staff) - wanted, 0)]:
+            member.doomed = True
+        for member in self._members:
+            if member.doomed and not member.runs:
+                member.process.pipe.close()  # It leaves when it reads the end.
+        for _ in range(wanted - len(staff)):
+            taken = {member.index for member in self._staff()}
+            index = next(i for i in itertools.count(self._first_index) if i not in taken)
+            self._members.append(_Member(self._fork(index), index))
 
     def start(self, start: Start) -> None:
-        process = next(p for p in self._processes if p.start is None and not p.doomed)
-        now = time.monotonic()
-        process.start = start
-        process.soft_deadline = now + (start.soft_time_limit or math.inf)
-        process.hard_deadline = now + (start.time_limit or math.inf)
-        try:
-            process.pipe.send(start.job.delivery)
-        except OSError:
-            self._kill(process)
+        member, number, now = self._available()[0], next(self._numbers), time.monotonic()
+        soft, hard = start.soft_time_limit, start.time_limit
+        if (soft or hard) and self.kind.interrupts == "none":
+            logger.warning("Task %s: the %s pool has no time limits", start.job, self.kind.name)
+            soft = hard = None
+        member.runs[number] = _Run(start, now + (soft or math.inf), now + (hard or math.inf))
+        member.served += 1
+        member.process.send((number, start.job.delivery))
+        if member.served >= self._most_tasks:
+            member.doomed = True
+            self.fill()
+
+    def terminate(self, job: Job, signal_number: int) -> None:
+        """Does nothing if the job is not in this pool."""
+        if found := self._find(job):
+            self._interrupt(*found, signal_number)
 
     def collect(self, readable: Container[int], reap: bool) -> list[PoolEvent]:
         """Gather outcomes, enforce time limits, and replace processes that have ended."""
         events: list[PoolEvent] = []
-        now = time.monotonic()
-        for process in list(self._processes):
-            if not process.pipe.closed and process.pipe.descriptor in readable:
-                events += self._read(process)
-            if now >= process.hard_deadline:
-                process.timed_out = True
-                self._kill(process)
-            elif now >= process.soft_deadline:
-                process.soft_deadline = math.inf
-                os.kill(process.pid, SOFT_LIMIT_SIGNAL)
+        now, is_unsettled = time.monotonic(), reap or len(self._members) > self.size
+        for member in list(self._members):
+            if member.process.pipe.descriptor in readable:
+                events += self._read(member)
+            for number, run in member.runs.items():
+                self._enforce_limits(member, number, run, now)
             if reap:
-                events += self._reap(process)
-        if (
-            reap
-            or any(process.doomed for process in self._processes)
-            or len(self._processes) != self.size
-        ):
+                events += self._reap(member)
+            is_unsettled |= member.doomed
+        if is_unsettled:
             self.fill()
         return events
 
     def close(self) -> None:
         """Idle processes leave when their pipes close. Busy ones are killed."""
-        for process in self._processes:
-            process.pipe.close()
-            if process.start:
-                self._kill(process)
-        for process in self._processes:
-            os.waitpid(process.pid, 0)
-        self._processes = []
+        self.size = 0
+        for member in self._members:
+            member.process.pipe.close()
+            if member.runs:
+                member.process.signal(signal.SIGKILL)
+        for member in self._members:
+            member.process.exit_cause(wait=True)
+        self._members = []
 
-    def _read(self, process: _Process) -> list[PoolEvent]:
-        try:
-            outcome = process.pipe.receive()
-        except (EOFError, OSError):
-            process.pipe.close()
-            process.doomed = True
-            return []
-        start, process.start = process.start, None
-        process.soft_deadline = process.hard_deadline = math.inf
-        return [Finished(start.job, outcome)] if start else []
+    def _available(self) -> list[_Member]:
+        shared = self.kind.shared
+        return [m for m in self._members if not m.doomed and (shared or not m.runs)]
 
-    def _kill(self, process: _Process) -> None:
-        process.doomed = True
-        process.soft_deadline = process.hard_deadline = math.inf
-        os.kill(process.pid, signal.SIGKILL)
+    def _staff(self) -> list[_Member]:
+        """A shared process is replaced at once. One of its own counts until its task ends."""
+        return [m for m in self._members if not m.doomed or (m.runs and not self.kind.shared)]
 
-    def _reap(self, process: _Process) -> list[PoolEvent]:
-        ended, status = os.waitpid(process.pid, os.WNOHANG)
-        if not ended:
-            return []
-        # It may have answered just before it ended.
-        events = (
-            self._read(process) if not process.pipe.closed and process.pipe.is_readable() else []
-        )
-        self._processes.remove(process)
-        process.pipe.close()
-        if start := process.start:
-            if process.timed_out and start.time_limit and not start.job.terminated_by:
-                return [TimedOut(start.job, start.time_limit)]
-            return [Died(start.job, _describe_exit(os.waitstatus_to_exitcode(status)))]
+    def _find(self, job: Job) -> tuple[_Member, int] | None:
+        runs = ((m, number, run) for m in self._members for number, run in m.runs.items())
+        return next(((m, number) for m, number, run in runs if run.start.job is job), None)
+
+    def _enforce_limits(self, member: _Member, number: int, run: _Run, now: float) -> None:
+        if now >= run.kill_deadline:
+            run.kill_deadline, member.doomed = math.inf, True
+            member.process.signal(signal.SIGKILL)
+        elif now >= run.hard_deadline:
+            run.soft_deadline = run.hard_deadline = math.inf
+            run.timed_out = True
+            self._interrupt(member, number, signal.SIGKILL)
+        elif now >= run.soft_deadline:
+            run.soft_deadline = math.inf
+            self._interrupt(member, number, SOFT_LIMIT_SIGNAL)
+
+    def _interrupt(self, member: _Member, number: int, signal_number: int) -> None:
+        is_soft, by_signal = signal_number == SOFT_LIMIT_SIGNAL, self.kind.interrupts == "signal"
+        if self.kind.interrupts == "none":
+            return
+        if not is_soft:
+            run = member.runs[number]
+            run.kill_deadline = min(run.kill_deadline, time.monotonic() + _GRACE)
+            member.doomed |= by_signal  # So that the signal can hit no later task.
+        if not (is_soft and by_signal) and not member.process.pipe.closed:
+            member.process.send((number, Interrupt.SOFT_LIMIT if is_soft else Interrupt.STOP))
+        if by_signal:
+            member.process.signal(signal_number)
+
+    def _read(self, member: _Member) -> list[PoolEvent]:
+        events: list[PoolEvent] = []
+        pipe = member.process.pipe
+        while not pipe.closed and (not events or pipe.has_buffered):
+            try:
+                number, outcome, is_too_large = pipe.receive()
+            except (EOFError, OSError):
+                pipe.close()
+                member.doomed = True
+                break
+            member.doomed |= is_too_large
+            run = member.runs.pop(number)
+            late = _timed_out(run) if outcome.kind != "succeeded" else None
+            events.append(late or Finished(run.start.job, outcome))
         return events
 
-    def _fork(self) -> _Process:
-        ours, theirs = Pipe.pair()
-        parent_pid = os.getpid()
-        flush_output()
-        # The collector would touch every inherited object, and so copy the pages that are shared.
-        gc.freeze()
-        # Until it has handlers of its own, a signal to the child would act on the parent.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
-        if pid := os.fork():
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            gc.unfreeze()
-            theirs.close()
-            return _Process(pid, ours)
-        status = 1
-        try:
-            for pipe in (ours, *(process.pipe for process in self._processes)):
-                pipe.close()
+    def _reap(self, member: _Member) -> list[PoolEvent]:
+        if (cause := member.process.exit_cause()) is None:
+            return []
+        events: list[PoolEvent] = []
+        # It may have answered just before it ended.
+        while not member.process.pipe.closed and member.process.pipe.is_readable():
+            events += self._read(member)
+        self._members.remove(member)
+        member.process.pipe.close()
+        runs = member.runs.values()
+        return events + [
+            _timed_out(run) or Died(run.start.job, cause, len(runs) > 1) for run in runs
+        ]
+
+    def _fork(self, index: int) -> Process:
+        def serve(pipe: Pipe) -> None:
             self._after_fork()
-            Child(theirs, self._execute).serve(parent_pid)
-            status = 0
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            flush_output()
-            os._exit(status)
+            host = self._host(pipe, self._execute, self._memory_limit)
+            self._execute.process_started(index)
+            host.serve()
+            self._execute.process_ending()
+
+        return Process(serve)
 
 
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+def _timed_out(run: _Run) -> TimedOut | None:
+    job, limit = run.start.job, run.start.time_limit
+    return TimedOut(job, limit) if run.timed_out and limit and not job.terminated_by else None

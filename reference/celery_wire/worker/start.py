@@ -4,14 +4,18 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable
 from celery_wire.worker.autoscale import Autoscaler
 from celery_wire.worker.beat import Beat
+from celery_wire.worker.endings import Endings
+from celery_wire.worker.execute import Executor
+from celery_wire.worker.hosts.base import Execute
 from celery_wire.worker.loop import Worker
+from celery_wire.worker.pool_kinds import POOL_KINDS
 
 
 def run_worker(
@@ -21,12 +25,22 @@ def run_worker(
     queues: Sequence[str] | None = None,
     autoscale: tuple[int, int] | None = None,
     beat: bool = False,
-) -> None:
-    """Run tasks until SIGTERM or SIGINT. Call it from the main thread."""
+    exclude_queues: Sequence[str] = (),
+    make_executor: Callable[[App, Endings, str], Execute] = Executor,
+) -> bool:
+    """Run tasks until a signal, in the main thread. True if SIGHUP asked for a restart."""
     if concurrency is not None and concurrency < 1:
         raise ConfigurationError(f"concurrency must be at least 1, not {concurrency}")
     concurrency = concurrency or app.conf.worker_concurrency or os.cpu_count() or 1
+    kind = POOL_KINDS[app.conf.worker_pool]
+    concurrency = min(concurrency, kind.most or concurrency)
+    if autoscale and kind.most:
+        raise ConfigurationError(f"the {kind.name} pool cannot be autoscaled")
+    if kind.name == "gevent" and not _is_patched():
+        raise ConfigurationError("the gevent pool needs patch_for_gevent(), or -P gevent, first")
     names = queues or list(app.router.queues) or [app.conf.task_default_queue]
+    if not (names := [name for name in names if name not in exclude_queues]):
+        raise ConfigurationError("every queue is excluded, so there is nothing to consume")
     worker = Worker(
         app,
         node_name(hostname or "celery", socket.gethostname()),
@@ -34,9 +48,16 @@ def run_worker(
         [app.router.queue(name) for name in dict.fromkeys(names)],
         Autoscaler(*autoscale) if autoscale else None,
         Beat(app) if beat else None,
+        make_executor,
     )
     print(_banner(worker), file=sys.stderr, flush=True)
     worker.run()
+    return worker.restart_wanted
+
+
+def _is_patched() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("socket"))
 
 
 def node_name(template: str, host: str) -> str:
@@ -56,7 +77,7 @@ def _banner(worker: Worker) -> str:
         "broker": app.broker.location,
         "results": app.backend.location if app.backend else "not stored",
         "queues": ", ".join(queue.name for queue in worker.link.queues),
-        "pool": f"prefork, up to {worker.most_processes} at a time",
+        "pool": f"{worker.pool.kind.name}, up to {worker.most_processes} at a time",
         "events": "on" if worker.emitter.task_events else "off (-E turns them on)",
         "tasks": f"{len(app.user_tasks)} registered",
     }

@@ -1,6 +1,7 @@
 """A worker's hold on RabbitMQ queues."""
 
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,12 +17,13 @@ from celery_wire.brokers.rabbitmq.lane import Held, Lane
 from celery_wire.errors import BrokerUnavailable, ConfigurationError
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.quarantine import Label
-from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.routing import Queue, cut_off_queue
 
 _UPKEEP_INTERVAL = 0.5
 # A lane retires once it has held a delivery this many seconds, far below any consumer timeout.
 _RETIRE_AFTER = 1.0
 _MOST_RETURNS = 10
+_REDECLARE_INTERVAL = 3600
 
 
 class RabbitConsumer:
@@ -35,8 +37,9 @@ class RabbitConsumer:
         self._lane_prefetch = 0
         self._retired: list[Lane] = []
         self._held: dict[Delivery, Held] = {}
-        # Acknowledged before their tasks ran, and not yet settled.
-        self._spent: dict[Delivery, Held] = {}
+        # Holds copies of the tasks that must not start twice, from queues of this worker's own.
+        self._custody: Lane | None = None
+        self._custody_queues: dict[str, tuple[str, float]] = {}
         self._arrived: list[Delivery] = []
         self._acks: list[Held] = []
         self._upkeep_at = 0.0
@@ -52,6 +55,7 @@ class RabbitConsumer:
             self._connected.abandon()
         # RabbitMQ takes back every delivery of a lost connection.
         self._connected, self._lane, self._queues = None, None, []
+        self._custody, self._custody_queues = None, {}
         self._retired, self._held, self._arrived, self._acks = [], {}, [], []
         with self._address.reachable():
             self._connected = self._address.connect(heartbeat=True)
@@ -69,9 +73,14 @@ class RabbitConsumer:
             self._connection.pump()
             if not self._upkeep_at - _UPKEEP_INTERVAL <= now < self._upkeep_at:
                 self._connection.heartbeat_tick()
-                oldest = next(iter(self._lane.tags.values()), None) if self._lane else None
-                if oldest is not None and time.monotonic() - oldest > _RETIRE_AFTER:
+                if self._lane and self._lane.longest_hold > _RETIRE_AFTER:
                     self._retire_lane()
+                if self._custody and self._custody.longest_hold > _RETIRE_AFTER:
+                    self._custody.retire()
+                    self._retired.append(self._custody)
+                    self._custody = None
+                for queue in self._custody_queues:
+                    self._custody_queue(queue)
                 self._upkeep_at = now + _UPKEEP_INTERVAL
             self._rebalance()
         arrived, self._arrived = self._arrived, []
@@ -95,22 +104,21 @@ class RabbitConsumer:
             return [self._connection.socket]
 
     def ack(self, delivery: Delivery) -> None:
-        self._spent.pop(delivery, None)
         if held := self._held.pop(delivery, None):
             self._acks.append(held)
 
-    def ack_now(self, delivery: Delivery) -> bool:
-        if not (held := self._held.pop(delivery, None)):
+    def commit(self, delivery: Delivery) -> bool:
+        if not (held := self._held.get(delivery)):
             return False
         with self._address.reachable():
+            self._custody = self._custody or Lane(self._connection, self._on_delivery)
+            name = self._custody_queue(delivery.queue)
+            self._held[delivery] = self._custody.hold_copy(held, name)
             held.lane.settle([held.tag])
             held.lane.sync()
-        self._spent[delivery] = held
         return True
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
-        for delivery in deliveries:
-            self._spent.pop(delivery, None)
         # A quorum queue drops a message at its 20th return. A copy starts the count again.
         if worn := [d for d in deliveries if _returns(d) >= _MOST_RETURNS]:
             self.park([Parking(delivery, 0, {"redelivered": True}) for delivery in worn], 0)
@@ -131,7 +139,7 @@ class RabbitConsumer:
             self.ack(parking.delivery)
 
     def quarantine(self, delivery: Delivery, label: Label) -> None:
-        if held := self._held.get(delivery) or self._spent.get(delivery):
+        if held := self._held.get(delivery):
             self._holdings.quarantine(
                 delivery.queue, held.original, held.content_header, not delivery.defect, label
             )
@@ -141,6 +149,10 @@ class RabbitConsumer:
         if self._connected:
             with suppress(OSError, amqp.AMQPError):
                 self._send_acks()
+                if self._custody_queues and not self._held:
+                    channel = self._connection.open_channel()
+                    for name, _ in self._custody_queues.values():
+                        channel.queue_delete(name, if_empty=True)
             self._connected.shut()
             self._connected = None
 
@@ -156,6 +168,19 @@ class RabbitConsumer:
         finally:
             channel.close()
 
+    def _custody_queue(self, queue: str) -> str:
+        """Declared again now and then, or RabbitMQ would take it for abandoned."""
+        name, again_at = self._custody_queues.get(
+            queue, (topology.own_name("custody", uuid.uuid4().hex), 0.0)
+        )
+        if time.monotonic() >= again_at:
+            channel = self._connection.open_channel()
+            topology.declare_task_queue(channel, cut_off_queue(queue))
+            topology.declare_durable(channel, name, topology.custody_arguments(queue))
+            channel.close()
+            self._custody_queues[queue] = name, time.monotonic() + _REDECLARE_INTERVAL
+        return name
+
     def _send_acks(self) -> None:
         acks, self._acks = self._acks, []
         for lane, tags in _by_lane(acks).items():
@@ -170,7 +195,7 @@ class RabbitConsumer:
         for lane in [lane for lane in self._retired if not lane.tags]:
             self._retired.remove(lane)
             lane.close()
-        if self._lane and self._share() > self._lane_prefetch:
+        if self._lane and self._share() > self._lane_prefetch <= len(self._lane.tags):
             self._retire_lane()
         if not self._lane:
             self._open_lane()

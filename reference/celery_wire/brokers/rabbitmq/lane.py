@@ -15,10 +15,11 @@ from typing import Any
 from msgspec import Struct
 
 from celery_wire.brokers.rabbitmq.connection import Connection
-from celery_wire.brokers.rabbitmq.messages import from_amqp
+from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
 from celery_wire.errors import DecodeError
 from celery_wire.protocol.encoding import check_depth
 from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, Delivery
+from celery_wire.protocol.routing import from_its_queue
 
 # From 4.3 a consumer names its own timeout, in milliseconds. This is the most that fits 31 bits.
 _CONSUMER_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
@@ -42,6 +43,20 @@ class Lane:
         # The delivery tags held, with when each arrived, oldest first.
         self.tags: dict[int, float] = {}
         self._shielded = False
+
+    @property
+    def longest_hold(self) -> float:
+        return time.monotonic() - next(iter(self.tags.values())) if self.tags else 0.0
+
+    def hold_copy(self, held: Held, queue: str) -> Held:
+        """Put a copy in a queue that nobody else reads, and take it straight out again."""
+        original = held.original
+        copy = Outgoing.of(original.body or b"", copied_properties(original, {}))
+        self._channel.basic_publish(copy, "", queue)
+        if (taken := self._channel.basic_get(queue)) is None:
+            raise ConnectionResetError(f"the queue {queue} lost a message")
+        self.tags[taken.delivery_tag] = time.monotonic()
+        return Held(self, taken.delivery_tag, original, held.content_header)
 
     def consume(self, queues: Sequence[str], prefetch: int) -> None:
         # The limit is for each consumer, as RabbitMQ 4.3 has no other.
@@ -111,6 +126,8 @@ class Lane:
                 defect = f"unreadable headers: {error}"
         redelivered = info["redelivered"] or bool(plain.headers.get("redelivered"))
         self._on_delivery(
-            Delivery(plain, queue, info["exchange"], info["routing_key"], redelivered, defect),
+            from_its_queue(
+                Delivery(plain, queue, info["exchange"], info["routing_key"], redelivered, defect)
+            ),
             Held(self, tag, message, content_header),
         )

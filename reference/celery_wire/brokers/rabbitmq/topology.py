@@ -5,7 +5,7 @@ from typing import Any
 
 import amqp
 
-from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.routing import Exchange, Queue, cut_off_queue
 
 # A parked message waits in one of these many milliseconds, from a quarter second to three days.
 PARKING_STEPS: tuple[int, ...] = tuple(250 * 4**power for power in range(11))
@@ -77,3 +77,14 @@ def count_messages(channel: Any, name: str) -> int | None:
         return int(channel.queue_declare(name, passive=True).message_count)
     except amqp.NotFound:
         return None  # RabbitMQ has closed the channel, and py-amqp has opened it again.
+
+
+def custody_arguments(queue: str) -> dict[str, Any]:
+    """A message that is held does not expire. One that comes back from a lost worker does."""
+    return {
+        "x-queue-type": "classic",
+        "x-message-ttl": 5000,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": cut_off_queue(queue).name,
+        "x-expires": 7 * 86_400_000,
+    }

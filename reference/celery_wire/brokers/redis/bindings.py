@@ -19,6 +19,8 @@ class Bindings:
     def declare(self, queues: Iterable[Queue], again: bool = False) -> None:
         for queue in queues:
             exchange = queue.bound_exchange
+            if not exchange.name:
+                continue
             if exchange.type == "fanout":
                 raise ConfigurationError(
                     f"queue {queue.name!r}: on Redis a fanout exchange keeps nothing, "

@@ -21,7 +21,7 @@ from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.quarantine import Label, write_label
-from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue
 from celery_wire.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -58,8 +58,6 @@ class RedisConsumer:
         self._prefetch = 0
         self._held: dict[Delivery, _Claim] = {}
         self._acks: list[str] = []
-        # Acknowledged before their tasks ran, and not yet settled.
-        self._spent: dict[Delivery, _Claim] = {}
         self._may_have_messages = True
         self._upkeep_at = self._adopt_at = 0.0
         self._promote_at = math.inf
@@ -122,17 +120,20 @@ class RedisConsumer:
         return [self._doorbell._sock]
 
     def ack(self, delivery: Delivery) -> None:
-        self._spent.pop(delivery, None)
         if claim := self._held.pop(delivery, None):
             self._acks.append(claim.tag)
 
-    def ack_now(self, delivery: Delivery) -> bool:
+    def commit(self, delivery: Delivery) -> bool:
         if not (claim := self._held.get(delivery)):
             return False
+        # Whoever restores a claim, Celery included, sends it where its entry says.
+        cut_off = cut_off_queue(delivery.queue).name
         with self._server.reachable():
-            counted = self._claims.run(scripts.EXCHANGE, acks=[claim.tag], room=0)[0]
-        self._spent[delivery] = self._held.pop(delivery)
-        return bool(counted)
+            is_ours = self._claims.run(
+                scripts.REWRITE, write_entry(claim.raw, cut_off), tag=claim.tag
+            )
+        self._held[delivery] = _Claim(claim.tag, self._keys.list(cut_off, 0), claim.raw)
+        return bool(is_ours)
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
         # The last to be pushed is the first to be taken.
@@ -140,8 +141,8 @@ class RedisConsumer:
         claims = [self._held[delivery] for delivery in held]
         with self._server.reachable():
             self._restore([(claim.tag, [claim.list_key], claim.raw) for claim in claims])
-        for delivery in deliveries:
-            self._forget(delivery)
+        for delivery in held:
+            del self._held[delivery]
 
     def park(self, parkings: Sequence[Parking], now: float) -> None:
         parkings = [parking for parking in parkings if parking.delivery in self._held]
@@ -162,7 +163,7 @@ class RedisConsumer:
             del self._held[parking.delivery]
 
     def quarantine(self, delivery: Delivery, label: Label) -> None:
-        if not (claim := self._held.get(delivery) or self._spent.get(delivery)):
+        if not (claim := self._held.get(delivery)):
             return
         fields: dict[str, str | bytes] = {**write_label(label), "original": claim.raw}
         with self._server.reachable():
@@ -170,12 +171,11 @@ class RedisConsumer:
                 scripts.QUARANTINE,
                 *(word for pair in fields.items() for word in pair),
                 tag=claim.tag,
-                spent=delivery in self._spent,
                 key=self._keys.quarantine(delivery.queue),
                 queue=delivery.queue,
                 queues=self._keys.queues,
             )
-        self._forget(delivery)
+        del self._held[delivery]
 
     def close(self) -> None:
         with suppress(BrokerUnavailable), self._server.reachable():
@@ -183,10 +183,6 @@ class RedisConsumer:
             self.release(list(self._held))
             self._claims.run(scripts.RESIGN, lease=self._claims.lease)
         self._disconnect()
-
-    def _forget(self, delivery: Delivery) -> None:
-        self._held.pop(delivery, None)
-        self._spent.pop(delivery, None)
 
     def _disconnect(self) -> None:
         self._claims.connection.disconnect()
@@ -203,7 +199,7 @@ class RedisConsumer:
 
     def _exchange(self, now: float) -> list[Delivery]:
         room, lists = self._room(), self._lists()
-        _, *claimed = self._claims.run(
+        claimed = self._claims.run(
             scripts.EXCHANGE,
             acks=self._acks,
             room=room,
@@ -216,7 +212,7 @@ class RedisConsumer:
         deliveries = []
         for tag, position, raw in zip(claimed[::3], claimed[1::3], claimed[2::3], strict=True):
             list_key, queue = lists[position - 1]
-            deliveries.append(envelope.unwrap(raw, queue, self._limits))
+            deliveries.append(from_its_queue(envelope.unwrap(raw, queue, self._limits)))
             self._held[deliveries[-1]] = _Claim(tag.decode(), list_key, raw)
         if room:
             self._may_have_messages = len(deliveries) == room

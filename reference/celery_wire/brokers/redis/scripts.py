@@ -28,14 +28,12 @@ local function page(number) return ARGV[number + 1] end
 """
 
 # Acknowledge `acks`, then claim up to `room` messages from `lists`, in their order.
-# Returns how many acks counted, then a tag, a list's position and an envelope for each message.
+# Returns a tag, a list's position and an envelope for each message.
 EXCHANGE = (
     _PRELUDE
     + """
-local reply = {0}
-for _, tag in ipairs(request.acks) do
-    if settle(tag) then reply[1] = reply[1] + 1 end
-end
+local reply = {}
+for _, tag in ipairs(request.acks) do settle(tag) end
 local room = request.room
 if room == 0 then return reply end
 -- With no lease, nobody would look for these claims if we died.
@@ -65,6 +63,16 @@ end
 -- Reading a key makes Redis tell this client of its next change.
 for _, list in ipairs(request.lists) do redis.call('EXISTS', list[1]) end
 return reply
+"""
+)
+
+# Give the claim `tag` the entry that follows. Returns 1 if the claim was ours.
+REWRITE = (
+    _PRELUDE
+    + """
+if redis.call('SISMEMBER', claims, request.tag) == 0 then return 0 end
+return redis.call('HEXISTS', unacked, request.tag) == 1
+    and 1 + redis.call('HSET', unacked, request.tag, page(1)) or 0
 """
 )
 
@@ -164,15 +172,14 @@ return {moved, soonest}
 """
 )
 
-# Move the claim `tag` to the stream `key`. If `spent`, the claim is already acknowledged.
-# The stream entry's fields and values follow.
+# Move the claim `tag` to the stream `key`. The stream entry's fields and values follow.
 QUARANTINE = (
     _PRELUDE
     + """
-if request.spent or redis.call('SISMEMBER', claims, request.tag) == 1 then
+if redis.call('SISMEMBER', claims, request.tag) == 1 then
     redis.call('XADD', request.key, '*', unpack(ARGV, 2))
     redis.call('SADD', request.queues, request.queue)
-    if not request.spent then settle(request.tag) end
+    settle(request.tag)
 end
 """
 )

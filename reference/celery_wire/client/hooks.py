@@ -1,0 +1,32 @@
+"""Functions of the app's that a worker calls around its tasks."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec
+
+logger = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+
+
+class Hook(Generic[P]):
+    """A decorator that collects functions. They are called in the order of their definition."""
+
+    def __init__(self) -> None:
+        self.functions: list[Callable[P, Any]] = []
+
+    def __call__(self, function: Callable[P, Any]) -> Callable[P, Any]:
+        self.functions.append(function)
+        return function
+
+    def call(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for function in self.functions:
+            function(*args, **kwargs)
+
+    def notify(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Like `call`, but an error is logged and changes nothing."""
+        for function in self.functions:
+            try:
+                function(*args, **kwargs)
+            except Exception:
+                logger.exception("The hook %r failed", function)

@@ -1,0 +1,73 @@
+"""What all hosts share."""
+
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from celery_wire.errors import SoftTimeLimitExceeded
+from celery_wire.protocol.message import Delivery
+from celery_wire.worker.endings import Outcome
+from celery_wire.worker.pipe import Pipe
+from celery_wire.worker.process import HANDLED_SIGNALS, flush_output
+
+# Marks the stretch in which an exception may be raised into the task.
+Interruptible = Callable[[], AbstractContextManager[None]]
+
+
+class Execute(Protocol):
+    """Runs tasks inside a pool process. Neither way of running one raises."""
+
+    def process_started(self, index: int) -> None: ...
+
+    def process_ending(self) -> None: ...
+
+    def run(self, delivery: Delivery, interruptible: Interruptible = nullcontext) -> Outcome: ...
+
+    async def run_async(self, delivery: Delivery, interruptible: Interruptible) -> Outcome: ...
+
+
+class Interrupt(Enum):
+    SOFT_LIMIT = auto()
+    STOP = auto()
+
+    def exception(self) -> BaseException:
+        return SoftTimeLimitExceeded() if self is Interrupt.SOFT_LIMIT else SystemExit(1)
+
+
+class Host:
+    def __init__(self, pipe: Pipe, execute: Execute, memory_limit: int | None) -> None:
+        self._pipe = pipe
+        self._execute = execute
+        self._memory_limit = memory_limit
+        # A handler, as ignoring a signal would pass on to the programs that a task starts.
+        for number in HANDLED_SIGNALS:
+            signal.signal(number, self._on_signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+
+    def serve(self) -> None:
+        """Until the parent closes the pipe."""
+        raise NotImplementedError
+
+    def _on_signal(self, number: int, _: object) -> None:
+        pass
+
+    def _next_order(self) -> tuple[int, Any] | None:
+        try:
+            order: tuple[int, Any] = self._pipe.receive()
+        except (EOFError, ConnectionError):
+            return None
+        return order
+
+    def _answer(self, number: int, outcome: Outcome) -> None:
+        flush_output()
+        is_too_large = self._memory_limit is not None and _peak_kib() > self._memory_limit
+        self._pipe.send((number, outcome, is_too_large))
+
+
+def _peak_kib() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak // 1024 if sys.platform == "darwin" else peak
