@@ -17,6 +17,7 @@ Seconds = Annotated[float, Meta(gt=0, lt=2**32)]
 Positive = Annotated[int, Meta(gt=0)]
 
 _ENVIRONMENT = {"broker_url": "CELERY_BROKER_URL", "result_backend": "CELERY_RESULT_BACKEND"}
+_PREFIX = "CELERY_WIRE_"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -57,6 +58,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     worker_async_concurrency: Positive = 100
     worker_max_tasks_per_child: Positive | None = None
     worker_max_memory_per_child: Positive | None = None
+    worker_health_file: str | None = None
     worker_concurrency: Positive | None = None
     worker_prefetch_multiplier: Positive | None = None
     worker_send_task_events: bool = False
@@ -73,8 +75,14 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 def load_settings(given: Mapping[str, Any]) -> Settings:
+    if "task_always_eager" in given:
+        raise ConfigurationError("in place of task_always_eager, use celery_wire.testing")
     check_names("setting", given, Settings.__struct_fields__)
-    values = dict(given)
+    values = _from_environment() | {
+        name: value
+        for name, value in given.items()
+        if value is not None or name not in _ENVIRONMENT
+    }
     for name, variable in _ENVIRONMENT.items():
         values[name] = values.get(name) or os.environ.get(variable) or None
     if isinstance(routes := values.get("task_routes"), Mapping):
@@ -98,6 +106,23 @@ def load_settings(given: Mapping[str, Any]) -> Settings:
         task_serializer=encoding.serializer_name(settings.task_serializer),
         result_serializer=encoding.serializer_name(settings.result_serializer),
     )
+
+
+def _from_environment() -> dict[str, Any]:
+    """CELERY_WIRE_TASK_TIME_LIMIT=30 and the like. Lists and mappings are given as JSON."""
+    types = {_PREFIX + f.name.upper(): f for f in msgspec.structs.fields(Settings)}
+    given = {name: text for name, text in os.environ.items() if name.startswith(_PREFIX) and text}
+    check_names("environment variable", given, types)
+    values = {}
+    for variable, text in given.items():
+        try:
+            value = msgspec.json.decode(text) if text[0] in "[{" else text
+            values[types[variable].name] = msgspec.convert(
+                value, types[variable].type, strict=False
+            )
+        except msgspec.DecodeError as error:
+            raise ConfigurationError(f"invalid {variable}: {error}") from None
+    return values
 
 
 def check_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:

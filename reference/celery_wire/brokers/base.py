@@ -115,11 +115,22 @@ class Decision(Enum):
 Decide = Callable[[Quarantined], Decision]
 
 
+class Counts(Struct, frozen=True):
+    ready: int
+    parked: int
+    quarantined: int
+
+
 class Holdings(Protocol):
     """The parked and the quarantined messages."""
 
     def queues(self) -> list[str]:
-        """The task queues that have ever had any."""
+        """The task queues that have ever had any, and others if the broker can list them."""
+
+    def counts(self, queue: str) -> Counts: ...
+
+    def reclaim(self) -> None:
+        """Put back what dead workers held, where the broker does not do that by itself."""
 
     def review_quarantine(self, queue: str, decide: Decide) -> None:
         """Go through the messages, oldest first. Breaking off loses none."""

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from celery_wire.cli import beat, events, quarantine, remote, tasks
+from celery_wire.cli import beat, events, multi, quarantine, queues, remote, tasks
 from celery_wire.cli.target import Target, target_options
-from celery_wire.cli.worker import worker
+from celery_wire.cli.worker import health, worker
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import printable
 
@@ -32,6 +32,11 @@ def main(
 
 for command in (
     worker,
+    health,
+    multi.multi,
+    queues.queues,
+    queues.migrate,
+    queues.shell,
     beat.beat,
     remote.status,
     remote.inspect,

@@ -1,11 +1,14 @@
 """`celery-wire beat`."""
 
+import socket
 import time
 from datetime import datetime
+from typing import Any
 
 import click
 
-from celery_wire.cli.logs import loglevel_option, set_up_logging
+from celery_wire.cli import files
+from celery_wire.cli.logs import log_options, set_up_logging
 from celery_wire.cli.output import json_option, print_json, print_table
 from celery_wire.cli.target import with_users_app
 from celery_wire.client.app import App
@@ -21,15 +24,18 @@ _COLUMNS = ("name", "task", "schedule", "next_run")
 @click.command()
 @click.option("--list", "listing", is_flag=True, help="Show the next run of each, and exit.")
 @json_option
-@loglevel_option
+@click.option("--pidfile", metavar="PATH")
+@log_options
 @with_users_app
-def beat(app: App, listing: bool, as_json: bool, loglevel: str) -> None:
+def beat(app: App, listing: bool, as_json: bool, pidfile: str | None, **logs: Any) -> None:
     """Send periodic tasks. Run as many as you like: one sends at a time."""
     if not listing:
-        set_up_logging(loglevel)
+        node = f"beat@{socket.gethostname()}"
+        set_up_logging(app, node, **logs)
         count, broker = len(periodic_entries(app)), printable(app.broker.location)
         click.echo(f"celery-wire beat: {count} periodic tasks, broker {broker}", err=True)
-        run_beat(app)
+        with files.pidfile(files.expand_path(pidfile, node) if pidfile else None):
+            run_beat(app)
     elif as_json:
         print_json([dict(zip(_COLUMNS, row, strict=True)) for row in _next_runs(app)])
     else:

@@ -1,30 +1,101 @@
 """Logging for the commands that keep running."""
 
+import json
 import logging
+import logging.handlers
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
 
 import click
 
+from celery_wire.cli.files import expand_path
+from celery_wire.client.app import App
+from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable
 
-loglevel_option = click.option(
-    "-l",
-    "--loglevel",
-    type=click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False),
-    default="warning",
-    show_default=True,
-)
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+
+
+def log_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--log-format", type=click.Choice(["text", "json"]), default="text"),
+        click.option("-f", "--logfile", metavar="PATH", help="In place of standard error."),
+        click.option(
+            "-l",
+            "--loglevel",
+            type=click.Choice(_LEVELS, case_sensitive=False),
+            default="warning",
+            show_default=True,
+        ),
+    ):
+        command = option(command)
+    return command
 
 
 class _TextFormatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("[%(asctime)s %(levelname)s %(process)d] %(within)s%(message)s")
+
     def format(self, record: logging.LogRecord) -> str:
         # Later lines are indented, so that no text of a task's can pass for a record of its own.
         return "\n  ".join(map(printable, super().format(record).rstrip("\n").split("\n")))
 
 
-def set_up_logging(level: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_TextFormatter("[%(asctime)s %(levelname)s %(process)d] %(message)s"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger().setLevel(level.upper())
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname,
+            "logger": record.name,
+            "pid": record.process,
+            "task_name": getattr(record, "task_name", None),
+            "task_id": getattr(record, "task_id", None),
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            fields["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(fields, default=str)
+
+
+def set_up_logging(
+    app: App, node: str, loglevel: str, logfile: str | None, log_format: str
+) -> None:
+    """Handlers that the app has given the root logger stay, and unless asked we add none."""
+    root = logging.getLogger()
+    root.setLevel(loglevel.upper())
     # At debug level, py-amqp logs twice a second.
-    logging.getLogger("amqp").setLevel(max(logging.getLogger().level, logging.INFO))
+    logging.getLogger("amqp").setLevel(max(root.level, logging.INFO))
+    if root.handlers and not logfile and log_format == "text":
+        return
+    handlers: list[logging.Handler] = []
+
+    def name_the_task(record: logging.LogRecord) -> bool:
+        record.within = ""
+        if (request := app.current_request) and request.id:
+            record.task_name, record.task_id = request.task, request.id
+            record.within = f"{request.task}[{request.id}]: "
+        return True
+
+    def attach() -> None:
+        path = expand_path(logfile, node, app.process_index) if logfile else None
+        handler = _file_handler(path) if path else logging.StreamHandler()
+        handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
+        handler.addFilter(name_the_task)
+        if handlers:
+            root.removeHandler(handlers.pop())
+        handlers.append(handler)
+        root.addHandler(handler)
+
+    attach()
+    if logfile:
+        app.on_process_start.functions.insert(0, attach)
+
+
+def _file_handler(path: Path) -> logging.Handler:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # It opens the file again once logrotate has moved it.
+        return logging.handlers.WatchedFileHandler(path, encoding="utf-8")
+    except OSError as error:
+        raise ConfigurationError(f"cannot write the log file {path}: {error.strerror}") from None

@@ -83,6 +83,8 @@ class App:
         self.inspect_command = CommandRegistrar("inspect", self.commands)
         self.control = Control(self)
         self.events = Events(self)
+        self.on_worker_ready: Hook[[]] = Hook()
+        self.on_worker_stop: Hook[[]] = Hook()
         self.on_process_start: Hook[[]] = Hook()
         self.on_process_stop: Hook[[]] = Hook()
         self.before_task: Hook[[Request]] = Hook()

@@ -64,9 +64,7 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
 
 def write_task(task: TaskMessage) -> Message:
     # Protocol 1 has no place for a chain.
-    headers, body = (
-        _protocol_1(task) if task.protocol == 1 and not task.chain else _protocol_2(task)
-    )
+    headers, body = _protocol_1(task) if task.protocol == 1 and not task.chain else protocol_2(task)
     try:
         return encoding.encode(
             body,
@@ -95,7 +93,7 @@ def _shared_fields(task: TaskMessage) -> dict[str, Any]:
     }
 
 
-def _protocol_2(task: TaskMessage) -> tuple[dict[str, Any], Any]:
+def protocol_2(task: TaskMessage) -> tuple[dict[str, Any], Any]:
     headers = {
         "lang": "py",
         **_shared_fields(task),

@@ -5,6 +5,6 @@ through the `pool` that runs tasks and the `outbox` that stores, publishes and a
 """
 
 from celery_wire.worker.beat import run_beat
-from celery_wire.worker.start import run_worker
+from celery_wire.worker.start import patch_for_gevent, run_worker
 
-__all__ = ["run_beat", "run_worker"]
+__all__ = ["patch_for_gevent", "run_beat", "run_worker"]

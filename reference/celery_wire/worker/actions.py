@@ -1,5 +1,6 @@
 """What the core asks the loop to do."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -22,6 +23,8 @@ class Effects(Struct, frozen=True):
     parts: tuple[ChordPart, ...] = ()
     # Whether all this may have been done once already.
     again: bool = False
+    # What only a Celery app's own code can do.
+    calls: tuple[Callable[[], None], ...] = ()
 
     def __add__(self, other: "Effects") -> "Effects":
         return Effects(
@@ -30,6 +33,7 @@ class Effects(Struct, frozen=True):
             self.sends + other.sends,
             self.parts + other.parts,
             self.again or other.again,
+            self.calls + other.calls,
         )
 
 

@@ -11,6 +11,7 @@ from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefuse
 from celery_wire.protocol import schedules
 from celery_wire.protocol.schedules import Mark
 from celery_wire.protocol.text import printable
+from celery_wire.worker.engine import engine_of
 from celery_wire.worker.outage import Outage
 from celery_wire.worker.signals import Signals
 
@@ -23,6 +24,7 @@ _INTERVAL = 1.0
 class Beat:
     def __init__(self, app: App) -> None:
         self._app = app
+        engine_of(app).check_beat()
         self._entries = periodic_entries(app)
         self._lead = app.broker.lead(beat_name(app))
         # None while another beat leads.

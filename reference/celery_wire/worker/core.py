@@ -22,7 +22,6 @@ from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Result
 from celery_wire.protocol.revocation import REVOKE_LIFETIME, Revocation
-from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import read_task, salvage_task
 from celery_wire.protocol.text import brief
 from celery_wire.worker.actions import (
@@ -194,7 +193,7 @@ class Core:
                 ]
             case "requeued":
                 fate, reports = Release(), [Report("rejected", job, {"requeue": True})]
-            case "ignored":
+            case _:
                 reports = []
         return [*self._settle(job, fate, outcome.effects), *reports]
 
@@ -232,11 +231,10 @@ class Core:
         for job in [job for job in self.held if named.covers(job.task)]:
             del self.held[job]
             actions += self._discard(job, "revoked", now)
-        elsewhere = (
-            TaskMessage(id=task_id, name="") for task_id in revocation.ids if task_id not in here
-        )
-        error = TaskRevokedError("revoked")
-        records = [r for task in elsewhere for r in self._endings.revoked(task, error, now).records]
+        elsewhere = [task_id for task_id in revocation.ids if task_id not in here]
+        records = [
+            r for task_id in elsewhere for r in self._endings.revoked_elsewhere(task_id, now)
+        ]
         return [*actions, Remember(revocation), MarkRevoked(tuple(records))]
 
     def learn_revoked(self, ids: Sequence[str], now: float) -> list[Action]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from celery_wire.errors import CeleryWireError, ChordError, ConfigurationError
+from celery_wire.errors import CeleryWireError, ChordError, ConfigurationError, TaskRevokedError
 from celery_wire.protocol import encoding, results, steps
 from celery_wire.protocol.chords import ChordClaim, ChordPart
 from celery_wire.protocol.commands import listed
@@ -33,7 +33,7 @@ BAD_SIGNATURE = (CeleryWireError, ValueError, TypeError, AttributeError, Recursi
 class Outcome(Struct, frozen=True):
     """What a pool process tells of an attempt. It holds none of the task's own objects."""
 
-    kind: Literal["succeeded", "failed", "retried", "ignored", "rejected", "requeued"]
+    kind: Literal["succeeded", "failed", "retried", "ignored", "rejected", "requeued", "died"]
     effects: Effects = Effects()
     # The value or the exception, for people.
     summary: str = ""
@@ -83,6 +83,10 @@ class Endings(Struct, frozen=True):
 
     def revoked(self, task: TaskMessage, error: BaseException, now: float) -> Effects:
         return self._ends_badly(task, results.REVOKED, write_exception(error), now)
+
+    def revoked_elsewhere(self, task_id: str, now: float) -> tuple[Record, ...]:
+        value = write_exception(TaskRevokedError("revoked"))
+        return self.records(TaskMessage(id=task_id, name=""), results.REVOKED, value, now)
 
     def retried(
         self, task: TaskMessage, error: BaseException, now: float, traceback: str, attempt: Send

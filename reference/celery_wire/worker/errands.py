@@ -1,14 +1,16 @@
 """Carrying out effects, one step at a time, so that an outage resumes where it struck."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from msgspec import Struct
 
 from celery_wire.backends import Backend
 from celery_wire.backends.base import Chords, Joined
 from celery_wire.brokers import Broker
-from celery_wire.errors import ChordError
+from celery_wire.brokers.urls import redact
+from celery_wire.errors import BackendUnavailable, ChordError
 from celery_wire.protocol.chords import ChordClaim, ChordPart, ChordSize
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Send
@@ -36,7 +38,16 @@ class CloseChord(Struct, frozen=True):
     group_id: str
 
 
-Errand = Store | OpenChords | Publish | ChordPart | CloseChord
+class Call(Struct):
+    """It may block for long, so it runs in a thread while the worker goes on."""
+
+    function: Callable[[], None]
+    running: Future[None] | None = None
+
+
+Errand = Store | OpenChords | Publish | ChordPart | CloseChord | Call
+
+_CALL_PATIENCE = 0.05
 
 
 def errands_of(effects: Effects, body_of: ChordPart | None = None) -> deque[Errand]:
@@ -48,6 +59,7 @@ def errands_of(effects: Effects, body_of: ChordPart | None = None) -> deque[Erra
     if effects.sends:
         errands.append(Publish(effects.sends, body_of))
     errands.extend(effects.parts)
+    errands.extend(map(Call, effects.calls))
     return errands
 
 
@@ -56,6 +68,7 @@ class Runner:
         self._broker = broker
         self._backend = backend
         self._endings = endings
+        self._thread = ThreadPoolExecutor(1, "endings")
 
     def store(self, errands: Sequence[Store]) -> None:
         if self._backend:
@@ -74,6 +87,8 @@ class Runner:
                 self._chords.close(group_id)
             case ChordPart():
                 return self._join(errand, now)
+            case Call():
+                return self._call(errand)
         return ()
 
     def in_place_of_refused(
@@ -89,6 +104,17 @@ class Runner:
         assert self._backend
         assert self._backend.chords
         return self._backend.chords
+
+    def _call(self, call: Call) -> Sequence[Errand] | None:
+        if call.running is None:
+            call.running = self._thread.submit(call.function)
+            wait([call.running], _CALL_PATIENCE)
+        if not call.running.done():
+            return None
+        error, call.running = call.running.exception(), None
+        if error:  # Each of Celery's backends has errors of its own.
+            raise BackendUnavailable(f"Celery could not store an outcome: {redact(repr(error))}")
+        return ()
 
     def _join(self, part: ChordPart, now: float) -> Sequence[Errand] | None:
         joined = self._chords.join(part)

@@ -13,7 +13,14 @@ from msgspec import structs
 from celery_wire.client.app import App
 from celery_wire.client.request import Request
 from celery_wire.client.task import Replaced, RetryRequested
-from celery_wire.errors import CeleryWireError, EncodeError, Ignore, Reject, Retry
+from celery_wire.errors import (
+    CeleryWireError,
+    EncodeError,
+    Ignore,
+    Reject,
+    Retry,
+    SoftTimeLimitExceeded,
+)
 from celery_wire.protocol import encoding, results
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.message import Delivery
@@ -27,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 class Executor:
+    soft_limit_error: type[Exception] = SoftTimeLimitExceeded
+
     def __init__(self, app: App, endings: Endings, hostname: str) -> None:
         self._app = app
         self._endings = endings

@@ -4,7 +4,7 @@ import logging
 import select
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -35,10 +35,9 @@ from celery_wire.worker.beat import Beat
 from celery_wire.worker.controls import Controls
 from celery_wire.worker.core import Core
 from celery_wire.worker.emitter import Emitter
-from celery_wire.worker.endings import Endings
+from celery_wire.worker.engine import engine_of
 from celery_wire.worker.errands import Runner
-from celery_wire.worker.execute import Executor
-from celery_wire.worker.hosts.base import Execute
+from celery_wire.worker.health import HealthFile
 from celery_wire.worker.inspections import Inspections
 from celery_wire.worker.job import Job, Policy
 from celery_wire.worker.link import Link
@@ -69,7 +68,6 @@ class Worker:
         queues: Sequence[Queue],
         autoscaler: Autoscaler | None,
         beat: Beat | None,
-        make_executor: Callable[[App, Endings, str], Execute] = Executor,
     ) -> None:
         conf = app.conf
         self.app = app
@@ -77,15 +75,11 @@ class Worker:
         self.autoscaler = autoscaler
         self._beat = beat
         self.policies = policies = {name: Policy.of(task) for name, task in app.tasks.items()}
-        endings = Endings(
-            policies,
-            app.composer,
-            conf.result_serializer if app.backend else None,
-            has_chords=bool(app.backend and app.backend.chords),
-        )
+        engine = engine_of(app)
+        endings = engine.endings(app, policies, hostname)
         self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
         size = autoscaler.minimum if autoscaler else concurrency
-        execute = make_executor(app, endings, hostname)
+        execute = engine.executor(app, endings, hostname)
         self.pool = Pool(POOL_KINDS[conf.worker_pool], size, execute, conf, self._after_fork)
         self.pools = [self.pool]
         if any(policy.is_async for policy in policies.values()):
@@ -110,6 +104,7 @@ class Worker:
         self._memory = Memory(app, self.core, self._outbox)
         self._appetite = Appetite(conf.worker_prefetch_multiplier)
         self._look_for_peers_at = 0.0
+        self._health = HealthFile(conf.worker_health_file)
         self.restart_wanted = False
         self._was_signalled = False
         self._ready = False
@@ -130,6 +125,7 @@ class Worker:
                 if self._outbox:
                     logger.warning("Leaving %d unsettled messages to the broker", len(self._outbox))
             finally:
+                self._health.update(is_consuming=False)
                 # In this order: a task must be dead before another worker may have it.
                 self._close_pools()
                 self.link.consumer.close()
@@ -138,6 +134,7 @@ class Worker:
                     self._beat.close()
                 if self.link.up:
                     self.emitter.worker_event("offline")
+                self.app.on_worker_stop.notify()
                 self.app.close()
 
     def stop(self) -> None:
@@ -196,6 +193,7 @@ class Worker:
         self._talk_to_broker()
         self._dispatch()
         self._review_appetite()
+        self._health.update(self.link.up and bool(self.link.queues))
         if self._appetite.level is Level.GREEDY:
             self._sprint()
 
@@ -287,6 +285,7 @@ class Worker:
             self.emitter.worker_event("online")
             if not self._ready:
                 self._ready = True
+                self.app.on_worker_ready.notify()
                 logger.info("%s ready.", self.hostname)
         if self.link.up:
             with self.link.guarded():

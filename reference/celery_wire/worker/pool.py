@@ -228,7 +228,10 @@ class Pool:
             member.doomed |= is_too_large
             run = member.runs.pop(number)
             late = _timed_out(run) if outcome.kind != "succeeded" else None
-            events.append(late or Finished(run.start.job, outcome))
+            job, has_died = run.start.job, outcome.kind == "died"
+            events.append(
+                late or (Died(job, outcome.summary, False) if has_died else Finished(job, outcome))
+            )
         return events
 
     def _reap(self, member: _Member) -> list[PoolEvent]:

@@ -4,16 +4,14 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable
 from celery_wire.worker.autoscale import Autoscaler
 from celery_wire.worker.beat import Beat
-from celery_wire.worker.endings import Endings
-from celery_wire.worker.execute import Executor
-from celery_wire.worker.hosts.base import Execute
+from celery_wire.worker.engine import engine_of
 from celery_wire.worker.loop import Worker
 from celery_wire.worker.pool_kinds import POOL_KINDS
 
@@ -25,8 +23,7 @@ def run_worker(
     queues: Sequence[str] | None = None,
     autoscale: tuple[int, int] | None = None,
     beat: bool = False,
-    exclude_queues: Sequence[str] = (),
-    make_executor: Callable[[App, Endings, str], Execute] = Executor,
+    banner: bool = True,
 ) -> bool:
     """Run tasks until a signal, in the main thread. True if SIGHUP asked for a restart."""
     if concurrency is not None and concurrency < 1:
@@ -38,21 +35,39 @@ def run_worker(
         raise ConfigurationError(f"the {kind.name} pool cannot be autoscaled")
     if kind.name == "gevent" and not _is_patched():
         raise ConfigurationError("the gevent pool needs patch_for_gevent(), or -P gevent, first")
-    names = queues or list(app.router.queues) or [app.conf.task_default_queue]
-    if not (names := [name for name in names if name not in exclude_queues]):
-        raise ConfigurationError("every queue is excluded, so there is nothing to consume")
+    hostname = node_name(hostname or "celery", socket.gethostname())
+    engine_of(app).prepare_worker(hostname)
     worker = Worker(
         app,
-        node_name(hostname or "celery", socket.gethostname()),
+        hostname,
         concurrency,
-        [app.router.queue(name) for name in dict.fromkeys(names)],
+        [app.router.queue(name) for name in consumed_queues(app, queues)],
         Autoscaler(*autoscale) if autoscale else None,
         Beat(app) if beat else None,
-        make_executor,
     )
-    print(_banner(worker), file=sys.stderr, flush=True)
+    if banner:
+        print(_banner(worker), file=sys.stderr, flush=True)
     worker.run()
     return worker.restart_wanted
+
+
+def consumed_queues(
+    app: App, named: Sequence[str] | None, excluded: Sequence[str] = ()
+) -> list[str]:
+    names = named or list(app.router.queues) or [app.conf.task_default_queue]
+    if not (names := [name for name in dict.fromkeys(names) if name not in excluded]):
+        raise ConfigurationError("every queue is excluded, so there is nothing to consume")
+    return names
+
+
+def patch_for_gevent() -> None:
+    """Call it before the app is imported."""
+    try:
+        from gevent import monkey
+    except ModuleNotFoundError:
+        raise ConfigurationError("the gevent pool needs the package gevent") from None
+    # The worker forks, and watches its children, by itself.
+    monkey.patch_all(os=False, signal=False, subprocess=False)
 
 
 def _is_patched() -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from celery_wire.brokers.base import Decide, Decision
+from celery_wire.brokers.base import Counts, Decide, Decision
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import PROPERTIES_OFFSET, Address
 from celery_wire.brokers.rabbitmq.journal import Journal
@@ -28,6 +28,18 @@ class RabbitHoldings:
 
     def queues(self) -> list[str]:
         return sorted({record.body.decode() for record in self._register.read()})
+
+    def counts(self, queue: str) -> Counts:
+        def count(name: str) -> int:
+            return self._publisher.on_channel(lambda c: topology.count_messages(c, name)) or 0
+
+        parked = (topology.parking_queue(queue, step)[0] for step in topology.PARKING_STEPS)
+        return Counts(
+            count(queue), sum(map(count, parked)), count(topology.quarantine_queue(queue)[0])
+        )
+
+    def reclaim(self) -> None:
+        """RabbitMQ has done so."""
 
     def park(self, messages: Sequence[tuple[str, Any, dict[str, Any], float]]) -> None:
         """For each: its queue, the py-amqp message, headers to add, and the seconds to wait."""

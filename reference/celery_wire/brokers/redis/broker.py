@@ -1,18 +1,17 @@
 """Publishing on Redis."""
 
-import re
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
 import redis
 
-from celery_wire.brokers.base import Consumer, Holdings, Lead, Ledger, Listener, Subscription
+from celery_wire.brokers.base import Holdings, Lead, Ledger, Listener, Subscription
 from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.client import Server, cause_of
 from celery_wire.brokers.redis.consumer import RedisConsumer
 from celery_wire.brokers.redis.holdings import RedisHoldings
-from celery_wire.brokers.redis.keys import Keys
+from celery_wire.brokers.redis.keys import Keys, glob_escape
 from celery_wire.brokers.redis.lead import RedisLead
 from celery_wire.brokers.redis.ledger import RedisLedger
 from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
@@ -47,7 +46,9 @@ class RedisBroker:
         self._keys = Keys(settings.broker_key_prefix)
         self._bindings = Bindings(self._server, self._keys)
         self.ledger: Ledger = RedisLedger(self._server, self._keys)
-        self.holdings: Holdings = RedisHoldings(self._server, self._keys, settings.limits)
+        self.holdings: Holdings = RedisHoldings(
+            self._server, self._keys, settings.limits, self.consumer
+        )
         self.location = self._server.location
 
     def publish(self, sends: Sequence[Send]) -> None:
@@ -105,7 +106,7 @@ class RedisBroker:
     def lead(self, name: str) -> Lead:
         return RedisLead(self._server, self._keys, name, self._pushes)
 
-    def consumer(self, worker: str) -> Consumer:
+    def consumer(self, worker: str) -> RedisConsumer:
         return RedisConsumer(self._server, self._keys, self._bindings, worker, self._settings)
 
     def listen_for_results(self, queue: str) -> Listener:
@@ -120,9 +121,8 @@ class RedisBroker:
 
     def subscribe(self, exchange: Exchange, pattern: str) -> Subscription:
         channel = self._keys.channel(self._server.database, exchange.name)
-        literal = re.sub(r"[][*?\\]", r"\\\g<0>", channel)
         suffix = f"/{pattern.replace('#', '*')}" if pattern else ""
-        return ChannelListener(self._server, literal + suffix, self._settings)
+        return ChannelListener(self._server, glob_escape(channel) + suffix, self._settings)
 
     def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
         return ReplyListener(self._server, self._keys, routing_key, seconds, self._settings)

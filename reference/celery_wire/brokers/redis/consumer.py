@@ -226,7 +226,7 @@ class RedisConsumer:
             self._install_doorbell()
         self._promote(now)
         if now >= self._adopt_at:
-            self._adopt(now)
+            self.adopt(now)
         self._upkeep_at = now + _UPKEEP_INTERVAL
 
     def _renew(self, now: float) -> bool:
@@ -240,7 +240,8 @@ class RedisConsumer:
         self._promote_at = float(soonest) if soonest else math.inf
         self._may_have_messages = True
 
-    def _adopt(self, now: float) -> None:
+    def adopt(self, now: float) -> None:
+        """Restore the claims of workers that are gone."""
         taken = self._claims.run(
             scripts.ADOPT,
             lease=self._claims.lease,

@@ -1,13 +1,16 @@
 """The parked and quarantined messages on Redis."""
 
 import heapq
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
 
-from celery_wire.brokers.base import Decide, Decision
+from celery_wire.brokers.base import Counts, Decide, Decision
 from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.claims import Claims, entry_suffix, read_entry
 from celery_wire.brokers.redis.client import Server
-from celery_wire.brokers.redis.keys import Keys
+from celery_wire.brokers.redis.consumer import RedisConsumer
+from celery_wire.brokers.redis.keys import Keys, glob_escape
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
@@ -25,15 +28,41 @@ _MOST_BYTES_LISTED = 16 * 2**20
 
 
 class RedisHoldings:
-    def __init__(self, server: Server, keys: Keys, limits: Limits) -> None:
+    def __init__(
+        self, server: Server, keys: Keys, limits: Limits, consumer: Callable[[str], RedisConsumer]
+    ) -> None:
         self._server = server
         self._client = server.client
         self._keys = keys
         self._limits = limits
+        self._consumer = consumer
 
     def queues(self) -> list[str]:
         with self._server.reachable():
-            return sorted(name.decode() for name in self._client.smembers(self._keys.queues))
+            names = {name.decode() for name in self._client.smembers(self._keys.queues)}
+            for key in self._client.scan_iter(
+                glob_escape(self._keys.bindings("")) + "*", 10_000, "set"
+            ):
+                if not key.endswith((b".pidbox", b".celeryev")):
+                    members = (
+                        member.decode(errors="replace") for member in self._client.smembers(key)
+                    )
+                    names.update(member.rpartition(envelope.SEPARATOR)[2] for member in members)
+        return sorted(names)
+
+    def counts(self, queue: str) -> Counts:
+        lists = self._keys.lists(queue)
+        with self._server.reachable():
+            return Counts(
+                sum(map(self._client.llen, lists)),
+                sum(self._client.zcard(self._keys.parked(key)) for key in lists),
+                self._client.xlen(self._keys.quarantine(queue)),
+            )
+
+    def reclaim(self) -> None:
+        with closing(self._consumer("reclaim")) as consumer:
+            consumer.connect()
+            consumer.adopt(time.time())
 
     def review_quarantine(self, queue: str, decide: Decide) -> None:
         key, after = self._keys.quarantine(queue), "-"

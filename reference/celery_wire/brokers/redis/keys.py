@@ -1,5 +1,7 @@
 """The names of the broker's keys: Celery's first, then ours."""
 
+import re
+
 from msgspec import Struct
 
 from celery_wire.protocol.envelope import priority_list, priority_lists
@@ -61,3 +63,7 @@ class Keys(Struct, frozen=True):
 
     def quarantine(self, queue: str) -> str:
         return self.own(f"quarantine.{queue}")
+
+
+def glob_escape(name: str) -> str:
+    return re.sub(r"[][*?\\]", r"\\\g<0>", name)

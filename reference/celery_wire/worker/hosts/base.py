@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from typing import Any, Protocol
 
-from celery_wire.errors import SoftTimeLimitExceeded
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.endings import Outcome
 from celery_wire.worker.pipe import Pipe
@@ -20,6 +19,8 @@ Interruptible = Callable[[], AbstractContextManager[None]]
 
 class Execute(Protocol):
     """Runs tasks inside a pool process. Neither way of running one raises."""
+
+    soft_limit_error: type[Exception]
 
     def process_started(self, index: int) -> None: ...
 
@@ -33,9 +34,6 @@ class Execute(Protocol):
 class Interrupt(Enum):
     SOFT_LIMIT = auto()
     STOP = auto()
-
-    def exception(self) -> BaseException:
-        return SoftTimeLimitExceeded() if self is Interrupt.SOFT_LIMIT else SystemExit(1)
 
 
 class Host:

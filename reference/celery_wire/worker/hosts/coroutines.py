@@ -60,6 +60,6 @@ class CoroutineHost(Host):
             except BaseException as error:
                 step, value = coroutine.throw, error
                 if self._interrupts.pop(number, None) is Interrupt.SOFT_LIMIT:
-                    value = Interrupt.SOFT_LIMIT.exception()
+                    value = self._execute.soft_limit_error()
                     if task := asyncio.current_task():
                         task.uncancel()

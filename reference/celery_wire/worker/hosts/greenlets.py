@@ -31,7 +31,8 @@ class GreenletHost(Host):
 
     def _interrupt(self, number: int, interrupt: Interrupt) -> None:
         if greenlet := self._in_task.get(number):
-            greenlet.throw(interrupt.exception())
+            is_soft = interrupt is Interrupt.SOFT_LIMIT
+            greenlet.throw(self._execute.soft_limit_error() if is_soft else SystemExit(1))
 
     def _run(self, number: int, delivery: Delivery) -> None:
         @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from celery_wire.errors import SoftTimeLimitExceeded
 from celery_wire.worker.hosts.base import Host, Interrupt
 from celery_wire.worker.process import SOFT_LIMIT_SIGNAL
 
@@ -32,7 +31,7 @@ class PreforkHost(Host):
     def _on_signal(self, number: int, _: object) -> None:
         if number == SOFT_LIMIT_SIGNAL:
             if self._in_task:
-                raise SoftTimeLimitExceeded
+                raise self._execute.soft_limit_error
             return
         self._stop_signal = number
         # The parent writes to a busy process only to announce that its signal is meant.

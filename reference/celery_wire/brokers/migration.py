@@ -1,0 +1,80 @@
+"""Moving tasks between brokers. A task leaves the source only once the target has it."""
+
+import select
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+
+from msgspec import structs
+
+from celery_wire.brokers.base import Broker, Consumer
+from celery_wire.errors import DecodeError, EncodeError
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.quarantine import Label
+from celery_wire.protocol.routing import Queue, Route, Send
+from celery_wire.protocol.text import printable, shorten
+
+_BATCH = 200
+# With nothing for this many seconds, the rest has gone to somebody else.
+_QUIET = 2.0
+
+
+def migrate_revocations(source: Broker, target: Broker) -> None:
+    """Before the tasks, or one that was revoked would run."""
+    for revocation, until in source.ledger.revocations():
+        target.ledger.record_revocation(revocation, time.time(), until)
+
+
+def migrate_queue(source: Broker, target: Broker, queue: Queue) -> Iterator[tuple[int, int]]:
+    """Yields how many tasks have been moved, and of how many. Parked ones keep their ETAs."""
+    source.holdings.reclaim()
+    source.holdings.unpark(queue.name)
+    total, taken, moved = source.holdings.counts(queue.name).ready, 0, 0
+    yield 0, total
+    if not total:
+        return
+    with closing(source.consumer("migrate")) as consumer:
+        consumer.connect()
+        consumer.subscribe([queue], _BATCH)
+        while taken < total and (batch := _next_batch(consumer)[: total - taken]):
+            taken += len(batch)
+            moved += _move(batch, consumer, target, queue)
+            yield moved, total
+
+
+def _next_batch(consumer: Consumer) -> list[Delivery]:
+    deadline = time.time() + _QUIET
+    while not (batch := consumer.poll(time.time())) and time.time() < deadline:
+        select.select(consumer.sockets(), [], [], max(consumer.wake_at() - time.time(), 0))
+    return batch
+
+
+def _move(batch: list[Delivery], consumer: Consumer, target: Broker, queue: Queue) -> int:
+    try:
+        # Both errors are raised before anything is sent.
+        target.publish([_send(delivery, queue) for delivery in batch])
+    except (DecodeError, EncodeError) as error:
+        if len(batch) > 1:
+            return sum(_move([delivery], consumer, target, queue) for delivery in batch)
+        reason = printable(shorten(f"cannot be migrated: {error}", 500))
+        now = datetime.now(UTC).isoformat()
+        consumer.quarantine(batch[0], Label(uuid.uuid4().hex[:12], reason, now, "migrate"))
+        return 0
+    for delivery in batch:
+        consumer.ack(delivery)
+    return len(batch)
+
+
+def _send(delivery: Delivery, queue: Queue) -> Send:
+    if delivery.defect:
+        raise DecodeError(delivery.defect)
+    headers = {
+        name: value
+        for name, value in delivery.message.headers.items()
+        if name != "CC" and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
+    }
+    if delivery.redelivered:
+        headers["redelivered"] = True
+    return Send(Route.to(queue), structs.replace(delivery.message, headers=headers))

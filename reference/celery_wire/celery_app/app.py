@@ -1,0 +1,107 @@
+"""An App that stands in for a Celery app."""
+
+import logging
+from collections.abc import Mapping
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
+
+from celery import signals
+from celery.app.trace import setup_worker_optimizations
+from celery.backends.base import DisabledBackend
+
+from celery_wire.backends import Backend
+from celery_wire.celery_app import conf, routing
+from celery_wire.celery_app.backend import CeleryBackend
+from celery_wire.celery_app.execution import CeleryEndings, CeleryExecutor
+from celery_wire.client.app import App
+from celery_wire.errors import ConfigurationError
+from celery_wire.worker.endings import Endings
+from celery_wire.worker.engine import Engine
+from celery_wire.worker.hosts.base import Execute
+from celery_wire.worker.job import Policy
+
+logger = logging.getLogger(__name__)
+
+_TASK_OPTIONS = ("time_limit", "soft_time_limit", "queue", "routing_key", "priority", "expires")
+
+
+class CeleryApp(App, Engine):
+    def __init__(self, celery: Any) -> None:
+        self.celery = celery
+        super().__init__(celery.main, **conf.translate(celery))
+        self.router = routing.CeleryRouter(celery)
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        is_disabled = isinstance(self.celery.backend, DisabledBackend)
+        return None if is_disabled else CeleryBackend(self.celery)
+
+    def load_tasks(self) -> None:
+        """Import the app's modules as Celery's worker does. For Django, this sets it up."""
+        celery = self.celery
+        celery.set_current()
+        celery.set_default()
+        celery.loader.init_worker()
+        celery.finalize()
+        if unsafe := list(conf.unsafe_settings(celery)):
+            raise ConfigurationError(f"this Celery app cannot be run safely. {'; '.join(unsafe)}")
+        for name, task in celery.tasks.items():
+            options = {o: value for o in _TASK_OPTIONS if (value := getattr(task, o, None))}
+            if task.rate_limit and not celery.conf.worker_disable_rate_limits:
+                options["rate_limit"] = task.rate_limit
+            options |= {"acks_late": bool(task.acks_late), "ignore_result": task.ignore_result}
+            self.task(name=name, **options)(_caller(task))
+        self.periodic += routing.periodic_entries(celery)
+
+    def prepare_worker(self, hostname: str) -> None:
+        celery = self.celery
+        for setting in conf.ignored_settings(celery):
+            logger.warning("Not honoured from the Celery app: %s", setting)
+        # Our worker logs each outcome itself.
+        logging.getLogger("celery.app.trace").setLevel(logging.CRITICAL)
+        root = logging.getLogger()
+        how = {"loglevel": root.level, "logfile": None, "format": "", "colorize": False}
+        if not signals.setup_logging.send(sender=None, **how):
+            signals.after_setup_logger.send(sender=None, logger=root, **how)
+            task_logger = logging.getLogger("celery.task")
+            signals.after_setup_task_logger.send(sender=None, logger=task_logger, **how)
+        # Retries and next steps are sent by Celery's producer, and must not be lost either.
+        options = {"confirm_publish": True, **celery.conf.broker_transport_options}
+        celery.conf.broker_transport_options = options
+        worker = SimpleNamespace(app=celery, hostname=hostname, pool_cls=_pool_class(self))
+        signals.celeryd_init.send(sender=hostname, instance=worker, conf=celery.conf, options={})
+        signals.worker_init.send(sender=worker)
+        signals.celeryd_after_setup.send(sender=hostname, instance=worker, conf=celery.conf)
+        setup_worker_optimizations(celery, hostname)
+        self.on_worker_ready(partial(routing.declare_delayed_delivery, celery))
+        self.on_worker_ready(partial(signals.worker_ready.send, worker))
+        self.on_worker_stop(partial(signals.worker_shutdown.send, worker))
+
+    def endings(self, app: App, policies: Mapping[str, Policy], hostname: str) -> Endings:
+        serializer = "json" if self.backend else None
+        return CeleryEndings(policies, self.composer, serializer, False, self.celery, hostname)
+
+    def executor(self, app: App, endings: Endings, hostname: str) -> Execute:
+        return CeleryExecutor(self.celery, self, hostname)
+
+    def check_beat(self) -> None:
+        if self.celery.conf.beat_scheduler != "celery.beat:PersistentScheduler":
+            raise ConfigurationError(
+                "beat_scheduler: we send only what is in beat_schedule, so keep Celery's beat"
+            )
+
+
+def _caller(task: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return task(*args, **kwargs)
+
+    call.__module__ = type(task).__module__
+    return call
+
+
+def _pool_class(app: App) -> Any:
+    """Django's set-up asks which pool runs, to know whether to close its connections."""
+    from celery.concurrency import get_implementation
+
+    return get_implementation("prefork" if app.conf.worker_pool == "solo" else app.conf.worker_pool)

@@ -1,0 +1,71 @@
+"""Whichever result backend a Celery app has, as our worker and commands need it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from celery import states
+from celery.backends.rpc import RPCBackend
+
+from celery_wire.backends.base import Chords
+from celery_wire.brokers.urls import redact
+from celery_wire.errors import BackendUnavailable
+from celery_wire.protocol.exceptions import write_exception
+from celery_wire.protocol.results import Record, Result
+
+_WAITING = (states.PENDING, states.RECEIVED, states.RETRY, states.REJECTED)
+_POLL_INTERVAL = 0.1
+
+
+class CeleryBackend:
+    # Celery's backend keeps the chords.
+    chords: Chords | None = None
+
+    def __init__(self, celery: Any) -> None:
+        self._celery = celery
+        self.location = redact(str(celery.conf.result_backend))
+        self.shared = not isinstance(celery.backend, RPCBackend)
+
+    def reply_to(self) -> None:
+        return None
+
+    def store(self, records: Sequence[Record]) -> None:
+        assert not records, "the outcomes of a Celery app's tasks are stored by Celery"
+
+    def store_unless_started(self, records: Sequence[Record]) -> None:
+        for record in records if self.shared else ():
+            if self.read(record.task_id).status in _WAITING:
+                with self.reachable():
+                    self._celery.backend.mark_as_revoked(record.task_id, "revoked")
+
+    def read(self, task_id: str) -> Result:
+        with self.reachable():
+            meta = self._celery.backend.get_task_meta(task_id, cache=False)
+        value = meta.get("result")
+        value = write_exception(value) if isinstance(value, BaseException) else value
+        return Result(task_id, meta["status"], value, meta.get("traceback"))
+
+    def read_many(self, task_ids: Sequence[str]) -> list[Result]:
+        return list(map(self.read, task_ids))
+
+    def wait(self, task_id: str, timeout: float) -> Result:
+        deadline = time.monotonic() + timeout
+        while not (result := self.read(task_id)).ready and time.monotonic() < deadline:
+            time.sleep(_POLL_INTERVAL)
+        return result
+
+    def forget(self, task_id: str) -> None:
+        with self.reachable():
+            self._celery.backend.forget(task_id)
+
+    def close(self) -> None:
+        """Celery's backends have nothing to close."""
+
+    @contextmanager
+    def reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Each backend has errors of its own.
+            message = f"cannot use the result backend at {self.location}: {redact(repr(error))}"
+            raise BackendUnavailable(message) from None

@@ -1,0 +1,60 @@
+"""Finding the app that -A names: ours, or Celery's."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+import click
+
+from celery_wire.client.app import App
+
+
+def find_app(location: str) -> object:
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    module_name, _, attribute = location.partition(":")
+    module = _import(module_name)
+    if module is None and not attribute and "." in module_name:
+        module_name, _, attribute = module_name.rpartition(".")
+        module = _import(module_name)
+    if module is None:
+        raise click.UsageError(f"there is no module {module_name!r} in this folder or on the path")
+    if attribute:
+        if not _is_app(app := getattr(module, attribute, None)):
+            raise click.UsageError(f"{module_name} has no App or Celery app called {attribute!r}")
+        return app
+    found = _apps_in(module, ("app", "celery"))
+    if not found and hasattr(module, "__path__") and (inner := _import(f"{module_name}.celery")):
+        found = _apps_in(inner, ("app", "celery")) or _apps_in(inner, list(vars(inner)))
+    if not (found := found or _apps_in(module, list(vars(module)))):
+        raise click.UsageError(f"{module_name} holds no celery_wire.App or celery.Celery")
+    if len(found) > 1:
+        raise click.UsageError(f"choose one app with -A: {', '.join(found.values())}")
+    return next(iter(found))
+
+
+def _import(name: str) -> ModuleType | None:
+    """None if the module itself is missing. A fault inside it keeps its own traceback."""
+    if not all(name.split(".")):
+        return None
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            return None
+        raise
+
+
+def _apps_in(module: ModuleType, names: Sequence[str]) -> dict[object, str]:
+    values = {name: vars(module).get(name) for name in reversed(names)}
+    return {app: f"{module.__name__}:{name}" for name, app in values.items() if _is_app(app)}
+
+
+def _is_app(value: object) -> bool:
+    """Goes by the class's ancestry, which neither imports Celery nor wakes a lazy proxy."""
+    ancestry = type(value).__mro__
+    return App in ancestry or ("celery.app.base", "Celery") in [
+        (kind.__module__, kind.__name__) for kind in ancestry
+    ]
