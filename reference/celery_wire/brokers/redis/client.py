@@ -87,7 +87,7 @@ def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
         "retry": options["retry"],
     }
     addresses = [(node.hostname or "localhost", node.port or 26379) for node in nodes]
-    sentinel = Sentinel(addresses, sentinel_kwargs=of_sentinels)  # type: ignore[no-untyped-call]
+    sentinel = Sentinel(addresses, sentinel_kwargs=of_sentinels)
     ours = ("host", "port", "master_name", "sentinel_password")
     of_master = {name: value for name, value in options.items() if name not in ours}
     return SentinelConnectionPool(named["master_name"], sentinel, **of_master)  # type: ignore[no-untyped-call]
