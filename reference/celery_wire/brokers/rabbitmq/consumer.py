@@ -55,7 +55,7 @@ class RabbitConsumer:
             self._connected.abandon()
         # RabbitMQ takes back every delivery of a lost connection.
         self._connected, self._lane, self._queues = None, None, []
-        self._custody, self._custody_queues = None, {}
+        self._custody, self._custody_queues, self._lane_prefetch = None, {}, 0
         self._retired, self._held, self._arrived, self._acks = [], {}, [], []
         with self._address.reachable():
             self._connected = self._address.connect(heartbeat=True)
@@ -63,9 +63,10 @@ class RabbitConsumer:
     def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
         with self._address.reachable():
             self._declare([queue for queue in queues if queue not in self._queues])
+            if list(queues) != self._queues or prefetch < self._prefetch:
+                self._retire_lane()
             self._queues, self._prefetch = list(queues), prefetch
-            self._retire_lane()
-            self._open_lane()
+            self._rebalance()
 
     def poll(self, now: float) -> list[Delivery]:
         with self._address.reachable():
@@ -93,7 +94,8 @@ class RabbitConsumer:
                 channel.queue_declare(q.name, passive=True).consumer_count for q in self._queues
             ]
             channel.close()
-        return any(count > bool(self._lane) for count in counts)
+        ours = self._lane.consumers // len(self._queues) if self._lane else 0
+        return any(count > ours for count in counts)
 
     def wake_at(self) -> float:
         busy = self._acks or self._arrived or self._connection.has_frames
@@ -195,19 +197,15 @@ class RabbitConsumer:
         for lane in [lane for lane in self._retired if not lane.tags]:
             self._retired.remove(lane)
             lane.close()
-        if self._lane and self._share() > self._lane_prefetch <= len(self._lane.tags):
-            self._retire_lane()
-        if not self._lane:
-            self._open_lane()
-
-    def _open_lane(self) -> None:
-        if share := self._share():
-            self._lane, self._lane_prefetch = Lane(self._connection, self._on_delivery), share
-            self._lane.consume([queue.name for queue in self._queues], share)
+        if (missing := self._share() - self._lane_prefetch) > 0:
+            # A consumer's limit cannot be raised, but another consumer can be added.
+            self._lane = self._lane or Lane(self._connection, self._on_delivery)
+            self._lane.consume([queue.name for queue in self._queues], missing)
+            self._lane_prefetch += missing
 
     def _retire_lane(self) -> None:
         if lane := self._lane:
-            self._lane = None
+            self._lane, self._lane_prefetch = None, 0
             self._retired.append(lane)
             lane.retire()
 

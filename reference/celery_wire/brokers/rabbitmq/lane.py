@@ -45,6 +45,10 @@ class Lane:
         self._shielded = False
 
     @property
+    def consumers(self) -> int:
+        return len(self._consumers)
+
+    @property
     def longest_hold(self) -> float:
         return time.monotonic() - next(iter(self.tags.values())) if self.tags else 0.0
 
