@@ -144,8 +144,35 @@ class Core:
                 actions.append(AckEarly(job))
             else:
                 free[job.is_async] -= 1
-                actions += self._start(job, policy, now)
+                actions += self._start(job, now)
         return actions
+
+    def line_up(self, most: int, now: float) -> list[Start]:
+        """Give up the next few jobs, if they need no preparation, for one process to run in turn.
+
+        Each comes back through `began` or `withdrawn` before any other input but an ending.
+        """
+        starts: list[Start] = []
+        if self.preparing or self.held or any(map(self._runs_alone, self.running)):
+            return starts
+        while self.reserved and len(starts) < most:
+            job = self.reserved[0]
+            policy = self._policies.get(job.task.name)
+            is_plain = policy and policy.acks_late and not (policy.interval or policy.is_async)
+            is_fresh = not (job.delivery.redelivered or job.deaths)
+            if not (is_plain and is_fresh and self._judge(job, now) is Verdict.RUN):
+                break
+            starts.append(self._start_action(self.reserved.popleft()))
+        return starts
+
+    def began(self, job: Job, now: float) -> list[Action]:
+        job.started_at = now
+        self.running.append(job)
+        self.started[job.task.shadow or job.task.name] += 1
+        return [Report("started", job)]
+
+    def withdrawn(self, jobs: Sequence[Job]) -> None:
+        self.reserved.extendleft(reversed(jobs))
 
     def checked(self, job: Job, stored: Result, attempts: int, now: float) -> list[Action]:
         if job not in self.preparing:
@@ -294,15 +321,15 @@ class Core:
                 return job
         return None
 
-    def _start(self, job: Job, policy: Policy, now: float) -> list[Action]:
+    def _start(self, job: Job, now: float) -> list[Action]:
         is_counted = job.delivery.redelivered and job.started_at is None
-        job.started_at = now
-        self.running.append(job)
-        self.started[job.task.shadow or job.task.name] += 1
-        hard = job.task.time_limit or policy.time_limit
-        soft = job.task.soft_time_limit or policy.soft_time_limit
         counting: list[Action] = [CountAttempt(job)] if is_counted else []
-        return [*counting, Start(job, hard, soft), Report("started", job)]
+        return [*counting, self._start_action(job), *self.began(job, now)]
+
+    def _start_action(self, job: Job) -> Start:
+        policy = self._policies[job.task.name]
+        hard = job.task.time_limit or policy.time_limit
+        return Start(job, hard, job.task.soft_time_limit or policy.soft_time_limit)
 
     def _judge(self, job: Job, now: float) -> Verdict:
         verdict = judge(job.task, Facts(now, self._policies, self.revocations))

@@ -44,7 +44,7 @@ from celery_wire.worker.link import Link
 from celery_wire.worker.mailbox import Mailbox
 from celery_wire.worker.memory import Memory
 from celery_wire.worker.outbox import Outbox
-from celery_wire.worker.pool import Died, Finished, Pool, TimedOut
+from celery_wire.worker.pool import Began, Died, Finished, Pool, PoolEvent, TimedOut, Withdrawn
 from celery_wire.worker.pool_kinds import ASYNC_KIND, POOL_KINDS
 from celery_wire.worker.reporter import log_report
 from celery_wire.worker.signals import Signals
@@ -56,7 +56,10 @@ _LONGEST_WAIT = 1.0
 _SHUTDOWN_PATIENCE = 10.0
 _COLD_PATIENCE = 1.0
 # The longest that a finished task's result and acknowledgement wait for company.
-_SPRINT = 0.004
+_SPRINT = 0.01
+# A sprint ends when no process has answered for this many seconds: some task is not quick.
+_STALL = 0.002
+_LONGEST_LINE = 32
 
 
 class Worker:
@@ -191,18 +194,27 @@ class Worker:
         self._dispatch()
         self._outbox.carry_out_effects(time.time())
         self._talk_to_broker()
+        if self._appetite.level is Level.GREEDY:
+            self._sprint()
         self._dispatch()
         self._review_appetite()
         self._health.update(self.link.up and bool(self.link.queues))
-        if self._appetite.level is Level.GREEDY:
-            self._sprint()
 
     def _sprint(self) -> None:
         """Serve only the pool for a moment, so that the broker hears of many tasks at once."""
+        core, pool = self.core, self.pool
         deadline = time.monotonic() + _SPRINT
-        while len(self.core.reserved) > self.link.prefetch // 4 and time.monotonic() < deadline:
-            self._collect(_readable(self._pool_descriptors(), _SPRINT / 2), reap=False)
+        while (core.reserved or pool.has_lines) and time.monotonic() < deadline:
+            while pool.takes_lines and pool.free:
+                share = min(len(core.reserved) // pool.free + 1, _LONGEST_LINE)
+                if not (starts := core.line_up(share, time.time())):
+                    break
+                self._take_in(pool.line_up(starts))
             self.perform(self._decide_starts())
+            if not (readable := _readable(self._pool_descriptors(), _STALL)):
+                break
+            self._collect(readable, reap=False)
+        self._take_in(pool.withdraw())
 
     def _review_appetite(self) -> None:
         appetite, processes = self._appetite, self.most_processes
@@ -247,10 +259,18 @@ class Worker:
             self.stop()
 
     def _collect(self, readable: set[int], reap: bool) -> None:
-        for event in [event for pool in self.pools for event in pool.collect(readable, reap)]:
+        for pool in self.pools:
+            self._take_in(pool.collect(readable, reap))
+
+    def _take_in(self, events: Iterable[PoolEvent]) -> None:
+        for event in events:
             match event:
                 case Finished(job, outcome):
                     self.perform(self.core.finished(job, outcome, time.time()))
+                case Began(job):
+                    self.perform(self.core.began(job, time.time()))
+                case Withdrawn(jobs):
+                    self.core.withdrawn(jobs)
                 case TimedOut(job, limit):
                     self.perform(self.core.timed_out(job, limit, time.time()))
                 case Died(job, cause, in_company):

@@ -5,7 +5,8 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Callable, Container
+from collections import deque
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ from celery_wire.worker.job import Job
 from celery_wire.worker.pipe import Pipe
 from celery_wire.worker.pool_kinds import PoolKind
 from celery_wire.worker.process import SOFT_LIMIT_SIGNAL, Process
+from celery_wire.worker.tickets import Tickets
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +41,19 @@ class Died(Struct, frozen=True):
     in_company: bool
 
 
-PoolEvent = Finished | TimedOut | Died
+class Began(Struct, frozen=True):
+    """A job that was lined up is now running."""
+
+    job: Job
+
+
+class Withdrawn(Struct, frozen=True):
+    """These were lined up, and will not start."""
+
+    jobs: list[Job]
+
+
+PoolEvent = Finished | TimedOut | Died | Began | Withdrawn
 
 # A task that is told to end has this many seconds to clean up. Then its process is killed.
 _GRACE = 5.0
@@ -58,6 +72,9 @@ class _Run:
 class _Member:
     process: Process
     index: int
+    tickets: Tickets
+    # What it has been sent to run after its present task.
+    line: deque[Start] = field(default_factory=deque)
     runs: dict[int, _Run] = field(default_factory=dict)
     served: int = 0
     # A process that is on its way out gets no more jobs.
@@ -83,7 +100,8 @@ class Pool:
         self._after_fork = after_fork
         self._first_index = first_index
         self._members: list[_Member] = []
-        self._numbers = itertools.count()
+        # A process that may have to retire after any task is sent only one at a time.
+        self.takes_lines = not (kind.shared or self._memory_limit or self._most_tasks < math.inf)
 
     @property
     def busy(self) -> int:
@@ -131,20 +149,50 @@ class Pool:
         for _ in range(wanted - len(staff)):
             taken = {member.index for member in self._staff()}
             index = next(i for i in itertools.count(self._first_index) if i not in taken)
-            self._members.append(_Member(self._fork(index), index))
+            tickets = Tickets()
+            self._members.append(_Member(self._fork(index, tickets), index, tickets))
 
     def start(self, start: Start) -> None:
-        member, number, now = self._available()[0], next(self._numbers), time.monotonic()
-        soft, hard = start.soft_time_limit, start.time_limit
-        if (soft or hard) and self.kind.interrupts == "none":
-            logger.warning("Task %s: the %s pool has no time limits", start.job, self.kind.name)
-            soft = hard = None
-        member.runs[number] = _Run(start, now + (soft or math.inf), now + (hard or math.inf))
-        member.served += 1
-        member.process.send((number, start.job.delivery))
+        member = self._available()[0]
+        member.process.send((self._begin(member, start), start.job.delivery))
         if member.served >= self._most_tasks:
             member.doomed = True
             self.fill()
+
+    @property
+    def has_lines(self) -> bool:
+        return any(member.line for member in self._members)
+
+    def line_up(self, starts: Sequence[Start]) -> list[PoolEvent]:
+        """Have one free process run these in turn. `withdraw` before anything but `collect`."""
+        member = self._available()[0]
+        member.line.extend(starts[1:])
+        member.tickets.issue(len(member.line))
+        deliveries = [start.job.delivery for start in starts]
+        member.process.send((self._begin(member, starts[0]), deliveries))
+        return [Began(starts[0].job)]
+
+    def withdraw(self) -> list[PoolEvent]:
+        """Take back whatever is lined up. Afterwards each process has one task at most."""
+        events: list[PoolEvent] = []
+        for member in self._members:
+            taken = member.tickets.take(len(member.line)) if member.line else 0
+            jobs = [member.line.pop().job for _ in range(taken)][::-1]
+            # For each ticket that the process took, an answer is on its way.
+            while member.line and not member.process.pipe.closed:
+                events += self._read(member)
+            events.append(Withdrawn([start.job for start in member.line] + jobs))
+            member.line.clear()
+        return events
+
+    def _begin(self, member: _Member, start: Start) -> int:
+        soft, hard, now = start.soft_time_limit, start.time_limit, time.monotonic()
+        if (soft or hard) and self.kind.interrupts == "none":
+            logger.warning("Task %s: the %s pool has no time limits", start.job, self.kind.name)
+            soft = hard = None
+        member.served += 1
+        member.runs[member.served] = _Run(start, now + (soft or math.inf), now + (hard or math.inf))
+        return member.served
 
     def terminate(self, job: Job, signal_number: int) -> None:
         """Does nothing if the job is not in this pool."""
@@ -176,6 +224,7 @@ class Pool:
                 member.process.signal(signal.SIGKILL)
         for member in self._members:
             member.process.exit_cause(wait=True)
+            member.tickets.close()
         self._members = []
 
     def _available(self) -> list[_Member]:
@@ -232,6 +281,9 @@ class Pool:
             events.append(
                 late or (Died(job, outcome.summary, False) if has_died else Finished(job, outcome))
             )
+            if member.line:
+                self._begin(member, member.line[0])
+                events.append(Began(member.line.popleft().job))
         return events
 
     def _reap(self, member: _Member) -> list[PoolEvent]:
@@ -243,15 +295,17 @@ class Pool:
             events += self._read(member)
         self._members.remove(member)
         member.process.pipe.close()
+        member.tickets.close()
+        events.append(Withdrawn([start.job for start in member.line]))
         runs = member.runs.values()
         return events + [
             _timed_out(run) or Died(run.start.job, cause, len(runs) > 1) for run in runs
         ]
 
-    def _fork(self, index: int) -> Process:
+    def _fork(self, index: int, tickets: Tickets) -> Process:
         def serve(pipe: Pipe) -> None:
             self._after_fork()
-            host = self._host(pipe, self._execute, self._memory_limit)
+            host = self._host(pipe, tickets, self._execute, self._memory_limit)
             self._execute.process_started(index)
             host.serve()
             self._execute.process_ending()

@@ -12,6 +12,7 @@ from celery_wire.protocol.message import Delivery
 from celery_wire.worker.endings import Outcome
 from celery_wire.worker.pipe import Pipe
 from celery_wire.worker.process import HANDLED_SIGNALS, flush_output
+from celery_wire.worker.tickets import Tickets
 
 # Marks the stretch in which an exception may be raised into the task.
 Interruptible = Callable[[], AbstractContextManager[None]]
@@ -37,8 +38,11 @@ class Interrupt(Enum):
 
 
 class Host:
-    def __init__(self, pipe: Pipe, execute: Execute, memory_limit: int | None) -> None:
+    def __init__(
+        self, pipe: Pipe, tickets: Tickets, execute: Execute, memory_limit: int | None
+    ) -> None:
         self._pipe = pipe
+        self._tickets = tickets
         self._execute = execute
         self._memory_limit = memory_limit
         # A handler, as ignoring a signal would pass on to the programs that a task starts.

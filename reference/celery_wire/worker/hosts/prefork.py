@@ -13,10 +13,17 @@ class PreforkHost(Host):
 
     def serve(self) -> None:
         while order := self._next_order():
-            number, delivery = order
-            if isinstance(delivery, Interrupt):  # The notice of a signal that came too late.
+            first, work = order
+            if isinstance(work, Interrupt):  # The notice of a signal that came too late.
                 return
-            self._answer(number, self._execute.run(delivery, self._interruptible))
+            line = work if isinstance(work, list) else [work]
+            for number, delivery in enumerate(line, first):
+                outcome = self._execute.run(delivery, self._interruptible)
+                # The ticket comes first: once it has the answer, the parent may issue new ones.
+                goes_on = delivery is not line[-1] and self._tickets.take()
+                self._answer(number, outcome)
+                if not goes_on:
+                    break
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
