@@ -8,7 +8,7 @@ import redis
 
 from celery_wire.brokers.base import Holdings, Lead, Ledger, Listener, Subscription
 from celery_wire.brokers.redis.bindings import Bindings
-from celery_wire.brokers.redis.client import Server, cause_of
+from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.consumer import RedisConsumer
 from celery_wire.brokers.redis.holdings import RedisHoldings
 from celery_wire.brokers.redis.keys import Keys, glob_escape
@@ -54,19 +54,11 @@ class RedisBroker:
     def publish(self, sends: Sequence[Send]) -> None:
         with self._server.reachable():
             try:
-                commands = self._commands(sends)
-                if len(commands) == 1:
-                    self._server.client.execute_command(*commands[0])
-                    return
-                pipeline = self._server.client.pipeline(transaction=False)
-                for command in commands:
-                    pipeline.execute_command(*command)
-                pipeline.execute()
+                self._server.execute(self._commands(sends))
             except redis.ReadOnlyError:
                 raise
             except redis.ResponseError as error:
-                cause = cause_of(error)
-                raise SendRefused(f"Redis at {self.location} refused a message: {cause}") from None
+                raise SendRefused(f"Redis at {self.location} refused a message: {error}") from None
 
     def _commands(self, sends: Sequence[Send]) -> list[list[Any]]:
         commands: list[list[Any]] = []

@@ -1,7 +1,9 @@
 """Connections to Redis, for the broker and the result backend alike."""
 
+import os
 import re
-from collections.abc import Iterator
+import select
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -23,6 +25,8 @@ class Server:
     def __init__(self, what: str, url: str, timeout: float, unavailable: type[Exception]) -> None:
         self.location = redact(url)
         self._what = what
+        # By process, since a forked child must not use its parent's.
+        self._idle: dict[int, list[Any]] = {}
         self._unavailable = unavailable
         first = split_urls(url)[0]
         self.is_replicated = first.startswith("sentinel:")
@@ -58,6 +62,25 @@ class Server:
         """A connection outside the pool, not yet open."""
         return self.pool.connection_class(**self.pool.connection_kwargs)
 
+    def execute(self, commands: Sequence[Sequence[Any]]) -> None:
+        """Send commands together. redis-py's client and pool take as long as Redis does."""
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            connection = idle.pop()
+        except IndexError:
+            connection = self.connection()
+        try:
+            if _was_closed(connection):
+                connection.disconnect()
+            connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+            for _ in commands:
+                connection.read_response()
+        except BaseException:
+            connection.disconnect()
+            raise
+        finally:
+            idle.append(connection)
+
     @contextmanager
     def reachable(self) -> Iterator[None]:
         try:
@@ -71,6 +94,17 @@ class Server:
 
     def close(self) -> None:
         self.pool.disconnect()
+        for connection in self._idle.pop(os.getpid(), ()):
+            connection.disconnect()
+
+
+def _was_closed(connection: Any) -> bool:
+    """An idle connection has nothing to read but its end."""
+    if not connection._sock:
+        return False
+    poller = select.poll()
+    poller.register(connection._sock, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
