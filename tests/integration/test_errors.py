@@ -185,7 +185,7 @@ def test_a_debug_log_has_no_password(amqp_url, redis_url, proxy_to, project):
         ("worker", "name the app with -A"),
         ("-A absent worker", "no module 'absent'"),
         ("-A empty worker", "holds no celery_wire.App"),
-        ("-A bare:other worker", "no celery_wire.App called 'other'"),
+        ("-A bare:other worker", "celery_wire.App called 'other'"),
         ("-A bare worker", "no broker"),
         ("-A bare worker -c 0", "--concurrency"),
         ("-A typo worker", "unknown setting 'brokr'"),

@@ -23,7 +23,9 @@ def find_app(location: str) -> object:
         raise click.UsageError(f"there is no module {module_name!r} in this folder or on the path")
     if attribute:
         if not _is_app(app := getattr(module, attribute, None)):
-            raise click.UsageError(f"{module_name} has no App or Celery app called {attribute!r}")
+            raise click.UsageError(
+                f"{module_name} has no celery.Celery or celery_wire.App called {attribute!r}"
+            )
         return app
     found = _apps_in(module, ("app", "celery"))
     if not found and hasattr(module, "__path__") and (inner := _import(f"{module_name}.celery")):

@@ -80,8 +80,9 @@ class Controls:
     def pool_restart(self, arguments: commands.PoolRestart) -> Reply:
         if arguments.modules or arguments.reload:
             self._load_code(arguments.modules, bool(arguments.reload))
-        for pool in self._worker.pools:
+        for pool in self._worker.crew.pools:
             pool.restart()
+        self._worker.staff_pools()
         return {"ok": "reload started"}
 
     def autoscale(self, arguments: commands.Autoscale) -> Reply:
@@ -120,7 +121,7 @@ class Controls:
         actions = worker.core.revoke(Revocation(ids, stamps), number, time.time())
         worker.perform(actions)
         for job in [action.job for action in actions if isinstance(action, Terminate)]:
-            if worker.pools[job.is_async].kind.interrupts == "none":
+            if worker.crew.pool_of(job).kind.interrupts == "none":
                 job.terminated_by = None
                 raise ValueError(f"revoked, but a thread cannot be terminated: {job} runs on")
 

@@ -157,7 +157,7 @@ class Inspections:
             "time_start": job.started_at,
             "acknowledged": job.acknowledged,
             "delivery_info": describe_delivery(job.delivery),
-            "worker_pid": self._worker.pools[job.is_async].pid_of(job),
+            "worker_pid": self._worker.crew.pool_of(job).pid_of(job),
         }
 
 

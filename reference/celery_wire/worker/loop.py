@@ -1,7 +1,6 @@
 """The worker's one thread: wait for something to happen, tell the core, do what it says."""
 
 import logging
-import select
 import signal
 import time
 from collections.abc import Iterable, Sequence
@@ -34,6 +33,7 @@ from celery_wire.worker.autoscale import Autoscaler
 from celery_wire.worker.beat import Beat
 from celery_wire.worker.controls import Controls
 from celery_wire.worker.core import Core
+from celery_wire.worker.crew import Crew
 from celery_wire.worker.emitter import Emitter
 from celery_wire.worker.engine import engine_of
 from celery_wire.worker.errands import Runner
@@ -44,8 +44,7 @@ from celery_wire.worker.link import Link
 from celery_wire.worker.mailbox import Mailbox
 from celery_wire.worker.memory import Memory
 from celery_wire.worker.outbox import Outbox
-from celery_wire.worker.pool import Began, Died, Finished, Pool, PoolEvent, TimedOut, Withdrawn
-from celery_wire.worker.pool_kinds import ASYNC_KIND, POOL_KINDS
+from celery_wire.worker.pipe import wait_readable
 from celery_wire.worker.reporter import log_report
 from celery_wire.worker.signals import Signals
 
@@ -55,11 +54,6 @@ _LONGEST_WAIT = 1.0
 # How long a worker that is otherwise done waits for an absent broker or result store.
 _SHUTDOWN_PATIENCE = 10.0
 _COLD_PATIENCE = 1.0
-# The longest that a finished task's result and acknowledgement wait for company.
-_SPRINT = 0.01
-# A sprint ends when no process has answered for this many seconds: some task is not quick.
-_STALL = 0.002
-_LONGEST_LINE = 32
 
 
 class Worker:
@@ -83,11 +77,8 @@ class Worker:
         self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
         size = autoscaler.minimum if autoscaler else concurrency
         execute = engine.executor(app, endings, hostname)
-        self.pool = Pool(POOL_KINDS[conf.worker_pool], size, execute, conf, self._after_fork)
-        self.pools = [self.pool]
-        if any(policy.is_async for policy in policies.values()):
-            slots = conf.worker_async_concurrency
-            self.pools.append(Pool(ASYNC_KIND, slots, execute, conf, self._after_fork, size + 1))
+        self.crew = Crew(self.core, self.perform, execute, conf, size, self._close_sockets)
+        self.pool = self.crew.main
         consumer = app.broker.consumer(hostname)
         self.link = Link(
             consumer,
@@ -121,8 +112,7 @@ class Worker:
     def run(self) -> None:
         with Signals() as signals:
             try:
-                for pool in self.pools:
-                    pool.fill()
+                self.staff_pools()
                 while not self._done():
                     self._turn(signals)
                 if self._outbox:
@@ -130,7 +120,7 @@ class Worker:
             finally:
                 self._health.update(is_consuming=False)
                 # In this order: a task must be dead before another worker may have it.
-                self._close_pools()
+                self.crew.close()
                 self.link.consumer.close()
                 self._mailbox.close()
                 if self._beat:
@@ -139,6 +129,11 @@ class Worker:
                     self.emitter.worker_event("offline")
                 self.app.on_worker_stop.notify()
                 self.app.close()
+
+    def staff_pools(self) -> None:
+        self.pool.fill()
+        if any(policy.is_async for policy in self.policies.values()):
+            self.crew.coroutines.resize(self.app.conf.worker_async_concurrency)
 
     def stop(self) -> None:
         """A warm shutdown: running tasks finish, and the others go back."""
@@ -161,7 +156,7 @@ class Worker:
         for action in actions:
             match action:
                 case Start():
-                    self.pools[action.job.is_async].start(action)
+                    self.crew.pool_of(action.job).start(action)
                 case Settle():
                     self._outbox.add(action)
                     if not isinstance(action.fate, Release):
@@ -170,7 +165,7 @@ class Worker:
                     log_report(action)
                     self.emitter.task_event(action)
                 case Terminate(job, number):
-                    self.pools[job.is_async].terminate(job, number)
+                    self.crew.pool_of(job).terminate(job, number)
                 case MarkRevoked(records) if records:
                     mark = partial(self.app.require_backend().store_unless_started, records)
                     self._outbox.add_chore(self._outbox.storing, mark)
@@ -184,7 +179,7 @@ class Worker:
         numbers = signals.take() if signals.fileno() in readable else b""
         for number in numbers:
             self._on_signal(number)
-        self._collect(readable, reap=signal.SIGCHLD in numbers)
+        self.crew.collect(readable, reap=signal.SIGCHLD in numbers)
         if self.link.up:
             with self.link.guarded():
                 self._mailbox.poll(readable)
@@ -195,28 +190,14 @@ class Worker:
         self._outbox.carry_out_effects(time.time())
         self._talk_to_broker()
         if self._appetite.level is Level.GREEDY:
-            self._sprint()
+            self.crew.sprint()
         self._dispatch()
         self._review_appetite()
         self._health.update(self.link.up and bool(self.link.queues))
 
-    def _sprint(self) -> None:
-        """Serve only the pool for a moment, so that the broker hears of many tasks at once."""
-        core, pool = self.core, self.pool
-        deadline = time.monotonic() + _SPRINT
-        while (core.reserved or pool.has_lines) and time.monotonic() < deadline:
-            while pool.takes_lines and pool.free:
-                share = min(len(core.reserved) // pool.free + 1, _LONGEST_LINE)
-                if not (starts := core.line_up(share, time.time())):
-                    break
-                self._take_in(pool.line_up(starts))
-            self.perform(self._decide_starts())
-            if not (readable := _readable(self._pool_descriptors(), _STALL)):
-                break
-            self._collect(readable, reap=False)
-        self._take_in(pool.withdraw())
-
     def _review_appetite(self) -> None:
+        if self.core.stopping:
+            return
         appetite, processes = self._appetite, self.most_processes
         reserved, now = self.core.reserved, time.time()
         appetite.review(processes, time.monotonic())
@@ -231,7 +212,7 @@ class Worker:
 
     def _wait(self, signals: Signals) -> set[int]:
         descriptors, seconds = self.link.waiting()
-        seconds = min(seconds, *(pool.seconds_to_deadline() for pool in self.pools), _LONGEST_WAIT)
+        seconds = min(seconds, self.crew.seconds_to_deadline(), _LONGEST_WAIT)
         seconds = min(seconds, self.core.dispatch_at() - time.time())
         if self.link.up:
             to_work = self._outbox.seconds_to_work(time.time()), self.emitter.seconds_to_work()
@@ -239,7 +220,7 @@ class Worker:
                 seconds, *to_work, self._beat.seconds_to_work() if self._beat else seconds
             )
             descriptors += [socket.fileno() for socket in self._mailbox.sockets()]
-        return _readable([signals.fileno(), *descriptors, *self._pool_descriptors()], seconds)
+        return wait_readable([signals.fileno(), *descriptors, *self.crew.descriptors()], seconds)
 
     def _on_signal(self, number: int) -> None:
         asks_to_stop = number in (signal.SIGTERM, signal.SIGINT)
@@ -247,7 +228,7 @@ class Worker:
             logger.warning("Cold shutdown: running tasks go back to their queues")
             self.link.subscribe([], 0)
             self.perform(self.core.stop())
-            self._close_pools()
+            self.crew.close()
             self.perform(self.core.abandon(time.time()))
             self._leave_by = time.monotonic() + _COLD_PATIENCE
             self.restart_wanted = False
@@ -258,46 +239,16 @@ class Worker:
             self.restart_wanted = True
             self.stop()
 
-    def _collect(self, readable: set[int], reap: bool) -> None:
-        for pool in self.pools:
-            self._take_in(pool.collect(readable, reap))
-
-    def _take_in(self, events: Iterable[PoolEvent]) -> None:
-        for event in events:
-            match event:
-                case Finished(job, outcome):
-                    self.perform(self.core.finished(job, outcome, time.time()))
-                case Began(job):
-                    self.perform(self.core.began(job, time.time()))
-                case Withdrawn(jobs):
-                    self.core.withdrawn(jobs)
-                case TimedOut(job, limit):
-                    self.perform(self.core.timed_out(job, limit, time.time()))
-                case Died(job, cause, in_company):
-                    self.perform(self.core.died(job, cause, time.time(), in_company))
-
-    def _decide_starts(self) -> list[Action]:
-        free_async = self.pools[1].free if len(self.pools) > 1 else 0
-        return self.core.dispatch(self.pool.free, time.time(), free_async)
-
     def _prefetch(self) -> int:
-        coroutines = self.pools[1].busy if len(self.pools) > 1 else 0
+        coroutines = self.crew.coroutines.busy
         return self._appetite.prefetch(self.most_processes, self.pool.kind.shared, coroutines)
-
-    def _pool_descriptors(self) -> list[int]:
-        return [pipe.descriptor for pool in self.pools for pipe in pool.pipes()]
-
-    def _close_pools(self) -> None:
-        for pool in self.pools:
-            pool.close()
 
     def _dispatch(self) -> None:
         if self.autoscaler and not self.core.stopping:
             jobs = len(self.core.running) + len(self.core.unstarted)
             self.pool.resize(self.autoscaler.size(self.pool.size, jobs, time.monotonic()))
         self.perform(self._memory.work())
-        while actions := self._decide_starts():
-            self.perform(actions)
+        while self.crew.dispatch():
             self.perform(self._memory.work())
 
     def _talk_to_broker(self) -> None:
@@ -348,9 +299,7 @@ class Worker:
     def _on_refused(self, delivery: Delivery, error: Exception, now: float) -> None:
         self.perform(self.core.refused(delivery, error, now))
 
-    def _after_fork(self) -> None:
-        for pipe in [pipe for pool in self.pools for pipe in pool.pipes()]:
-            pipe.close()
+    def _close_sockets(self) -> None:
         # While any process holds these open, RabbitMQ would not notice the worker's death.
         if self.link.up:
             with suppress(BrokerUnavailable):
@@ -362,10 +311,3 @@ class Worker:
             return False
         self._leave_by = self._leave_by or time.monotonic() + _SHUTDOWN_PATIENCE
         return not self._outbox or time.monotonic() > self._leave_by
-
-
-def _readable(descriptors: Iterable[int], seconds: float) -> set[int]:
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return {descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)}

@@ -4,6 +4,7 @@ import _socket
 import pickle
 import select
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 _LENGTH = struct.Struct("Q")
@@ -45,9 +46,7 @@ class Pipe:
         return bool(self._unread)
 
     def is_readable(self) -> bool:
-        poller = select.poll()
-        poller.register(self.descriptor, select.POLLIN)
-        return self.has_buffered or bool(poller.poll(0))
+        return self.has_buffered or bool(wait_readable([self.descriptor], 0))
 
     def close(self) -> None:
         self.closed = True
@@ -58,3 +57,10 @@ class Pipe:
             if not (data := self._socket.recv(max(size - len(self._unread), _CHUNK))):
                 raise EOFError
             self._unread += data
+
+
+def wait_readable(descriptors: Iterable[int], seconds: float) -> set[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return {descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)}

@@ -93,7 +93,6 @@ class Pool:
     ) -> None:
         self.kind = kind
         self.size = size
-        self._host = kind.load_host()
         self._execute = execute
         self._most_tasks = settings.worker_max_tasks_per_child or math.inf
         self._memory_limit = settings.worker_max_memory_per_child
@@ -303,9 +302,11 @@ class Pool:
         ]
 
     def _fork(self, index: int, tickets: Tickets) -> Process:
+        host_class = self.kind.load_host()
+
         def serve(pipe: Pipe) -> None:
             self._after_fork()
-            host = self._host(pipe, tickets, self._execute, self._memory_limit)
+            host = host_class(pipe, tickets, self._execute, self._memory_limit)
             self._execute.process_started(index)
             host.serve()
             self._execute.process_ending()
