@@ -35,8 +35,11 @@ class Address:
         self._nodes = [_node_options(url) for url in split_urls(urls)]
         self._last_good = 0
 
-    def connect(self, heartbeat: bool = False) -> "Connection":
-        """To the node that answered last, or else to the next that does."""
+    def connect(self, heartbeat: int | None = 0) -> "Connection":
+        """To the node that answered last, or else to the next that does.
+
+        `heartbeat` is in seconds: 0 for none, and None for what the URL asks for.
+        """
         for _ in self._nodes[1:]:
             with suppress(OSError, amqp.ConnectionForced):
                 return Connection(self._nodes[self._last_good], self.timeout, heartbeat)
@@ -87,9 +90,10 @@ def _tls_options(host: str, query: Mapping[str, str]) -> dict[str, Any]:
 class Connection(amqp.Connection):  # type: ignore[misc]
     """py-amqp with its own reading of frames: py-amqp's spins on half a frame."""
 
-    def __init__(self, options: dict[str, Any], timeout: float, heartbeat: bool) -> None:
+    def __init__(self, options: dict[str, Any], timeout: float, heartbeat: int | None) -> None:
         super().__init__(
-            **options | ({} if heartbeat else {"heartbeat": 0}), connect_timeout=timeout
+            **options | ({} if heartbeat is None else {"heartbeat": heartbeat}),
+            connect_timeout=timeout,
         )
         self.timeout = timeout
         self.blocked = False

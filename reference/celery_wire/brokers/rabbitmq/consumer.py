@@ -58,7 +58,7 @@ class RabbitConsumer:
         self._custody, self._custody_queues, self._lane_prefetch = None, {}, 0
         self._retired, self._held, self._arrived, self._acks = [], {}, [], []
         with self._address.reachable():
-            self._connected = self._address.connect(heartbeat=True)
+            self._connected = self._address.connect(heartbeat=None)
 
     def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
         with self._address.reachable():

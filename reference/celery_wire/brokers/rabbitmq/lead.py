@@ -4,7 +4,6 @@ Ticks and state go out in one transaction on that connection, so a beat that has
 cannot send, and one that is killed has sent both or neither.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -32,8 +31,7 @@ class RabbitLead:
         name: str,
         publication: Callable[[Send], Publication],
     ) -> None:
-        self._address = copy.copy(address)
-        self._address.heartbeat = _HEARTBEAT_SECONDS
+        self._address = address
         self._publisher = publisher
         self._publication = publication
         self._lock, self._state, self._view = (
@@ -104,7 +102,7 @@ class RabbitLead:
         try:
             with self._address.reachable():
                 if self._connection is None:
-                    self._connection = self._address.connect(heartbeat=True)
+                    self._connection = self._address.connect(_HEARTBEAT_SECONDS)
                     self._channel = self._connection.open_channel()
                 yield self._connection
         except BrokerUnavailable:

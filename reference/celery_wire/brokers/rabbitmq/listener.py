@@ -18,7 +18,7 @@ class QueueListener:
         self._address = address
         self._arrived: list[Any] = []
         with address.reachable():
-            self._connection = address.connect(heartbeat)
+            self._connection = address.connect(None if heartbeat else 0)
             self._channel = self._connection.open_channel()
             declare(self._channel)
             self._channel.basic_qos(0, _PREFETCH, False)

@@ -1,0 +1,1 @@
+"""The reference beside Celery, dramatiq and taskiq. docs/speed.md has the method."""

@@ -1,0 +1,16 @@
+import dramatiq
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
+from dramatiq.brokers.redis import RedisBroker
+
+from benchmarks.speed.apps import BROKER, work
+
+broker = (RedisBroker if BROKER.startswith("redis") else RabbitmqBroker)(url=BROKER)
+dramatiq.set_broker(broker)
+task = dramatiq.actor(work)
+
+WORKER = ["dramatiq", __name__, "--processes", "2"]
+
+
+def send(count, *args):
+    for _ in range(count):
+        task.send(*args)
