@@ -115,6 +115,30 @@ class Worker(RuleBasedStateMachine):
     def receive_anything(self, body, headers):
         self.take(delivery(body, **headers))
 
+    @rule(task_ids=st.lists(ids, min_size=3, max_size=6), most=st.integers(1, 6), data=st.data())
+    def receive_burst_and_line_up(self, task_ids, most, data):
+        """A free process is sent several jobs, and gets through some before they are withdrawn."""
+        for task_id in task_ids:
+            self.unsettled.add(sent := delivery(id=task_id))
+            self.perform(self.core.received(sent, self.now))
+        if len(self.running) < PROCESSES:
+            before = list(self.core.reserved)
+            line = [start.job for start in self.core.line_up(most, self.now)]
+            assert line == before[: len(line)]
+            assert len(line) <= most
+            assert not any(job.delivery.redelivered or job.task.name != "add" for job in line)
+            begun = data.draw(st.integers(min(len(line), 1), len(line)))
+            for number, job in enumerate(line[:begun]):
+                if number:
+                    self.finish(self.running.pop(), "succeeded")
+                self.on_start(job)
+                self.perform(self.core.began(job, self.now))
+                self.a_suspect_runs_alone()
+            self.core.withdrawn(line[begun:])
+            assert list(self.core.reserved) == before[begun:]
+            assert not any(job.started_at or job.deaths for job in line[begun:])
+        self.dispatch()
+
     @rule(seconds=st.sampled_from([0.1, 0.5, 100]))
     def wait(self, seconds):
         self.now += seconds
@@ -143,7 +167,10 @@ class Worker(RuleBasedStateMachine):
     @precondition(lambda self: self.running)
     @rule(how=st.sampled_from(["succeeded", "died", "died", "timed out"]), which=st.integers(0, 1))
     def end(self, how, which):
-        job = self.running.pop(which % len(self.running))
+        self.finish(self.running.pop(which % len(self.running)), how)
+        self.dispatch()
+
+    def finish(self, job, how):
         if how == "died":
             actions = self.core.died(job, "exited", self.now)
         elif how == "timed out":
@@ -156,7 +183,6 @@ class Worker(RuleBasedStateMachine):
             (record,) = settles[-1].effects.records
             assert (json.loads(record.payload)["status"] == "SUCCESS") is (how == "succeeded")
         self.perform(actions)
-        self.dispatch()
 
     @rule(task_id=ids, signal=st.sampled_from([None, 15]))
     def revoke(self, task_id, signal):

@@ -11,6 +11,9 @@ _SAMPLE = 8
 # Seconds of run time below which tasks count as quick, or as not slow.
 _QUICK = 0.002
 _NOT_SLOW = 0.1
+# A redelivery costs several round trips, however quick its task. A worker that was greedy for
+# them would find them waiting, hand them back, and so make more.
+_REDELIVERY = 0.05
 # After this many seconds without a quick sample, a worker takes no more than usual.
 _COOLING = 0.5
 # A task that has waited this many seconds for a process would be better off elsewhere.
@@ -33,6 +36,7 @@ class Appetite:
         self._count = 0
         self._seconds = 0.0
         self._quick_at = 0.0
+        self._has_gorged = False
 
     def prefetch(self, slots: int, is_shared: bool, coroutines: int) -> int:
         """`coroutines` is how many `async def` tasks are running. They take up no slot."""
@@ -44,15 +48,14 @@ class Appetite:
         most = slots + Level.GREEDY.value if is_shared and not self._fixed else wanted
         return min(wanted, most) + self._allowance
 
-    @property
-    def can_shrink(self) -> bool:
-        # RabbitMQ counts prefetch for each queue, so even a fasting worker may hold a few.
-        return not self._fixed and self.level is not Level.FASTING
+    def can_shrink(self, waiting: int, asked_for: int) -> bool:
+        """More than a fasting worker has asked for were on their way when it began to fast."""
+        return not self._fixed and (self.level is not Level.FASTING or waiting > asked_for)
 
-    def settled(self, run_seconds: float) -> None:
+    def settled(self, run_seconds: float, redelivered: bool = False) -> None:
         """A message has been dealt with. One that was parked or discarded took no time."""
         self._count += 1
-        self._seconds += run_seconds
+        self._seconds += max(run_seconds, _REDELIVERY) if redelivered else run_seconds
 
     def review(self, processes: int, now: float) -> None:
         if self._fixed:
@@ -60,7 +63,7 @@ class Appetite:
         if self._count >= _SAMPLE * processes:
             pace, self._count, self._seconds = self._seconds / self._count, 0, 0.0
             if pace < _QUICK:
-                self.level, self._quick_at = Level.GREEDY, now
+                self.level, self._quick_at, self._has_gorged = Level.GREEDY, now, True
             elif pace < _NOT_SLOW and self.level is Level.FASTING:
                 self.level = Level.USUAL
         if self.level is Level.GREEDY and now - self._quick_at > _COOLING:
@@ -70,4 +73,6 @@ class Appetite:
         """Tasks have waited past our patience. Returns whether to hand them back."""
         self.level = Level.FASTING if has_peers else Level.USUAL
         self._count, self._seconds = 0, 0.0
-        return has_peers or waiting > processes * Level.USUAL.value
+        # Alone, it gives back only what greed took. Any other would come straight back.
+        has_gorged, self._has_gorged = self._has_gorged, False
+        return has_peers or (has_gorged and waiting > processes * Level.USUAL.value)

@@ -52,6 +52,8 @@ from celery_wire.worker.verdicts import Facts, Verdict, judge, next_verdict_at
 
 # Marks a parked message whose arrival has been reported. Its value is the attempt's `retries`.
 _SEEN_HEADER = "celery-wire-seen"
+# Bytes of a body. Sending a line of larger ones would use up the time in which it may run.
+_LARGEST_IN_LINE = 2**14
 
 
 class Core:
@@ -160,7 +162,8 @@ class Core:
             policy = self._policies.get(job.task.name)
             is_plain = policy and policy.acks_late and not (policy.interval or policy.is_async)
             is_fresh = not (job.delivery.redelivered or job.deaths)
-            if not (is_plain and is_fresh and self._judge(job, now) is Verdict.RUN):
+            is_small = len(job.delivery.message.body) <= _LARGEST_IN_LINE
+            if not (is_plain and is_fresh and is_small and self._judge(job, now) is Verdict.RUN):
                 break
             starts.append(self._start_action(self.reserved.popleft()))
         return starts

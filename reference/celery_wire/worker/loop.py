@@ -160,7 +160,7 @@ class Worker:
                 case Settle():
                     self._outbox.add(action)
                     if not isinstance(action.fate, Release):
-                        self._appetite.settled(action.run_seconds)
+                        self._appetite.settled(action.run_seconds, action.delivery.redelivered)
                 case Report():
                     log_report(action)
                     self.emitter.task_event(action)
@@ -202,7 +202,9 @@ class Worker:
         reserved, now = self.core.reserved, time.time()
         appetite.review(processes, time.monotonic())
         is_hoarding = reserved and now - reserved[0].received_at > PATIENCE
-        if is_hoarding and appetite.can_shrink and self.link.up and now >= self._look_for_peers_at:
+        # RabbitMQ counts prefetch for each queue.
+        can_shrink = appetite.can_shrink(len(reserved), self.link.prefetch * len(self.link.queues))
+        if is_hoarding and can_shrink and self.link.up and now >= self._look_for_peers_at:
             self._look_for_peers_at = now + PATIENCE
             with self.link.guarded():
                 if appetite.overfed(len(reserved), processes, self.link.consumer.has_peers()):

@@ -75,6 +75,7 @@ class _Member:
     tickets: Tickets
     # What it has been sent to run after its present task.
     line: deque[Start] = field(default_factory=deque)
+    lined_up_at: float = 0.0
     runs: dict[int, _Run] = field(default_factory=dict)
     served: int = 0
     # A process that is on its way out gets no more jobs.
@@ -166,6 +167,7 @@ class Pool:
         """Have one free process run these in turn. `withdraw` before anything but `collect`."""
         member = self._available()[0]
         member.line.extend(starts[1:])
+        member.lined_up_at = time.monotonic()
         member.tickets.issue(len(member.line))
         deliveries = [start.job.delivery for start in starts]
         member.process.send((self._begin(member, starts[0]), deliveries))
@@ -174,8 +176,9 @@ class Pool:
     def withdraw(self) -> list[PoolEvent]:
         """Take back whatever is lined up. Afterwards each process has one task at most."""
         events: list[PoolEvent] = []
-        for member in self._members:
-            taken = member.tickets.take(len(member.line)) if member.line else 0
+        # Each line goes back to the front, so the oldest, which may be more urgent, goes last.
+        for member in sorted((m for m in self._members if m.line), key=lambda m: -m.lined_up_at):
+            taken = member.tickets.take(len(member.line))
             jobs = [member.line.pop().job for _ in range(taken)][::-1]
             # For each ticket that the process took, an answer is on its way.
             while member.line and not member.process.pipe.closed:
@@ -205,7 +208,8 @@ class Pool:
         for member in list(self._members):
             if member.process.pipe.descriptor in readable:
                 events += self._read(member)
-            for number, run in member.runs.items():
+            # Until its line is withdrawn, a signal could hit the task that comes next.
+            for number, run in () if member.line else member.runs.items():
                 self._enforce_limits(member, number, run, now)
             if reap:
                 events += self._reap(member)
