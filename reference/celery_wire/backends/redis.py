@@ -10,6 +10,7 @@ from redis.exceptions import OutOfMemoryError
 from celery_wire.backends.base import Chords
 from celery_wire.backends.redis_chords import RedisChords
 from celery_wire.brokers.redis.client import Server
+from celery_wire.brokers.urls import split_urls
 from celery_wire.errors import BackendUnavailable
 from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
@@ -79,7 +80,11 @@ class RedisBackend:
         keys = [self._key(record.task_id) for record in records]
         with self._server.reachable():
             payloads = (record.payload for record in records)
-            self._store(keys, [self._lifetime, int(only_waiting), int(self._is_broker), *payloads])
+            values = [self._lifetime, int(only_waiting), int(self._is_broker), *payloads]
+            if self._server.is_replicated:
+                self._server.execute([["EVAL", _STORE, len(keys), *keys, *values]])
+            else:
+                self._store(keys, values)
 
     def read(self, task_id: str) -> Result:
         with self._server.reachable():
@@ -136,4 +141,4 @@ class RedisBackend:
 
 
 def _address(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]
+    return urlsplit(split_urls(url)[0]).netloc.rpartition("@")[2]

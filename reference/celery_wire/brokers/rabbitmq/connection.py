@@ -20,6 +20,7 @@ _CLOSE_TIMEOUT = 1.0
 
 _FRAME_START = struct.Struct(">BHI")
 _CONTENT_HEADER = 2
+_HEARTBEAT = 8
 # A content header starts with a class, a weight and the body's size. Its properties follow.
 PROPERTIES_OFFSET = 12
 _NO_PROPERTIES = b"\0\0"
@@ -141,10 +142,14 @@ class Connection(amqp.Connection):  # type: ignore[misc]
         if timeout == 0:
             raise TimeoutError
         deadline = time.monotonic() + self.timeout
-        while not self._frames:
-            if (remaining := deadline - time.monotonic()) <= 0:
+        # A heartbeat is no answer. A node that waits for a lost one goes on sending them.
+        while not self._frames or self._frames[0][0] == _HEARTBEAT:
+            if self._frames:
+                self._handle(self._frames.popleft())
+            elif (remaining := deadline - time.monotonic()) > 0:
+                self._receive(remaining)
+            else:
                 raise TimeoutError(f"no answer in {self.timeout:g} s")
-            self._receive(remaining)
         return self._handle(self._frames.popleft())
 
     def _receive(self, timeout: float) -> None:

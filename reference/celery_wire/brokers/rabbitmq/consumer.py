@@ -8,6 +8,7 @@ from contextlib import suppress
 from socket import socket
 
 import amqp
+from msgspec import structs
 
 from celery_wire.brokers.base import Parking
 from celery_wire.brokers.rabbitmq import topology
@@ -22,7 +23,10 @@ from celery_wire.protocol.routing import Queue, cut_off_queue
 _UPKEEP_INTERVAL = 0.5
 # A lane retires once it has held a delivery this many seconds, far below any consumer timeout.
 _RETIRE_AFTER = 1.0
-_MOST_RETURNS = 10
+# A quorum queue drops a message that has come back more often than this, unless told otherwise.
+_DELIVERY_LIMIT = 20
+# Of one lane, on each queue.
+MOST_CONSUMERS = 20
 _REDECLARE_INTERVAL = 3600
 
 
@@ -35,6 +39,11 @@ class RabbitConsumer:
         self._prefetch = 0
         self._lane: Lane | None = None
         self._lane_prefetch = 0
+        self._delivery_limits: dict[str, int] = {}
+        # The cut-off queues of quorum queues. A classic one would be lost with its node, and a
+        # worker that cannot declare one of its queues consumes none.
+        self._replicated: set[str] = set()
+        self._to_anchor: set[str] = set()
         self._retired: list[Lane] = []
         self._held: dict[Delivery, Held] = {}
         # Holds copies of the tasks that must not start twice, from queues of this worker's own.
@@ -72,7 +81,7 @@ class RabbitConsumer:
         with self._address.reachable():
             self._send_acks()
             self._connection.pump()
-            if not self._upkeep_at - _UPKEEP_INTERVAL <= now < self._upkeep_at:
+            if is_upkeep := not self._upkeep_at - _UPKEEP_INTERVAL <= now < self._upkeep_at:
                 self._connection.heartbeat_tick()
                 if self._lane and self._lane.longest_hold > _RETIRE_AFTER:
                     self._retire_lane()
@@ -83,7 +92,7 @@ class RabbitConsumer:
                 for queue in self._custody_queues:
                     self._custody_queue(queue)
                 self._upkeep_at = now + _UPKEEP_INTERVAL
-            self._rebalance()
+            self._rebalance(to_the_full=is_upkeep)
         arrived, self._arrived = self._arrived, []
         return arrived
 
@@ -94,8 +103,9 @@ class RabbitConsumer:
                 channel.queue_declare(q.name, passive=True).consumer_count for q in self._queues
             ]
             channel.close()
-        ours = self._lane.consumers // len(self._queues) if self._lane else 0
-        return any(count > ours for count in counts)
+        anchors = [sum(lane.anchors_on(q.name) for lane in self._retired) for q in self._queues]
+        ours = self._consumers_per_queue()
+        return any(count > ours + more for count, more in zip(counts, anchors, strict=True))
 
     def wake_at(self) -> float:
         busy = self._acks or self._arrived or self._connection.has_frames
@@ -121,8 +131,11 @@ class RabbitConsumer:
         return True
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
-        # A quorum queue drops a message at its 20th return. A copy starts the count again.
-        if worn := [d for d in deliveries if _returns(d) >= _MOST_RETURNS]:
+        # Half of the delivery limit is kept for crashes. A copy starts the count again.
+        limits = self._delivery_limits
+        if worn := [
+            d for d in deliveries if _returns(d) >= limits.get(d.queue, _DELIVERY_LIMIT) // 2
+        ]:
             self.park([Parking(delivery, 0, {"redelivered": True}) for delivery in worn], 0)
         released = [self._held.pop(delivery) for delivery in deliveries if delivery in self._held]
         with self._address.reachable():
@@ -164,11 +177,24 @@ class RabbitConsumer:
         channel = self._connection.open_channel()
         try:
             for queue in queues:
-                topology.declare_task_queue(channel, queue)
+                self._declare_one(channel, queue)
+                if queue.arguments.get("x-queue-type") == "quorum":
+                    self._replicated.add(cut_off_queue(queue.name).name)
+                if (limit := queue.arguments.get("x-delivery-limit", -1)) >= 0:
+                    self._delivery_limits[queue.name] = limit
         except (amqp.PreconditionFailed, amqp.AccessRefused) as error:
             raise ConfigurationError(f"RabbitMQ refuses queue {queue.name!r}: {error}") from None
         finally:
             channel.close()
+
+    def _declare_one(self, channel: amqp.Channel, queue: Queue) -> None:
+        if queue.name in self._replicated:
+            queue = structs.replace(queue, type="quorum")
+        # An anchor that was a queue's single active consumer would shut out every other.
+        is_shared = not queue.arguments.get("x-single-active-consumer")
+        if is_shared and queue.arguments.get("x-queue-type") == "quorum":
+            self._to_anchor.add(queue.name)
+        topology.declare_task_queue(channel, queue)
 
     def _custody_queue(self, queue: str) -> str:
         """Declared again now and then, or RabbitMQ would take it for abandoned."""
@@ -177,7 +203,7 @@ class RabbitConsumer:
         )
         if time.monotonic() >= again_at:
             channel = self._connection.open_channel()
-            topology.declare_task_queue(channel, cut_off_queue(queue))
+            self._declare_one(channel, cut_off_queue(queue))
             topology.declare_durable(channel, name, topology.custody_arguments(queue))
             channel.close()
             self._custody_queues[queue] = name, time.monotonic() + _REDECLARE_INTERVAL
@@ -193,14 +219,23 @@ class RabbitConsumer:
         left = self._prefetch - sum(len(lane.tags) for lane in self._retired)
         return max(left, 0) if self._queues else 0
 
-    def _rebalance(self) -> None:
+    def _consumers_per_queue(self) -> int:
+        return self._lane.consumers // len(self._queues) if self._lane else 0
+
+    def _rebalance(self, to_the_full: bool = False) -> None:
         for lane in [lane for lane in self._retired if not lane.tags]:
             self._retired.remove(lane)
             lane.close()
+        # A consumer's limit cannot be raised, but another consumer can be added. Retired lanes
+        # give up their share a message at a time, and each is not worth a consumer of its own.
+        least = 1 if to_the_full or not self._retired else max(self._lane_prefetch // 2, 1)
+        if self._share() - self._lane_prefetch < least:
+            return
+        if self._consumers_per_queue() >= MOST_CONSUMERS:
+            self._retire_lane()
         if (missing := self._share() - self._lane_prefetch) > 0:
-            # A consumer's limit cannot be raised, but another consumer can be added.
             self._lane = self._lane or Lane(self._connection, self._on_delivery)
-            self._lane.consume([queue.name for queue in self._queues], missing)
+            self._lane.consume([queue.name for queue in self._queues], missing, self._to_anchor)
             self._lane_prefetch += missing
 
     def _retire_lane(self) -> None:

@@ -5,10 +5,14 @@ consumer timeout, and gives the task to another worker while it still runs. No c
 that limit. But an acknowledgement in an open transaction stops the clock, and is undone if the
 worker dies. So a lane that has held a delivery for a while stops consuming, acknowledges all
 that it holds without committing, and commits each one when its task is done.
+
+When a node is lost, a quorum queue takes back what its consumers held, but not what its cancelled
+consumers held. So a retired lane anchors those: it consumes again under the same tag, with a limit
+that is already used up.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,6 +47,13 @@ class Lane:
         # The delivery tags held, with when each arrived, oldest first.
         self.tags: dict[int, float] = {}
         self._shielded = False
+        # For quorum queues only: each consumer's queue, and each delivery's consumer.
+        self._quorum_queues: dict[str, str] = {}
+        self._holders: dict[int, str] = {}
+        self._anchors: set[str] = set()
+
+    def anchors_on(self, queue: str) -> int:
+        return sum(self._quorum_queues[tag] == queue for tag in self._anchors)
 
     @property
     def consumers(self) -> int:
@@ -62,38 +73,41 @@ class Lane:
         self.tags[taken.delivery_tag] = time.monotonic()
         return Held(self, taken.delivery_tag, original, held.content_header)
 
-    def consume(self, queues: Sequence[str], prefetch: int) -> None:
+    def consume(self, queues: Sequence[str], prefetch: int, quorum: Container[str]) -> None:
         # The limit is for each consumer, as RabbitMQ 4.3 has no other.
         self._channel.basic_qos(0, min(prefetch, 65535), False)
         for queue in queues:
-            callback = partial(self._deliver, queue)
             tag = f"celery-wire.{self._channel.channel_id}.{len(self._consumers)}"
-            self._consumers[tag] = callback
-            self._channel.basic_consume(
-                queue, tag, callback=callback, arguments=_CONSUMER_ARGUMENTS
-            )
+            self._consumers[tag] = partial(self._deliver, queue)
+            if queue in quorum:
+                self._quorum_queues[tag] = queue
+            self._start_consumer(queue, tag)
 
     def retire(self) -> None:
         """Stop consuming, and shield what is held from the consumer timeout."""
-        for tag, callback in self._consumers.items():
-            self._channel.basic_cancel(tag)
-            # A quorum queue's last deliveries can follow the cancel.
-            self._channel.callbacks[tag] = callback
+        for tag in self._consumers:
+            self._cancel(tag)
         self._channel.tx_select()
         self._shielded = True
         self._shield()
+        self._anchor()
 
     def settle(self, acks: Sequence[int], releases: Sequence[int] = ()) -> None:
         if self._shielded:
+            # Settling would make room for another delivery.
+            for anchor in self._anchors & {self._holders.get(tag) for tag in (*acks, *releases)}:
+                self._cancel(anchor)
             self._shielded = False
             self._channel.tx_rollback()
             self.settle(acks, releases)
             self._channel.tx_commit()
             self._shielded = True
             self._shield()
+            self._anchor()
             return
         for tag in (*acks, *releases):
             del self.tags[tag]
+            self._holders.pop(tag, None)
         for tag in releases:
             self._channel.basic_reject(tag, requeue=True)
         oldest_held = next(iter(self.tags), None)
@@ -110,6 +124,22 @@ class Lane:
     def close(self) -> None:
         self._channel.close()
 
+    def _start_consumer(self, queue: str, tag: str) -> None:
+        callback = self._consumers[tag]
+        self._channel.basic_consume(queue, tag, callback=callback, arguments=_CONSUMER_ARGUMENTS)
+
+    def _cancel(self, tag: str) -> None:
+        self._channel.basic_cancel(tag)
+        self._anchors.discard(tag)
+        # A quorum queue's last deliveries can follow the cancel.
+        self._channel.callbacks[tag] = self._consumers[tag]
+
+    def _anchor(self) -> None:
+        for tag in set(self._holders.values()) - self._anchors:
+            self._channel.basic_qos(0, 1, False)
+            self._start_consumer(self._quorum_queues[tag], tag)
+            self._anchors.add(tag)
+
     def _shield(self) -> None:
         for tag in self.tags:
             self._channel.basic_ack(tag)
@@ -119,6 +149,8 @@ class Lane:
         content_header, defect = self._connection.content_headers[self._channel.channel_id]
         tag = info["delivery_tag"]
         self.tags[tag] = time.monotonic()
+        if info["consumer_tag"] in self._quorum_queues:
+            self._holders[tag] = info["consumer_tag"]
         if self._shielded:
             self._channel.basic_ack(tag)
         plain = from_amqp(message)

@@ -22,8 +22,6 @@ from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.settings import Settings
 
 _MOST_IN_ONE_PUSH = 1000
-# Replication is asynchronous, so a failover could otherwise lose a task that was just sent.
-_REPLICA_PATIENCE_MS = 200
 
 # KEYS: `unacked`, its index, a list and the list's parked set. Returns how many it deleted, and
 # how many parked tasks are left for the next call.
@@ -55,9 +53,10 @@ class RedisBroker:
         with self._server.reachable():
             try:
                 self._server.execute(self._commands(sends))
-            except redis.ReadOnlyError:
-                raise
             except redis.ResponseError as error:
+                # Both pass with a failover, and say nothing against the message.
+                if isinstance(error, redis.ReadOnlyError) or str(error).startswith("NOREPLICAS"):
+                    raise
                 raise SendRefused(f"Redis at {self.location} refused a message: {error}") from None
 
     def _commands(self, sends: Sequence[Send]) -> list[list[Any]]:
@@ -71,8 +70,6 @@ class RedisBroker:
                     commands.append(["LPUSH", key, raw])
                 if send.route.lifetime:
                     commands.append(["EXPIRE", key, send.route.lifetime])
-        if self._server.is_replicated:
-            commands.append(["WAIT", 1, _REPLICA_PATIENCE_MS])
         return commands
 
     def _pushes(self, send: Send) -> list[tuple[str, bytes]]:

@@ -13,7 +13,12 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
-from redis.sentinel import Sentinel, SentinelConnectionPool
+from redis.sentinel import (
+    MasterNotFoundError,
+    Sentinel,
+    SentinelConnectionPool,
+    SentinelManagedConnection,
+)
 
 from celery_wire.brokers.urls import bad_url, redact, split_urls
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable
@@ -25,6 +30,8 @@ class Server:
     def __init__(self, what: str, url: str, timeout: float, unavailable: type[Exception]) -> None:
         self.location = redact(url)
         self._what = what
+        # A wait for a replica must end before the socket's own timeout does.
+        self._replica_patience_ms = max(int(timeout * 800), 1)
         # By process, since a forked child must not use its parent's.
         self._idle: dict[int, list[Any]] = {}
         self._unavailable = unavailable
@@ -47,7 +54,7 @@ class Server:
             }
             if "ssl_cert_reqs" in options:  # Celery's URLs say CERT_REQUIRED.
                 options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
-            self.pool = (
+            self.pool: Any = (
                 _sentinel_pool(url, options)
                 if self.is_replicated
                 else redis.ConnectionPool(**options)
@@ -63,7 +70,7 @@ class Server:
         return self.pool.connection_class(**self.pool.connection_kwargs)
 
     def execute(self, commands: Sequence[Sequence[Any]]) -> None:
-        """Send commands together. redis-py's client and pool take as long as Redis does."""
+        """Write, and wait for any replica. redis-py's client and pool are as slow as Redis."""
         idle = self._idle.setdefault(os.getpid(), [])
         try:
             connection = idle.pop()
@@ -75,11 +82,26 @@ class Server:
             connection.send_packed_command(connection.pack_commands(commands), check_health=False)
             for _ in commands:
                 connection.read_response()
+            self.await_replica(connection)
         except BaseException:
             connection.disconnect()
             raise
         finally:
             idle.append(connection)
+
+    def await_replica(self, connection: Any) -> None:
+        """Replication is asynchronous, so a failover could lose what was just written."""
+        if not self.is_replicated:
+            return
+        connection.send_command("ROLE", check_health=False)
+        role, _, replicas, *_ = connection.read_response()
+        if role == b"master" and replicas:
+            connection.send_command("WAIT", 1, self._replica_patience_ms, check_health=False)
+            if not connection.read_response():
+                raise redis.TimeoutError("no replica has confirmed the write")
+        # A master is alone after a failover, but so is the one that has just been replaced.
+        elif self.pool.get_master_address() != (connection.host, connection.port):
+            raise redis.ConnectionError("the sentinels have chosen another master")
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
@@ -107,6 +129,14 @@ def _was_closed(connection: Any) -> bool:
     return bool(poller.poll(0))
 
 
+class _MasterConnection(SentinelManagedConnection):
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        # redis-py would not ask the sentinels here, but use the last address or localhost:6379.
+        if not self._sock:
+            self.connect()  # type: ignore[no-untyped-call]
+        super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
+
+
 def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
     """Each new connection asks the sentinels who the master is."""
     nodes = [urlsplit(url) for url in split_urls(urls)]
@@ -124,9 +154,13 @@ def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
     sentinel = Sentinel(addresses, sentinel_kwargs=of_sentinels)
     ours = ("host", "port", "master_name", "sentinel_password")
     of_master = {name: value for name, value in options.items() if name not in ours}
+    of_master["connection_class"] = _MasterConnection
     return SentinelConnectionPool(named["master_name"], sentinel, **of_master)  # type: ignore[no-untyped-call]
 
 
 def cause_of(error: Exception) -> str:
+    if isinstance(error, MasterNotFoundError):  # Its text lists the options of every connection.
+        causes = dict.fromkeys(re.findall(r" - (?:\w+:)?(\w+Error)", str(error)))
+        return "no sentinel names a live master" + (f" ({', '.join(causes)})" if causes else "")
     # A pipeline's error quotes the command, and so a task's arguments.
     return re.sub(r"(?s)^Command # .* of pipeline caused error: ", "", str(error))

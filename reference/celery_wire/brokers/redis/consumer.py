@@ -132,6 +132,7 @@ class RedisConsumer:
             is_ours = self._claims.run(
                 scripts.REWRITE, write_entry(claim.raw, cut_off), tag=claim.tag
             )
+            self._server.await_replica(self._claims.connection)
         self._held[delivery] = _Claim(claim.tag, self._keys.list(cut_off, 0), claim.raw)
         return bool(is_ours)
 

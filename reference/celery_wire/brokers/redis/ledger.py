@@ -36,7 +36,8 @@ class RedisLedger:
             until: float = (
                 max([now, latest_due, *(score for _, score in furthest)]) + REVOKE_LIFETIME
             )
-            self._client.eval(_REVOKE, 1, self._keys.revoked, until, write_revocation(revocation))
+            record = write_revocation(revocation)
+            self._server.execute([["EVAL", _REVOKE, 1, self._keys.revoked, until, record]])
         return until
 
     def revocations(self) -> list[tuple[Revocation, float]]:
