@@ -72,11 +72,19 @@ def test_nesting_past_the_decoders_own_limit_is_refused_the_same_way(body, conte
 def test_a_bomb_is_refused_without_being_expanded(name):
     bomb = message(encoding.compression_named(name).compress(bytes(2**25)), compression=name)
     tracemalloc.start()
-    with pytest.raises(DecodeError, match="more than the limit of 1048576 bytes"):
-        encoding.decode(bomb, Limits(size=2**20))
-    _, peak = tracemalloc.get_traced_memory()
+    with pytest.raises(DecodeError, match="more than the limit of 8388608 bytes") as caught:
+        encoding.decode(bomb, Limits(size=2**23))
+    kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 2**23
+    assert caught.tb
+    assert kept < 2**20
+    assert peak < 1.5 * 2**23
+
+
+@pytest.mark.parametrize("name", ["zlib", "bzip2", "lzma"])
+def test_a_body_of_several_pieces_comes_back_whole(name):
+    value = "abc" * 2**20
+    assert encoding.decode(encoding.encode(value, "json", name), Limits()) == value
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ SERIALIZER_NAMES = {serializer.content_type: name for name, serializer in SERIAL
 
 # An xz header names the memory that it wants. The highest preset needs 65 MiB.
 _LZMA_MEMORY_LIMIT = 128 * 2**20
+_PIECE = 2**20
 
 COMPRESSIONS = {
     name: compression
@@ -147,15 +148,24 @@ def decompress(data: bytes, name: object, size_limit: int) -> bytes:
     if not isinstance(name, str) or name not in COMPRESSIONS:
         raise DecodeError(f"unknown compression {brief(name, 80)}")
     decompressor = COMPRESSIONS[name].decompressor()
+    pieces: list[bytes] = []
+    size = 0
     try:
-        plain: bytes = decompressor.decompress(data, size_limit + 1)
+        while not decompressor.eof:
+            pieces.append(decompressor.decompress(data, _PIECE))
+            # zlib hands back the input that it has not used. The others keep it.
+            data = getattr(decompressor, "unconsumed_tail", b"")
+            if (size := size + len(pieces[-1])) > size_limit:
+                raise DecodeError(
+                    f"the body decompresses to more than the limit of {size_limit} bytes"
+                )
+            if not (pieces[-1] or decompressor.eof):
+                raise DecodeError(f"broken {name} compression: the stream ends early")
+        return b"".join(pieces)
     except (zlib.error, lzma.LZMAError, OSError) as error:
         raise DecodeError(f"broken {name} compression: {error}") from None
-    if len(plain) > size_limit:
-        raise DecodeError(f"the body decompresses to more than the limit of {size_limit} bytes")
-    if not decompressor.eof:
-        raise DecodeError(f"broken {name} compression: the stream ends early")
-    return plain
+    finally:
+        pieces.clear()  # An error's traceback would keep them alive.
 
 
 def encode(
