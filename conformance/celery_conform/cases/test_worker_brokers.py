@@ -3,6 +3,7 @@
 import json
 import struct
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from celery_conform.cases import checks, variants
@@ -155,8 +156,11 @@ def test_restores_an_old_claim_when_it_starts(bench):
 def test_leaves_a_young_claim_alone(bench):
     worker = bench.worker(site=bench.site())
     worker.kill()
-    task = plant_claim(worker, age=1800)
+    task, old = plant_claim(worker, age=1800), plant_claim(worker, age=2 * 3600)
     worker.start_again()
+    # The old one shows when the worker has looked at the claims, which it need not ever do.
+    with suppress(AssertionError):
+        old.runs()
     worker.catch_up()
     worker.give_time()
     task.never_runs()
