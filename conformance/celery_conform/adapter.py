@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import subprocess
 import tempfile
 import threading
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 
 import psutil
 
+from celery_conform.image import AdapterContainer
 from celery_conform.manifest import Manifest
 from celery_conform.messages import Fields, read_json
 from celery_conform.report import printable
@@ -46,6 +48,7 @@ class Adapter:
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
         self._replies: deque[bytes] = deque()
         self._command = manifest.command_for(role)
+        self._image = manifest.image
         self._directory = manifest.directory
         self._environment = {**os.environ, "TZ": TIME_ZONE, SETTINGS_VARIABLE: json.dumps(settings)}
         self.start()
@@ -54,9 +57,12 @@ class Adapter:
         # The watchdog ends the adapter and removes its temporary files even if we are killed.
         self._temporary = tempfile.TemporaryDirectory(prefix="conform-", ignore_cleanup_errors=True)
         self._watchdog = Watchdog("directory", self._temporary.name)
+        self._container = AdapterContainer(self._image) if self._image else None
+        prefix = self._container.command(["TZ", SETTINGS_VARIABLE]) if self._container else []
+        self._started_as = [*prefix, *self._command]
         try:
             self._process = subprocess.Popen(
-                self._command,
+                self._started_as,
                 cwd=self._directory,
                 env=self._environment | {"TMPDIR": self._temporary.name},
                 stdin=subprocess.PIPE,
@@ -66,11 +72,16 @@ class Adapter:
             )
         except OSError as error:
             self._watchdog.dismiss()
-            self._temporary.cleanup()
+            self._clean_up()
             raise self._will_not_start(str(error)) from None
         self._killed = False
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
+
+    def _clean_up(self) -> None:
+        if self._container:
+            self._container.remove()
+        self._temporary.cleanup()
 
     def _read_output(self) -> None:
         assert self._process.stdout
@@ -83,9 +94,9 @@ class Adapter:
                     self._replies.append(reply)
 
     def _will_not_start(self, cause: str) -> AdapterWillNotStart:
-        lines = [f"The adapter will not start: {cause}", f"Command: {' '.join(self._command)}"]
-        lines += ["Output:", *(f"    {printable(line)}" for line in list(self.log) or ["(none)"])]
-        return AdapterWillNotStart("\n".join(lines))
+        lines = [f"The adapter will not start: {cause}", f"Command: {shlex.join(self._started_as)}"]
+        lines += ["Output:", *(f"    {line}" for line in list(self.log) or ["(none)"])]
+        return AdapterWillNotStart("\n".join(map(printable, lines)))
 
     def wait_until_ready(self) -> None:
         try:
@@ -98,7 +109,7 @@ class Adapter:
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self._container.pid() if self._container else self._process.pid
 
     @property
     def exit_status(self) -> int | None:
@@ -156,7 +167,10 @@ class Adapter:
 
     def signal(self, number: Signals) -> None:
         """Signals the main process only."""
-        self._process.send_signal(number)
+        if self._container:
+            self._container.signal(number)
+        else:
+            self._process.send_signal(number)
 
     def signal_all(self, number: Signals) -> None:
         """As a signal to the process group would, but sparing the watchdog."""
@@ -175,7 +189,7 @@ class Adapter:
     def _processes(self) -> list[psutil.Process]:
         if self.exit_status is None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                main = psutil.Process(self._process.pid)
+                main = psutil.Process(self.pid)
                 return [main, *main.children(recursive=True)]
         return []
 
@@ -184,13 +198,13 @@ class Adapter:
         if self._killed:
             return
         self._killed = True
-        processes = self._processes()
+        processes = [] if self._container else self._processes()
         self._watchdog.dismiss()
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()
-        self._temporary.cleanup()
+        self._clean_up()
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()

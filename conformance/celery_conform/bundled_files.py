@@ -4,9 +4,10 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 _BUNDLE = _PACKAGE / "bundled"
-_ROOT = _BUNDLE if _BUNDLE.is_dir() else _PACKAGE.parents[1]
+IS_INSTALLED = _BUNDLE.is_dir()
+_ROOT = _BUNDLE if IS_INSTALLED else _PACKAGE.parents[1]
 
 SPEC = _ROOT / "spec"
 SCHEMAS = _ROOT / "schemas" / "v1"
-ADAPTERS = _BUNDLE / "adapters" if _BUNDLE.is_dir() else _PACKAGE.parent / "adapters"
+ADAPTERS = _BUNDLE / "adapters" if IS_INSTALLED else _PACKAGE.parent / "adapters"
 CASES = _PACKAGE / "cases"

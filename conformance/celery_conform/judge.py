@@ -1,15 +1,18 @@
 """The hooks that make a pytest run a conformance run: plan the cases, judge them, sum up."""
 
-from collections.abc import Generator, Iterator
+import json
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from celery_conform import report
+from celery_conform import report, report_json
 from celery_conform.adapter import AdapterWillNotStart
 from celery_conform.bundled_files import CASES
+from celery_conform.install import InstallError, in_writable_folder, install
 from celery_conform.lab import Bench, Lab
 from celery_conform.manifest import ManifestError, load_manifest, names
 from celery_conform.outcomes import Case, CaseError, Outcome, Result, decide, plan_case
@@ -26,6 +29,19 @@ STATUS = {
     Outcome.UNSUPPORTED: ("unsupported", "u", "UNSUPPORTED"),
     Outcome.HARNESS_ERROR: ("error", "E", "HARNESS ERROR"),
 }
+REPORTS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "json": lambda run: json.dumps(run, indent=2) + "\n",
+}
+
+
+def _writable(path: Path) -> Path:
+    """Finds out now, not after the run. No report of an earlier run can pass for this one's."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+    except OSError as error:
+        raise pytest.UsageError(f"cannot write the report: {error}") from None
+    return path
 
 
 class Judge:
@@ -34,9 +50,10 @@ class Judge:
     def __init__(self, config: pytest.Config) -> None:
         try:
             self.spec = load_spec()
-            self.manifest = load_manifest(config.getoption("impl"), self.spec.features)
+            manifest = load_manifest(config.getoption("impl"), self.spec.features)
         except (SpecError, ManifestError) as error:
-            raise pytest.UsageError(str(error)) from error
+            raise pytest.UsageError(report.printable(str(error))) from error
+        self.manifest = in_writable_folder(manifest)
         if not config.getoption("timeout_scale") > 0:
             raise pytest.UsageError("--timeout-scale must be above 0")
         # Its successor is not in every pika 1.x.
@@ -45,7 +62,22 @@ class Judge:
         self.brokers = [each for each in BROKERS if each in (config.getoption("broker") or BROKERS)]
         self.results: list[Result] = []
         self.accounts_of_warnings: list[str] = []
-        self.servers_used: dict[str, str] = {}
+        self.servers_used: dict[str, dict[str, str]] = {}
+        # With pytest-xdist, one process installs and reports, and the others run the cases.
+        self.leads = not hasattr(config, "workerinput") and not config.getoption("collectonly")
+        self.report_paths = {
+            kind: _writable(config.invocation_params.dir / path)
+            for kind in REPORTS
+            if self.leads and (path := config.getoption(f"report_{kind}"))
+        }
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if self.leads and self.manifest.install:
+            try:
+                install(self.manifest)
+            except InstallError as error:
+                raise pytest.UsageError(str(error)) from None
 
     @cached_property
     def lab(self) -> Lab:
@@ -149,7 +181,10 @@ class Judge:
             bench.spoiled = True
 
         ids = [each.id for each in case.requirements]
-        result = Result(case.id, case.broker, case.role, case.feature, ids, outcome.value, reason)
+        account = None if outcome in (Outcome.PASS, Outcome.UNSUPPORTED) else made.longreprtext
+        result = Result(
+            case.id, case.broker, case.role, case.feature, ids, outcome.value, reason, account
+        )
         # pytest-xdist carries a report's extra attributes to the process that sums up.
         vars(made).update(conformance=asdict(result), servers=bench.lab.versions if bench else {})
 
@@ -173,6 +208,11 @@ class Judge:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.OK and self._nothing_ran():
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        for kind, path in self.report_paths.items():
+            run = report_json.build(
+                self.spec, self.manifest, self.servers_used, self.results, int(session.exitstatus)
+            )
+            path.write_text(REPORTS[kind](run), encoding="utf-8")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         write = terminalreporter.write_line
@@ -181,8 +221,8 @@ class Judge:
             write(account)
         title = f"{self.manifest.name} {self.manifest.version}"
         terminalreporter.section(report.printable(f"conformance of {title}"))
-        for server in self.servers_used.values():
-            write(server)
+        for name, server in self.servers_used.items():
+            write(report.printable(f"{name} {server['version']} ({server['origin']})"))
         if self.results:
             write(f"\n{report.grid(self.spec, self.results)}")
         for result in self.results:

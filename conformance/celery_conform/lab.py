@@ -44,7 +44,7 @@ class Lab:
         timeout_scale: float,
     ) -> None:
         self.manifest = manifest
-        self.versions: dict[str, str] = {}
+        self.versions: dict[str, dict[str, str]] = {}
         self.idle: dict[str, Site] = {}
         self.failed_starts: dict[str, tuple[str, list[str]]] = {}
         self._source, self._images, self._timeout_scale = source, images, timeout_scale
@@ -68,7 +68,7 @@ class Lab:
                 cast(servers.Broker, broker), self._source, self._images[broker]
             )
             server = self._servers[broker] = self._cleanup.enter_context(starting)
-            self.versions[broker] = f"{server.name} {server.version} ({server.origin})"
+            self.versions[broker] = {"version": server.version, "origin": server.origin}
         return self._servers[broker]
 
     @cached_property

@@ -27,11 +27,17 @@ class KnownFailure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: Text
     version: Text
-    command: Texts
     brokers: Texts
     roles: dict[str, tuple[str, ...]]
+    command: tuple[Text, ...] = ()
+    image: Text | None = None
+    install: tuple[Text, ...] = ()
     known_failures: tuple[KnownFailure, ...] = ()
     directory: str = "."
+
+    def __post_init__(self) -> None:
+        if not (self.command or self.image):
+            raise ValueError("it needs a `command` or an `image`")
 
     def claims(self, role: str, feature: str) -> bool:
         return role in self.roles and feature in (CORE, *self.roles[role])
@@ -43,7 +49,11 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return None
 
     def command_for(self, role: str) -> list[str]:
-        return [*(sys.executable if word == "{python}" else word for word in self.command), role]
+        return [*expand(self.command), role]
+
+
+def expand(command: Iterable[str]) -> list[str]:
+    return [sys.executable if word == "{python}" else word for word in command]
 
 
 def names(entry: str, case_id: str) -> bool:
@@ -61,11 +71,14 @@ def load_manifest(name_or_path: str, features: Collection[str]) -> Manifest:
             _refuse_unknown("feature", claimed, features)
         for known in manifest.known_failures:
             _refuse_unknown("broker", known.brokers, BROKERS)
+        directory = (path.parent / manifest.directory).resolve()
+        if not directory.is_dir():
+            raise ValueError(f"its `directory`, {directory}, is not a folder")
+    except UnicodeDecodeError as error:
+        raise ManifestError(f"{path}: it is not UTF-8, as TOML has to be ({error})") from error
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise ManifestError(f"{path}: {error}") from error
-    return msgspec.structs.replace(
-        manifest, directory=str((path.parent / manifest.directory).resolve())
-    )
+    return msgspec.structs.replace(manifest, directory=str(directory))
 
 
 def _find(name_or_path: str) -> Path:

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import product
 
 from celery_conform.manifest import Manifest
-from celery_conform.requirements import Requirement, Spec
+from celery_conform.requirements import BROKERS, CORE, ROLES, Requirement, Spec
 
 
 class Outcome(StrEnum):
@@ -62,6 +63,23 @@ class Result:
     requirements: list[str]
     outcome: str
     reason: str | None = None
+    account: str | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The verdict for a role and feature on a broker. It conforms only if the role's core does."""
+
+    role: str
+    feature: str
+    broker: str
+    verdict: str
+    passed: int
+    ran: int
+    conforms: bool
+
+    def __str__(self) -> str:
+        return f"{self.verdict} {self.passed}/{self.ran}" if self.ran else self.verdict
 
 
 def plan_case(
@@ -101,14 +119,34 @@ def unchecked(requirements: Iterable[Requirement], checked: Collection[str]) -> 
 
 def verdict(results: Sequence[Result], requirements: Iterable[Requirement]) -> str:
     """One cell of the grid, from the results and requirements of a role, feature and broker."""
-    ran = [result for result in results if result.outcome != Outcome.UNSUPPORTED]
-    outcomes = [result.outcome for result in ran]
-    tally = f"{outcomes.count(Outcome.PASS)}/{len(ran)}"
+    outcomes = {result.outcome for result in results}
     for worst in (Outcome.FAIL, Outcome.HARNESS_ERROR, Outcome.KNOWN_FAILURE):
         if worst in outcomes:
-            return f"{worst} {tally}"
-    if not ran:
-        return Outcome.UNSUPPORTED if results else "-"
+            return worst.value
+    if outcomes == {Outcome.UNSUPPORTED}:
+        return Outcome.UNSUPPORTED.value
     if unchecked(requirements, {name for result in results for name in result.requirements}):
-        return f"incomplete {tally}"
-    return f"{Outcome.WARNING if Outcome.WARNING in outcomes else Outcome.PASS} {tally}"
+        return "incomplete"
+    return (Outcome.WARNING if Outcome.WARNING in outcomes else Outcome.PASS).value
+
+
+def cells(spec: Spec, results: Sequence[Result]) -> list[Cell]:
+    """In the order of the grid, without those that have no case."""
+    found: dict[tuple[str, str, str], Cell] = {}
+    for role, feature, broker in product(ROLES, spec.features, BROKERS):
+        key = role, feature, broker
+        own = [each for each in results if (each.role, each.feature, each.broker) == key]
+        if not own:
+            continue
+        required = [
+            each
+            for each in spec.requirements.values()
+            if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
+        ]
+        word = verdict(own, required)
+        ran = [each.outcome for each in own if each.outcome != Outcome.UNSUPPORTED]
+        core = found.get((role, CORE, broker))
+        has_core = feature == CORE or (core is not None and core.conforms)
+        conforms = has_core and word in (Outcome.PASS, Outcome.WARNING)
+        found[key] = Cell(*key, word, ran.count(Outcome.PASS), len(ran), conforms)
+    return list(found.values())

@@ -5,7 +5,7 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("conformance", "Celery Wire conformance")
-    group.addoption("--impl", help="a bundled adapter (reference, celery) or a manifest's path")
+    group.addoption("--impl", help="a bundled adapter, such as reference or celery, or a manifest's path")
     group.addoption(
         "--broker",
         action="append",
@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--redis-image", help="the Redis image for --brokers-from=docker")
     group.addoption("--rabbitmq-image", help="the RabbitMQ image for --brokers-from=docker")
+    group.addoption("--report-json", metavar="PATH", help="write verdicts and cases as JSON")
     group.addoption(
         "--timeout-scale",
         type=float,

@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from celery_conform.outcomes import Case, Result, verdict
-from celery_conform.requirements import BROKERS, ROLES, Spec
+from celery_conform.outcomes import Case, Result, cells
+from celery_conform.requirements import BROKERS, Spec
 
 LONGEST_LINE = 2000
 
@@ -16,23 +16,11 @@ LONGEST_LINE = 2000
 def grid(spec: Spec, results: Sequence[Result]) -> str:
     brokers = [broker for broker in BROKERS if any(each.broker == broker for each in results)]
     table = Table("role", "feature", *brokers, box=box.SIMPLE_HEAD, show_edge=False)
-    for role in ROLES:
-        for feature in spec.features:
-            row = [each for each in results if (each.role, each.feature) == (role, feature)]
-            required = [
-                each
-                for each in spec.requirements.values()
-                if (each.role, each.feature) == (role, feature)
-            ]
-            cells = [
-                verdict(
-                    [each for each in row if each.broker == broker],
-                    [each for each in required if each.applies_to(broker)],
-                )
-                for broker in brokers
-            ]
-            if row:
-                table.add_row(role, feature, *cells)
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for cell in cells(spec, results):
+        rows.setdefault((cell.role, cell.feature), {})[cell.broker] = str(cell)
+    for heading, row in rows.items():
+        table.add_row(*heading, *(row.get(broker, "-") for broker in brokers))
     console = Console(width=100, color_system=None)
     with console.capture() as capture:
         console.print(table)
