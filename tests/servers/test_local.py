@@ -11,7 +11,8 @@ import redis
 import trustme
 
 from celery_conform import servers
-from celery_conform.servers.install import VERSIONS, installed
+from celery_conform.servers.builds import VERSIONS
+from celery_conform.servers.install import installed
 from tests.servers.support import TIMEOUT, put, take
 
 REFUSALS = (ssl.SSLError, redis.ConnectionError, pika.exceptions.AMQPConnectionError)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from celery_conform.servers import local
 from celery_conform.servers.base import BROKERS, SOURCES, Broker, Server, ServerError, Source, Tls
+from celery_conform.servers.builds import VERSIONS, Build, chosen
 
 __all__ = [
     "BROKERS",
@@ -18,7 +19,7 @@ __all__ = [
     "start",
 ]
 
-IMAGES: dict[Broker, str] = {"redis": "redis:8.8.0", "rabbitmq": "rabbitmq:4.2.5"}
+IMAGES: dict[Broker, str] = {name: Build(name, VERSIONS[name]).image for name in BROKERS}
 
 
 @contextmanager
@@ -63,4 +64,6 @@ def _prepare(
         if needs_docker:
             raise
         return local.prepare(broker, persistent, tls)
-    return containers.prepare(engine, broker, image or IMAGES[broker], persistent)
+    build = chosen(broker)
+    usual = IMAGES[broker] if build == Build(broker, VERSIONS[broker]) else build.image
+    return containers.prepare(engine, broker, image or usual, persistent)

@@ -8,20 +8,20 @@ import filelock
 import platformdirs
 
 from celery_conform.servers.base import Broker, ServerError
-
-VERSIONS: dict[Broker, str] = {"redis": "8.8.0", "rabbitmq": "4.2.5"}
+from celery_conform.servers.builds import chosen
 
 
 def installed(broker: Broker) -> Path:
     """The prefix that holds the broker's programs. The first call downloads them."""
     cache = platformdirs.user_cache_path("celery-conform")
-    name = f"{broker}-{VERSIONS[broker]}"
+    build = chosen(broker)
+    name = f"{build.flavour}-{build.version}"
     prefix = cache / name
     # A prefix cannot be built elsewhere and moved, so a marker tells whole from interrupted.
     marker = prefix / ".complete"
     if marker.exists():
         return prefix
-    package = f"{broker}-server =={VERSIONS[broker]}"
+    package = f"{build.program} =={build.version}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(cache / f"{name}.lock"):

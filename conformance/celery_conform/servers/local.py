@@ -21,6 +21,7 @@ from celery_conform.servers.base import (
     Tls,
     reserved_port,
 )
+from celery_conform.servers.builds import chosen
 from celery_conform.servers.install import installed
 from celery_conform.servers.watchdog import Watchdog
 
@@ -121,7 +122,7 @@ def _redis(space: Workspace, persistent: bool, tls: Tls | None) -> Server:
             *("--tls-ca-cert-file", os.path.abspath(tls.ca)),
             *("--tls-auth-clients", "no"),
         ]
-    process = space.process("bin/redis-server", arguments, {"LC_ALL": "C"})
+    process = space.process(f"bin/{chosen('redis').program}", arguments, {"LC_ALL": "C"})
     return redis_server.RedisServer(process, port, tls_port)
 
 

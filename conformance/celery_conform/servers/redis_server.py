@@ -57,7 +57,10 @@ class RedisServer(Server):
     def _handshake(self) -> str:
         with self._connect(0) as client:
             client.ping()  # Unlike INFO, refused until the data is loaded.
-            return str(client.info("server")["redis_version"])
+            info = client.info("server")
+        # Valkey's redis_version stays at the release of Redis that it came from.
+        valkey = info.get("valkey_version")
+        return f"{valkey} (Valkey)" if valkey else str(info["redis_version"])
 
     def _connect(self, database: int) -> redis.Redis:
         return redis.Redis(
