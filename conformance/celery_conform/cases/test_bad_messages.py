@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import zlib
 
 import pytest
 
@@ -25,6 +26,17 @@ def attributes(**changes):
     return lambda message: vars(message).update(changes)
 
 
+def half_compressed(label):
+    """No worker can read this body, whether or not it knows the header."""
+
+    def spoil(message):
+        compressed = zlib.compress(message.body)
+        message.body = compressed[: len(compressed) // 2]
+        headers(compression=label)(message)
+
+    return spoil
+
+
 def no_task(payload):
     return attributes(headers={}, body=json.dumps(payload).encode())
 
@@ -36,8 +48,8 @@ def nested(depth):
 UNDECODABLE = {
     "broken-json": attributes(body=b'[["unfinished'),
     "broken-utf-8": attributes(body=b'[["\xff"], {}, {}]'),
-    "broken-compression": headers(compression=ZLIB),
-    "unknown-compression": headers(compression="application/x-unheard-of"),
+    "broken-compression": half_compressed(ZLIB),
+    "unknown-compression": half_compressed("application/x-unheard-of"),
     "unknown-content-type": attributes(content_type="application/x-unheard-of"),
 }
 NO_TASK = {"object": no_task({"hello": "world"}), "array": no_task([1, 2, 3])}

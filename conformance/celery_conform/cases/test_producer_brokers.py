@@ -34,8 +34,8 @@ def test_does_not_consume(producer):
 @checks("AMQP-004")
 def test_declares_the_queue_first(bench):
     producer = bench.producer(site=bench.site(declared=False))
-    id = producer.submit()
-    assert producer.take().headers["id"] == id
+    producer.submit("marker")
+    assert b"marker" in producer.take().body
 
 
 @checks("AMQP-005")
@@ -43,8 +43,8 @@ def test_agrees_with_a_peer_on_the_default_topology(bench):
     site = bench.site()
     site.wire.bind("celery", "celery", "celery")
     producer = bench.producer(site=site)
-    id = producer.submit()
-    assert producer.take().headers["id"] == id
+    producer.submit("marker")
+    assert b"marker" in producer.take().body
 
 
 @checks("AMQP-012")
@@ -65,16 +65,19 @@ def test_writes_expiration_as_the_milliseconds_left(producer):
 @checks("AMQP-015")
 def test_delivers_a_task_that_expires_in_decades(bench):
     producer = bench.producer(site=bench.site())
-    id = producer.submit(expires=from_now(50 * 365 * 86400).isoformat())
+    producer.submit("marker", expires=from_now(50 * 365 * 86400).isoformat())
     producer.submit()
-    assert producer.take().headers["id"] == id
+    assert b"marker" in producer.take().body
 
 
 @checks("REDIS-002")
 def test_pushes_on_the_left(producer):
-    ids = [producer.submit() for _ in range(3)]
+    markers = ["first", "second", "third"]
+    for marker in markers:
+        producer.submit(marker)
     producer.adapter.until(lambda: producer.wire.waiting(producer.queue) == 3, "three messages")
-    assert [producer.take().headers["id"] for _ in ids] == ids
+    for marker in markers:
+        assert marker.encode() in producer.take().body
 
 
 @checks("REDIS-003")
