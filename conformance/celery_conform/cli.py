@@ -7,6 +7,9 @@ from contextlib import ExitStack, suppress
 
 import click
 
+from celery_conform.authoring import init, run
+from celery_conform.capture.commands import tap, validate
+
 try:
     from celery_conform import servers
 except ModuleNotFoundError as error:
@@ -16,6 +19,12 @@ except ModuleNotFoundError as error:
 @click.group()
 def main() -> None:
     """Tools of the conformance suite for Celery's protocol."""
+
+
+main.add_command(run)
+main.add_command(init)
+main.add_command(validate)
+main.add_command(tap)
 
 
 @main.command()

@@ -9,13 +9,21 @@ from typing import Any
 
 import pytest
 
-from celery_conform import report, report_json
+from celery_conform import report, report_html, report_json
 from celery_conform.adapter import AdapterWillNotStart
 from celery_conform.bundled_files import CASES
 from celery_conform.install import InstallError, in_writable_folder, install
 from celery_conform.lab import Bench, Lab
 from celery_conform.manifest import ManifestError, load_manifest, names
-from celery_conform.outcomes import Case, CaseError, Outcome, Result, decide, plan_case
+from celery_conform.outcomes import (
+    Case,
+    CaseError,
+    NeedsOwnBroker,
+    Outcome,
+    Result,
+    decide,
+    plan_case,
+)
 from celery_conform.requirements import BROKERS, SpecError, load_spec
 from celery_conform.servers import ServerError
 
@@ -31,6 +39,7 @@ STATUS = {
 }
 REPORTS: dict[str, Callable[[dict[str, Any]], str]] = {
     "json": lambda run: json.dumps(run, indent=2) + "\n",
+    "html": report_html.render,
 }
 
 
@@ -73,11 +82,30 @@ class Judge:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        if self.leads and self.manifest.install:
-            try:
+        if not self.leads:
+            return
+        try:
+            self._use_provided_brokers()
+            if self.manifest.install:
                 install(self.manifest)
-            except InstallError as error:
-                raise pytest.UsageError(str(error)) from None
+        except (InstallError, ServerError) as error:
+            raise pytest.UsageError(report.printable_lines(str(error))) from None
+
+    def _use_provided_brokers(self) -> None:
+        redis, amqp, api = map(
+            self.config.getoption, ["redis_url", "amqp_url", "amqp_management_url"]
+        )
+        if (amqp is None) != (api is None):
+            raise pytest.UsageError(
+                "--amqp-url and --amqp-management-url (often on port 15672) go together: only the "
+                "management API can show that a RabbitMQ is empty, and keep cases apart"
+            )
+        if (redis or amqp) and self.config.getoption("numprocesses", None):
+            raise pytest.UsageError("-n cannot be used with --redis-url or --amqp-url")
+        if redis is not None:
+            self.lab.use_redis(redis)
+        if amqp is not None:
+            self.lab.use_rabbitmq(amqp, api)
 
     @cached_property
     def lab(self) -> Lab:
@@ -136,7 +164,9 @@ class Judge:
             for entry in known.cases:
                 exists = any(names(entry, id) for id in case_ids)
                 if not exists and entry.partition(".")[0] not in not_collected:
-                    raise pytest.UsageError(f"the manifest's known failure {entry} is not a case")
+                    raise pytest.UsageError(
+                        f"the manifest's known failure {report.printable(entry)} is not a case"
+                    )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -158,33 +188,45 @@ class Judge:
     ) -> None:
         case, bench = item.stash[CASE], item.stash.get(BENCH, None)
         error = raised.value if raised else None
+        ids = [each.id for each in case.requirements]
         if reason := case.why_unsupported(self.manifest):
             outcome = Outcome.UNSUPPORTED
+        elif isinstance(error, NeedsOwnBroker):
+            outcome, reason = Outcome.UNSUPPORTED, str(error)
+            made.outcome, made.longrepr = "skipped", (str(item.path), 0, reason)
+            ids = []  # They are claimed but not checked, so the verdict is "incomplete".
         else:
             reason = self.manifest.why_known_to_fail(case.id, case.broker)
             outcome = decide(error, is_must=case.is_must, known_to_fail=reason is not None)
 
         if isinstance(error, AdapterWillNotStart | ServerError):
-            made.longrepr = str(error)
+            made.longrepr = report.printable_lines(str(error))
             item.session.shouldfail = "nothing can be checked without the adapter and the broker"
         elif raised and isinstance(error, AssertionError):
             lines = raised.traceback.cut(path=item.path)
             expected = f"{str(lines[0].statement).strip()}\n{error}"
             made.longrepr = report.failure(case, expected, bench.evidence() if bench else [])
+        elif outcome is Outcome.HARNESS_ERROR:
+            made.longrepr = report.printable_lines(made.longreprtext)
         elif outcome is Outcome.FAIL:
             made.outcome = "failed"
             made.longrepr = f"{case.id} passes on {case.broker}: take it out of known_failures"
         if outcome in (Outcome.WARNING, Outcome.KNOWN_FAILURE):
             made.outcome = "skipped"
-            made.wasxfail = reason or "a SHOULD is not followed"
+            made.wasxfail = report.printable(f"{outcome}: {reason or 'a SHOULD is not followed'}")
         if bench and error:
             bench.spoiled = True
 
-        ids = [each.id for each in case.requirements]
         account = None if outcome in (Outcome.PASS, Outcome.UNSUPPORTED) else made.longreprtext
         result = Result(
             case.id, case.broker, case.role, case.feature, ids, outcome.value, reason, account
         )
+        item.user_properties += [  # For pytest's JUnit file.
+            ("case", case.id),
+            ("broker", case.broker),
+            ("requirements", " ".join(ids)),
+            ("outcome", outcome.value),
+        ]
         # pytest-xdist carries a report's extra attributes to the process that sums up.
         vars(made).update(conformance=asdict(result), servers=bench.lab.versions if bench else {})
 

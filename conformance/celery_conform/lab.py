@@ -10,10 +10,12 @@ from typing import Any, Literal, TypeVar, cast
 from celery_conform import servers
 from celery_conform.adapter import Adapter, AdapterWillNotStart
 from celery_conform.manifest import Manifest
+from celery_conform.outcomes import NeedsOwnBroker
 from celery_conform.probe import Probe
 from celery_conform.proxy import Proxy
 from celery_conform.remote import NODE, OTHER_TASK, Controller, Monitor, Node
 from celery_conform.roles import PROBE_TASK, Actor, Producer, ResultReader, Worker
+from celery_conform.servers.provided import ProvidedRabbitMQ, ProvidedRedis
 from celery_conform.servers.rabbitmq_server import RabbitMQServer
 from celery_conform.wire import RabbitWire, RedisWire, ResultStore, Wire
 
@@ -45,6 +47,7 @@ class Lab:
     ) -> None:
         self.manifest = manifest
         self.versions: dict[str, dict[str, str]] = {}
+        self.provided: set[str] = set()
         self.idle: dict[str, Site] = {}
         self.failed_starts: dict[str, tuple[str, list[str]]] = {}
         self._source, self._images, self._timeout_scale = source, images, timeout_scale
@@ -67,9 +70,18 @@ class Lab:
             starting = servers.start(
                 cast(servers.Broker, broker), self._source, self._images[broker]
             )
-            server = self._servers[broker] = self._cleanup.enter_context(starting)
-            self.versions[broker] = {"version": server.version, "origin": server.origin}
-        return self._servers[broker]
+            self._servers[broker] = self._cleanup.enter_context(starting)
+        server = self._servers[broker]
+        self.versions[broker] = {"version": server.version, "origin": server.origin}
+        return server
+
+    def use_redis(self, url: str) -> None:
+        self._servers["redis"] = ProvidedRedis(url, self._cleanup)
+        self.provided.add("redis")
+
+    def use_rabbitmq(self, url: str, management_url: str) -> None:
+        self._servers["rabbitmq"] = ProvidedRabbitMQ(url, management_url)
+        self.provided.add("rabbitmq")
 
     @cached_property
     def persistent_redis(self) -> servers.Server:
@@ -155,6 +167,8 @@ class Bench:
 
     def server_to_restart(self) -> servers.Server:
         """One that keeps its data. No shared adapter is connected to it."""
+        if self.broker in self.lab.provided:
+            raise NeedsOwnBroker("a provided broker cannot be restarted")
         if self.broker == "redis":
             return self.lab.persistent_redis
         self.lab.close_idle()
@@ -168,6 +182,8 @@ class Bench:
 
     def set_policy(self, site: Site, definition: Mapping[str, Any]) -> None:
         """A RabbitMQ policy for the site's default queue."""
+        if "consumer-timeout" in definition and "rabbitmq" in self.lab.provided:
+            raise NeedsOwnBroker("a provided RabbitMQ may look for timeouts only once a minute")
         server = cast(RabbitMQServer, self.lab.server("rabbitmq"))
         server.set_policy(site.settings["broker_url"], site.settings["queue"], definition)
 

@@ -22,6 +22,10 @@ class CaseError(Exception):
     """A case names requirements or features that the spec does not have, or that do not fit."""
 
 
+class NeedsOwnBroker(Exception):
+    """The case does something that the suite cannot do to a broker that the user provides."""
+
+
 @dataclass(frozen=True)
 class Case:
     """One case on one broker. Its requirements share a role, a feature and a strength."""

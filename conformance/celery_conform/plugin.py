@@ -5,7 +5,9 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("conformance", "Celery Wire conformance")
-    group.addoption("--impl", help="a bundled adapter, such as reference or celery, or a manifest's path")
+    group.addoption(
+        "--impl", help="a bundled adapter, such as reference or celery, or a manifest's path"
+    )
     group.addoption(
         "--broker",
         action="append",
@@ -20,6 +22,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--redis-image", help="the Redis image for --brokers-from=docker")
     group.addoption("--rabbitmq-image", help="the RabbitMQ image for --brokers-from=docker")
+    group.addoption("--redis-url", metavar="URL", help="use this empty Redis, and start none")
+    group.addoption("--amqp-url", metavar="URL", help="use this empty RabbitMQ, and start none")
+    group.addoption(
+        "--amqp-management-url", metavar="URL", help="the management API of that RabbitMQ"
+    )
+    group.addoption("--report-html", metavar="PATH", help="write the report as one web page")
     group.addoption("--report-json", metavar="PATH", help="write verdicts and cases as JSON")
     group.addoption(
         "--timeout-scale",

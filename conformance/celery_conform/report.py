@@ -1,5 +1,6 @@
 """The text that people read: the verdict grid and the account of one failure."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,7 @@ from celery_conform.outcomes import Case, Result, cells
 from celery_conform.requirements import BROKERS, Spec
 
 LONGEST_LINE = 2000
+PASSWORD_IN_URL = re.compile(r"(://[^:/@\s]*:)[^/@\s]+@")
 
 
 def grid(spec: Spec, results: Sequence[Result]) -> str:
@@ -40,8 +42,13 @@ def failure(case: Case, expected: str, evidence: Iterable[tuple[str, Iterable[st
     return "\n".join(lines)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def printable(line: str) -> str:
     """Keeps an implementation's bytes from acting as terminal codes, or filling the screen."""
+    line = PASSWORD_IN_URL.sub(r"\1***@", line)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:LONGEST_LINE])
     hidden = len(line) - LONGEST_LINE
     return f"{shown} ... and {hidden} more characters" if hidden > 0 else shown

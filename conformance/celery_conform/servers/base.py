@@ -110,7 +110,7 @@ class Server(ABC):
         try:
             yield
         except self._client_errors as error:
-            raise self._error(f"could not {action}: {error}") from None
+            raise self._error(f"could not {action}: {str(error) or repr(error)}") from None
 
     def _error(self, problem: str) -> ServerError:
         tail = "\n".join(self.output().splitlines()[-QUOTED_LINES:]) or "(nothing)"

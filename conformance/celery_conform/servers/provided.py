@@ -1,0 +1,139 @@
+"""Brokers that the user provides. We remove only what we have put there."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import pika
+import pika.exceptions
+import redis
+import requests
+
+from celery_conform.servers.base import REQUEST_TIMEOUT, Server, ServerError
+from celery_conform.servers.rabbitmq_server import RabbitMQServer
+
+# A Redis has 16 unless it is told otherwise.
+DATABASES = range(1, 16)
+# A run subscribes to it, so that a second run sees the first. Unlike a key, that ends with the run.
+PRESENCE_CHANNEL = "celery-conform"
+
+
+class _Elsewhere:
+    """Stands for a broker's process that is not ours."""
+
+    origin = "provided"
+
+    def start(self) -> None:
+        raise ServerError("A provided broker cannot be started")
+
+    def stop(self, kill: bool) -> None:
+        raise ServerError("A provided broker cannot be stopped")
+
+    def is_running(self) -> bool:
+        return True
+
+    def output(self) -> str:
+        return ""
+
+
+class _Provided(Server):
+    def _error(self, problem: str) -> ServerError:
+        return ServerError(f"The provided {self.name} {problem}")
+
+    def _refuse(self, reason: str) -> ServerError:
+        return self._error(f"{reason}. Nothing was changed. Give the suite a server of its own.")
+
+
+class ProvidedRedis(_Provided):
+    name = "redis"
+    _client_errors = (redis.RedisError,)
+
+    def __init__(self, url: str, cleanup: ExitStack) -> None:
+        parts = parse(url, "--redis-url", "redis")
+        super().__init__(_Elsewhere(), parts.port or 6379)
+        self._address = f"redis://{parts.netloc}"
+        self.url = f"{self._address}/0"
+        self._free = deque(DATABASES)
+        with self._attempt("be used"):
+            self.version = self._handshake()
+            client = cleanup.enter_context(self._connect(0))
+            presence = cleanup.enter_context(closing(client.pubsub()))
+            presence.subscribe(PRESENCE_CHANNEL)
+            presence.get_message(timeout=REQUEST_TIMEOUT)
+            if used := client.info("keyspace"):
+                raise self._refuse(f"holds other data, in {', '.join(used)}")
+            if client.info("clients")["blocked_clients"] or self._has_subscribers(client):
+                raise self._refuse("has other clients that wait for messages")
+
+    def _has_subscribers(self, client: redis.Redis) -> bool:
+        subscriptions = sum(int(each["sub"]) + int(each["psub"]) for each in client.client_list())
+        return subscriptions > 1
+
+    @contextmanager
+    def isolated(self) -> Iterator[str]:
+        if not self._free:
+            raise self._error(f"has all of its {len(DATABASES)} databases in use")
+        database = self._free.popleft()
+        with self._attempt(f"lend database {database}"), self._connect(database) as client:
+            if client.dbsize():
+                raise self._refuse(f"has gained other data, in db{database}")
+        try:
+            yield f"{self._address}/{database}"
+        finally:
+            with self._attempt(f"empty database {database}"), self._connect(database) as client:
+                client.flushdb()
+            self._free.append(database)
+
+    def _handshake(self) -> str:
+        with self._connect(DATABASES[-1]) as client:
+            info = client.info("server")
+        valkey = info.get("valkey_version")
+        return f"{valkey} (Valkey)" if valkey else str(info["redis_version"])
+
+    def _connect(self, database: int) -> redis.Redis:
+        return redis.Redis.from_url(f"{self._address}/{database}", socket_timeout=REQUEST_TIMEOUT)
+
+
+class ProvidedRabbitMQ(_Provided, RabbitMQServer):
+    _client_errors = (OSError, pika.exceptions.AMQPError)  # type: ignore[assignment]
+
+    def __init__(self, url: str, management_url: str) -> None:
+        parts = parse(url, "--amqp-url", "amqp")
+        api = parse(management_url, "--amqp-management-url", "http", "https")
+        Server.__init__(self, _Elsewhere(), parts.port or 5672)
+        self.url = url
+        self._address = f"amqp://{parts.netloc}"
+        self._api = f"{api.scheme}://{api.netloc.rpartition('@')[2]}{api.path.rstrip('/')}/api"
+        self._login = unquote(parts.username or "guest"), unquote(parts.password or "guest")
+        with self._attempt("be used"):
+            self.version = self._handshake()
+            if queues := self._call("GET", "queues").json():
+                raise self._refuse(f"holds other data, such as the queue {queues[0]['name']!r}")
+
+    def _handshake(self) -> str:
+        pika.BlockingConnection(pika.URLParameters(self.url)).close()
+        return str(self._call("GET", "overview").json()["rabbitmq_version"])
+
+    def _request(self, method: str, path: str, body: object = None) -> None:
+        self._call(method, path, body)
+
+    def _call(self, method: str, path: str, body: object = None) -> requests.Response:
+        with requests.Session() as session:
+            session.trust_env = False  # The API is reached as the broker is, with no proxy.
+            response = session.request(
+                method, f"{self._api}/{path}", json=body, auth=self._login, timeout=REQUEST_TIMEOUT
+            )
+        response.raise_for_status()
+        return response
+
+
+def parse(url: str, option: str, *schemes: str) -> SplitResult:
+    """Its error does not quote the URL, which can hold a password."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query:
+            return parts
+    except ValueError:
+        pass
+    raise ServerError(f"{option} takes a URL such as {schemes[0]}://HOST:PORT, with no query")
