@@ -1,0 +1,1 @@
+"""Checks captured messages against the spec: `celery-conform validate` and `tap`."""
