@@ -1,0 +1,57 @@
+"""MkDocs hooks: the site has the repository's layout, so that a link works in both places."""
+
+import re
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
+
+ROOT = Path(__file__).resolve().parents[1]
+SECTIONS = {"Spec": "spec/*.md", "Schemas": "schemas/README.md", "Manual": "docs/**/*.md"}
+_LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+")
+_FENCE_WITH_SCHEMA = re.compile(r"^( *```\w+) \w+=.*$", re.MULTILINE)
+
+
+def _pages(pattern: str) -> list[str]:
+    paths = sorted(ROOT.glob(pattern), key=lambda path: (path.name != "README.md", path))
+    return [path.relative_to(ROOT).as_posix() for path in paths]
+
+
+def on_config(config: MkDocsConfig) -> None:
+    config.nav = ["README.md", *({title: _pages(glob)} for title, glob in SECTIONS.items())]
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    """The theme, the pages, and whatever in the repository a page links to."""
+    site = {file.src_uri: file for file in files if file.src_dir != config.docs_dir}
+    waiting = [ROOT / name for glob in ["README.md", *SECTIONS.values()] for name in _pages(glob)]
+    while waiting:
+        path = waiting.pop().resolve()
+        source = path / "README.md" if path.is_dir() else path
+        if not path.exists() or not path.is_relative_to(ROOT):
+            continue  # MkDocs reports the link.
+        name = source.relative_to(ROOT).as_posix()
+        if name in site:
+            continue
+        if source.exists():
+            site[name] = File(name, str(ROOT), config.site_dir, config.use_directory_urls)
+        else:
+            site[name] = File.generated(config, name, content=_listing(path))
+        if source.suffix == ".md":
+            waiting += [source.parent / link for link in _LINK.findall(site[name].content_string)]
+    return Files(site.values())
+
+
+def _listing(folder: Path) -> str:
+    names = sorted(path.name for path in folder.glob("[!.]*") if path.is_file())
+    return f"# {folder.relative_to(ROOT)}\n\n" + "".join(f"- [{n}]({n})\n" for n in names)
+
+
+def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    folder = (ROOT / page.file.src_uri).parent
+
+    def to_page(link: re.Match[str]) -> str:
+        return f"{link[0].rstrip('/')}/README.md" if (folder / link[0]).is_dir() else link[0]
+
+    return _FENCE_WITH_SCHEMA.sub(r"\1", _LINK.sub(to_page, markdown))

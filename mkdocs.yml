@@ -1,0 +1,26 @@
+# tox -e docs builds the site, and tox -e docs -- serve shows it.
+site_name: Celery Wire
+site_dir: .tox/site
+strict: true
+hooks: [docs/site_hooks.py]
+watch: [README.md, spec, schemas/README.md]
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+plugins:
+  # The hyphen is no separator here, so that TASK-006 and task-sent are found whole.
+  - search:
+      separator: '[\s,:;()\[\]"`/]+|\.(?!\w)'
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      # The anchors that GitHub makes.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+validation:
+  omitted_files: ignore
+  absolute_links: warn
+  anchors: warn
+  unrecognized_links: warn

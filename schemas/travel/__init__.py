@@ -1,0 +1,1 @@
+"""Checks that the schemas work outside Python: `tox -e schemas`."""
