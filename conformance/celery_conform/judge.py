@@ -32,6 +32,7 @@ BENCH = pytest.StashKey[Bench]()
 
 # pytest's category, progress letter and word for the outcomes that it has no name for.
 STATUS = {
+    Outcome.FAIL: ("failed", "F", "FAILED"),  # In a fixture too, where pytest says "error".
     Outcome.WARNING: ("warned", "w", "WARNING"),
     Outcome.KNOWN_FAILURE: ("known to fail", "k", "KNOWN FAILURE"),
     Outcome.UNSUPPORTED: ("unsupported", "u", "UNSUPPORTED"),

@@ -142,15 +142,19 @@ def cells(spec: Spec, results: Sequence[Result]) -> list[Cell]:
         own = [each for each in results if (each.role, each.feature, each.broker) == key]
         if not own:
             continue
-        required = [
-            each
-            for each in spec.requirements.values()
-            if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
-        ]
-        word = verdict(own, required)
+        word = verdict(own, _required(spec, *key))
         ran = [each.outcome for each in own if each.outcome != Outcome.UNSUPPORTED]
         core = found.get((role, CORE, broker))
-        has_core = feature == CORE or (core is not None and core.conforms)
-        conforms = has_core and word in (Outcome.PASS, Outcome.WARNING)
+        # A role's core can be empty, as the result reader's is.
+        has_core = core.conforms if core else not unchecked(_required(spec, role, CORE, broker), ())
+        conforms = (feature == CORE or has_core) and word in (Outcome.PASS, Outcome.WARNING)
         found[key] = Cell(*key, word, ran.count(Outcome.PASS), len(ran), conforms)
     return list(found.values())
+
+
+def _required(spec: Spec, role: str, feature: str, broker: str) -> list[Requirement]:
+    return [
+        each
+        for each in spec.requirements.values()
+        if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
+    ]
