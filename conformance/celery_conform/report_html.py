@@ -9,6 +9,12 @@ from celery_conform.report import printable
 from celery_conform.requirements import BROKERS
 
 
+def _without_requirements(account: str) -> str:
+    """The page shows their text above the account."""
+    _, heading, rest = account.partition("\nExpected:\n")
+    return heading.lstrip() + rest if heading else account
+
+
 def render(run: dict[str, Any]) -> str:
     cases = [
         {"id": id, "broker": broker, **case}
@@ -26,6 +32,7 @@ def render(run: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["printable"] = printable
+    environment.filters["without_requirements"] = _without_requirements
     return environment.get_template("report.html.jinja").render(
         run=run,
         grid=grid,

@@ -6,7 +6,7 @@ from celery_conform import servers
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.name == "test_containers.py":
+    if collection_path.name in ("test_containers.py", "test_image_adapter.py"):
         return config.getoption("brokers_from") != "docker" or None
     return None
 

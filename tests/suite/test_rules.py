@@ -7,7 +7,7 @@ import pytest
 
 from celery_conform.manifest import ManifestError, load_manifest
 from celery_conform.messages import task_message
-from celery_conform.outcomes import CaseError, Result, decide, plan_case, unchecked, verdict
+from celery_conform.outcomes import CaseError, Result, cells, decide, plan_case, unchecked
 from celery_conform.report import printable
 from celery_conform.requirements import Requirement, Spec, SpecError, load_spec, parse_requirements
 from celery_conform.wire.redis import priority_list, topic_pattern, unwrap, wrap
@@ -125,7 +125,6 @@ def test_outcomes(error, is_must, known_to_fail, outcome):
 @pytest.mark.parametrize(
     ("outcomes", "checked", "cell"),
     [
-        ([], "TASK-001", "-"),
         (["unsupported"], "TASK-001", "unsupported"),
         (["pass", "unsupported"], "TASK-001", "pass 1/1"),
         (["pass", "warning"], "TASK-001", "warning 1/2"),
@@ -137,7 +136,26 @@ def test_outcomes(error, is_must, known_to_fail, outcome):
 )
 def test_verdicts(outcomes, checked, cell):
     results = [Result("a.b", "redis", "producer", "core", [checked], each) for each in outcomes]
-    assert verdict(results, REQUIREMENTS[:3]) == cell
+    assert [str(each) for each in cells(SPEC, results)] == [cell]
+
+
+@pytest.mark.parametrize(("core", "conforms"), [("warning", True), ("known failure", False)])
+def test_a_feature_conforms_only_if_the_core_does(core, conforms):
+    results = [
+        Result("a.b", "redis", "worker", "core", [], core),
+        Result("a.c", "redis", "worker", "eta", ["TASK-004"], "pass"),
+    ]
+    assert cells(SPEC, results)[1].conforms is conforms
+
+
+@pytest.mark.parametrize(("role", "conforms"), [("result-reader", True), ("producer", False)])
+def test_a_core_with_no_results_counts_only_if_it_requires_nothing(role, conforms):
+    (cell,) = cells(SPEC, [Result("a.b", "redis", role, "eta", [], "pass")])
+    assert cell.conforms is conforms
+
+
+def test_a_password_is_not_printed():
+    assert printable("no redis://:secret@host:1/2") == "no redis://:***@host:1/2"
 
 
 def load(tmp_path, text):
@@ -156,7 +174,7 @@ def test_a_manifest_saved_on_windows_reads_the_same(tmp_path):
         ('name = "toy"', "name = toy", "line 1"),
         ("version", "verison", "unknown field `verison`"),
         ('["./toy"]', '"./toy"', r"\$.command"),
-        ('["./toy"]', "[]", r"\$.command"),
+        ('["./toy"]', "[]", "a `command` or an `image`"),
         ("worker =", "cook =", "unknown role 'cook'"),
         ('"eta"', '"magic"', "unknown feature 'magic'"),
         ('"redis"', '"sqs"', "unknown broker 'sqs'"),

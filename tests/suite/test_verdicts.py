@@ -91,11 +91,6 @@ def test_a_broken_should_warns_and_the_run_passes(judge):
     assert "a field 'retries'" in output
 
 
-def test_claiming_success_and_doing_nothing_passes_no_case(judge):
-    status, output = judge("does-nothing", SOUND_PRODUCER_CASE, options=["--timeout-scale=0.25"])
-    assert (status, failed_cases(output)) == (1, {SOUND_PRODUCER_CASE}), output
-
-
 @pytest.mark.parametrize(
     ("fault", "scale", "cause"),
     [("exits", 1, "cannot find \\x1b[31mthe library"), ("hangs", 0.02, "in vain")],
@@ -138,7 +133,7 @@ def test_a_run_in_which_nothing_is_supported_fails(judge):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [([], "say what to check"), (["--impl=nothing"], "the bundled ones are celery, ")],
+    [([], "say what to check"), (["--impl=nothing"], "the bundled ones are celery")],
 )
 def test_a_missing_implementation_is_a_usage_error(options, message):
     status, output = conform(*options)

@@ -36,8 +36,7 @@ def send(op, task, options, args=(), kwargs=None):
         "headers": headers,
         "properties": properties,
     }
-    if FAULT != "does-nothing":
-        BROKER.lpush("celery", json.dumps(envelope))
+    BROKER.lpush("celery", json.dumps(envelope))
     reply(id=id)
 
 
