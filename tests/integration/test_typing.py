@@ -26,6 +26,22 @@ bound.delay("1")  # wrong
 bound.delay(1, 2)  # wrong
 bound.apply_async([1], count_down=1)  # wrong
 total = named.delay(1).get()  # wrong
+
+@app.task
+async def later(x: int) -> str:
+    return str(x)
+
+@app.task(bind=True)
+async def bound_later(self: Task[..., int], x: int) -> int:
+    return x
+
+async def main() -> None:
+    text: str = await (await later.adelay(1)).aget() + later.delay(1).get() + await later(1)
+    total: int = await (await bound_later.aapply_async([1])).aget(timeout=1)
+    total = await (await plain.adelay(1, 2)).aget()
+    await later.adelay("1")  # wrong
+    await bound_later.adelay()  # wrong
+    total = await (await later.adelay(1)).aget()  # wrong
 """
 
 

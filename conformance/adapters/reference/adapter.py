@@ -1,5 +1,9 @@
-"""The reference, driven through its public API. docs/conformance.md has the contract."""
+"""The reference, driven through its public API. docs/conformance.md has the contract.
 
+A word before the role names the worker's pool, or is `async` for `async def` tasks.
+"""
+
+import asyncio
 import json
 import logging
 import os
@@ -7,8 +11,10 @@ import signal
 import sys
 import threading
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import celery_wire
 from celery_wire import App, Exchange, Queue, RemoteError, SoftTimeLimitExceeded
@@ -26,6 +32,7 @@ from python_common import (
 )
 
 SETTINGS = json.loads(os.environ["CELERY_CONFORM"])
+POOL, ROLE = ["prefork", *sys.argv[1:]][-2:]
 APP_NAMES = {
     "broker_url": "broker",
     "result_backend": "backend",
@@ -54,18 +61,47 @@ def make_app():
         options["task_queues"] = [make_queue(**queue) for queue in SETTINGS["queues"]]
     if "silence_timeout" in SETTINGS and options["broker"].startswith("amqp"):
         options["broker"] += f"?heartbeat={SETTINGS['silence_timeout'] // 2}"
-    return App("conform", **options)
+    if POOL == "async":
+        return App("conform", worker_async_concurrency=SETTINGS["concurrency"], **options)
+    return App("conform", worker_pool=POOL, **options)
+
+
+def report_of(task, token, args, kwargs):
+    report = {"token": token, "args": args, "kwargs": kwargs, "task": task.name}
+    return report | {"id": task.request.id, "process": os.getpid()}
 
 
 def probe(self, token, /, *args, **kwargs):
-    report = {"token": token, "args": args, "kwargs": kwargs, "task": self.name}
-    report |= {"id": self.request.id, "process": os.getpid()}
+    report = report_of(self, token, args, kwargs)
     try:
         answer = ask_probe(SETTINGS["probe_url"], report)
     except SoftTimeLimitExceeded:
         answer = ask_probe(SETTINGS["probe_url"], report | {"soft_time_limit": True})
         if answer["do"] == "raise":
             raise
+    return obey(self, answer)
+
+
+async def async_probe(self, token, /, *args, **kwargs):
+    report = report_of(self, token, args, kwargs)
+    try:
+        answer = await ask_on_the_loop(report)
+    except SoftTimeLimitExceeded:
+        answer = await ask_on_the_loop(report | {"soft_time_limit": True})
+        if answer["do"] == "raise":
+            raise
+    return obey(self, answer)
+
+
+async def ask_on_the_loop(report):
+    address, body = urlsplit(SETTINGS["probe_url"]), json.dumps(describe(report)).encode()
+    reader, writer = await asyncio.open_connection(address.hostname, address.port)
+    with closing(writer):
+        writer.write(b"POST / HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        return json.loads((await reader.read()).partition(b"\r\n\r\n")[2])
+
+
+def obey(self, answer):
     if answer["do"] == "raise":
         raise ValueError(answer["message"])
     if answer["do"] == "die":
@@ -84,7 +120,7 @@ def work(app):
     from celery_wire.worker import run_worker
 
     for name, options in SETTINGS["tasks"].items():
-        app.task(name=name, bind=True, **options)(probe)
+        app.task(name=name, bind=True, **options)(async_probe if POOL == "async" else probe)
     queues = [queue["name"] for queue in SETTINGS.get("queues", [{"name": SETTINGS["queue"]}])]
     logging.basicConfig(level=logging.INFO)
     reply(ready=True)
@@ -145,4 +181,8 @@ def monitor(app):
 if __name__ == "__main__":
     roles = {"producer": answer_requests, "result-reader": answer_requests, "worker": work}
     roles |= {"controller": control, "monitor": monitor}
-    roles[sys.argv[1]](make_app())
+    if POOL == "gevent":
+        from celery_wire.worker import patch_for_gevent
+
+        patch_for_gevent()
+    roles[ROLE](make_app())

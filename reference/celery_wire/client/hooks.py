@@ -1,8 +1,11 @@
 """Functions of the app's that a worker calls around its tasks."""
 
+import inspect
 import logging
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec
+
+from celery_wire.errors import ConfigurationError
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +19,8 @@ class Hook(Generic[P]):
         self.functions: list[Callable[P, Any]] = []
 
     def __call__(self, function: Callable[P, Any]) -> Callable[P, Any]:
+        if inspect.iscoroutinefunction(function):
+            raise ConfigurationError(f"the hook {function.__name__} cannot be `async def`")
         self.functions.append(function)
         return function
 

@@ -13,6 +13,7 @@ from celery_wire.errors import (
     CeleryWireError,
     DecodeError,
     NotRegistered,
+    Reject,
     TaskRevokedError,
     TimeLimitExceeded,
     WorkerLostError,
@@ -221,6 +222,8 @@ class Core:
                     Report("failed", job, failure),
                     Report("rejected", job, {"requeue": False}),
                 ]
+            case "requeued" if job.acknowledged:
+                return self._give_up(job, Reject("it may not start twice, so is not requeued"), now)
             case "requeued":
                 fate, reports = Release(), [Report("rejected", job, {"requeue": True})]
             case _:
@@ -232,12 +235,14 @@ class Core:
         job.run_seconds = limit
         return self._fail(job, TimeLimitExceeded(limit), Ack(), now)
 
-    def died(self, job: Job, cause: str, now: float, in_company: bool = False) -> list[Action]:
+    def died(
+        self, job: Job, cause: str, now: float, in_company: bool = False, is_blamed: bool = True
+    ) -> list[Action]:
         """The job's process ended in the middle of it."""
         self.running.remove(job)
         if job.terminated_by:
             return self._discard(job, "terminated", now)
-        job.deaths += 1
+        job.deaths += is_blamed or job.acknowledged
         job.suspect |= in_company and job.deaths + 1 >= self._max_attempts
         if not job.acknowledged and job.deaths < self._max_attempts:
             return [Report("interrupted", job, {"cause": cause}), *self._reserve_first(job)]
@@ -336,6 +341,8 @@ class Core:
 
     def _judge(self, job: Job, now: float) -> Verdict:
         verdict = judge(job.task, Facts(now, self._policies, self.revocations))
+        if job.delivery.cut_off and verdict in (Verdict.EXPIRED, Verdict.NOT_DUE):
+            return Verdict.RUN  # It did start, and its check will end it.
         # If the clock is set back, a job that is already acknowledged cannot be parked.
         return Verdict.RUN if job.acknowledged and verdict is Verdict.NOT_DUE else verdict
 

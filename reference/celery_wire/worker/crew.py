@@ -90,8 +90,8 @@ class Crew:
                     core.withdrawn(jobs)
                 case TimedOut(job, limit):
                     self._perform(core.timed_out(job, limit, now))
-                case Died(job, cause, in_company):
-                    self._perform(core.died(job, cause, now, in_company))
+                case Died(job, cause, in_company, is_blamed):
+                    self._perform(core.died(job, cause, now, in_company, is_blamed))
 
     def _after_fork(self) -> None:
         for pool in self.pools:

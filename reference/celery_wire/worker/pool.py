@@ -37,8 +37,10 @@ class TimedOut(Struct, frozen=True):
 class Died(Struct, frozen=True):
     job: Job
     cause: str
-    # Whether other tasks were running in the process, any of which may be to blame.
+    # Whether its process takes other tasks too, any of which may be to blame.
     in_company: bool
+    # False if one of those had been through more deaths, and so is the likelier cause.
+    is_blamed: bool = True
 
 
 class Began(Struct, frozen=True):
@@ -301,9 +303,11 @@ class Pool:
         member.tickets.close()
         events.append(Withdrawn([start.job for start in member.line]))
         runs = member.runs.values()
-        return events + [
-            _timed_out(run) or Died(run.start.job, cause, len(runs) > 1) for run in runs
-        ]
+        most = max((run.start.job.deaths for run in runs), default=0)
+        for run in runs:
+            job = run.start.job
+            events.append(_timed_out(run) or Died(job, cause, self.kind.shared, job.deaths == most))
+        return events
 
     def _fork(self, index: int, tickets: Tickets) -> Process:
         host_class = self.kind.load_host()

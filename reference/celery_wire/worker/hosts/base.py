@@ -1,10 +1,12 @@
 """What all hosts share."""
 
+import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -45,6 +47,7 @@ class Host:
         self._tickets = tickets
         self._execute = execute
         self._memory_limit = memory_limit
+        _finish_patching()
         # A handler, as ignoring a signal would pass on to the programs that a task starts.
         for number in HANDLED_SIGNALS:
             signal.signal(number, self._on_signal)
@@ -68,6 +71,25 @@ class Host:
         flush_output()
         is_too_large = self._memory_limit is not None and _peak_kib() > self._memory_limit
         self._pipe.send((number, outcome, is_too_large))
+
+
+@contextmanager
+def dying_on_error() -> Iterator[None]:
+    """The parent would wait for a lost answer for ever. A death is something that it notices."""
+    try:
+        yield
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _finish_patching() -> None:
+    """Beside the gevent pool, the process of the `async def` tasks is patched too."""
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("socket"):
+        sys.modules["gevent"].reinit()  # Or its hub would share the parent's poller.
+        # The parent left these alone, since it watches its own children.
+        monkey.patch_os()
+        monkey.patch_subprocess()
 
 
 def _peak_kib() -> int:

@@ -1,14 +1,15 @@
 """`async def` tasks on one event loop. One can be interrupted wherever it awaits."""
 
+import _thread
 import asyncio
+import sys
 import types
-from collections.abc import Coroutine, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from celery_wire.protocol.message import Delivery
-from celery_wire.worker.hosts.base import Host, Interrupt
+from celery_wire.worker.hosts.base import Host, Interrupt, dying_on_error
 
 
 class CoroutineHost(Host):
@@ -18,10 +19,19 @@ class CoroutineHost(Host):
         asyncio.run(self._serve())
 
     async def _serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        orders: asyncio.Queue[tuple[int, Any] | None] = asyncio.Queue()
+
+        def read() -> None:
+            with dying_on_error():
+                while order := self._next_order():
+                    loop.call_soon_threadsafe(orders.put_nowait, order)
+                loop.call_soon_threadsafe(orders.put_nowait, None)
+
         # A thread reads, so that the parent can write while a task holds the loop.
-        loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1, "orders")
+        _start_real_thread(read)
         async with asyncio.TaskGroup() as tasks:
-            while order := await loop.run_in_executor(reader, self._next_order):
+            while order := await orders.get():
                 number, what = order
                 if not isinstance(what, Interrupt):
                     tasks.create_task(self._run(number, what))
@@ -41,7 +51,8 @@ class CoroutineHost(Host):
                 self._interrupts.pop(number, None)
 
         running = self._execute.run_async(delivery, interruptible)
-        self._answer(number, await self._with_soft_limit(number, running))
+        with dying_on_error():
+            self._answer(number, await self._with_soft_limit(number, running))
 
     @types.coroutine
     def _with_soft_limit(
@@ -63,3 +74,10 @@ class CoroutineHost(Host):
                     value = self._execute.soft_limit_error()
                     if task := asyncio.current_task():
                         task.uncancel()
+
+
+def _start_real_thread(function: Callable[[], None]) -> None:
+    """Beside the gevent pool, a thread is a greenlet, and its read would hold up the loop."""
+    monkey = sys.modules.get("gevent.monkey")
+    start = monkey.get_original("_thread", "start_new_thread") if monkey else None
+    (start or _thread.start_new_thread)(function, ())

@@ -1,24 +1,17 @@
 """A greenlet for each task. One can be interrupted wherever it waits."""
 
-import os
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import gevent
-from gevent import monkey
 
 from celery_wire.protocol.message import Delivery
-from celery_wire.worker.hosts.base import Host, Interrupt
+from celery_wire.worker.hosts.base import Host, Interrupt, dying_on_error
 
 
 class GreenletHost(Host):
     def serve(self) -> None:
-        gevent.reinit()
-        # The parent left these alone, since it watches its own children.
-        monkey.patch_os()
-        monkey.patch_subprocess()
         self._in_task: dict[int, Any] = {}
         # A real thread reads, so that the parent can write while a task holds the hub.
         while order := gevent.get_hub().threadpool.apply(self._next_order):
@@ -43,8 +36,5 @@ class GreenletHost(Host):
             finally:
                 del self._in_task[number]
 
-        try:
+        with dying_on_error():
             self._answer(number, self._execute.run(delivery, interruptible))
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)

@@ -1,12 +1,10 @@
 """A thread for each task. Nothing can interrupt one."""
 
-import os
 import threading
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 from celery_wire.protocol.message import Delivery
-from celery_wire.worker.hosts.base import Host
+from celery_wire.worker.hosts.base import Host, dying_on_error
 
 # The parent limits how many tasks run. Threads are made only as they are needed.
 _MOST_THREADS = 2**16
@@ -20,11 +18,7 @@ class ThreadHost(Host):
             threads.submit(self._run, *order)
 
     def _run(self, number: int, delivery: Delivery) -> None:
-        try:
+        with dying_on_error():
             outcome = self._execute.run(delivery)
             with self._answering:
                 self._answer(number, outcome)
-        except BaseException:
-            # The parent would wait for this task for ever. A death is something that it notices.
-            traceback.print_exc()
-            os._exit(1)
