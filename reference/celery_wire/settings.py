@@ -116,9 +116,11 @@ def _from_environment() -> dict[str, Any]:
     values = {}
     for variable, text in given.items():
         try:
-            value = msgspec.json.decode(text) if text[0] in "[{" else text
-            values[types[variable].name] = msgspec.convert(
-                value, types[variable].type, strict=False
+            field = types[variable]
+            values[field.name] = (
+                msgspec.json.decode(text)
+                if text[0] in "[{"
+                else msgspec.convert(text, field.type, strict=False)
             )
         except msgspec.DecodeError as error:
             raise ConfigurationError(f"invalid {variable}: {error}") from None

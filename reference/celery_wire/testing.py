@@ -5,12 +5,15 @@ that cannot be serialized behave as they do in production. Nothing waits for an 
 """
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import Any, cast
+
+from msgspec import structs
 
 from celery_wire.backends.memory import MemoryBackend
 from celery_wire.brokers import Broker
@@ -34,6 +37,7 @@ class InProcess:
         self.sent: list[TaskMessage] = []
         self._app = app
         self._eager = eager
+        self._running = threading.Lock()
         self._waiting: deque[Delivery] = deque()
 
     def publish(self, sends: Sequence[Send]) -> None:
@@ -42,36 +46,40 @@ class InProcess:
             delivery = Delivery(send.message, route.routing_key, route.exchange, route.routing_key)
             self.sent.append(self._app.read(delivery))
             self._waiting.append(delivery)
-        self.run_if_eager()
-
-    def run_if_eager(self) -> None:
         if self._eager:
             self.run()
 
     def run(self) -> None:
         """Run every task that waits, and all that those send."""
+        # What is sent meanwhile, by a task or by another thread, is left to whoever is running.
+        while self._waiting and self._running.acquire(blocking=False):
+            try:
+                self._run_waiting()
+            finally:
+                self._running.release()
+
+    def _run_waiting(self) -> None:
         app, engine = self._app, Engine()
         policies = {name: Policy.of(task) for name, task in app.tasks.items()}
         endings = engine.endings(app, policies, "test")
         execute = engine.executor(app, endings, "test")
         runner = Runner(cast(Broker, self), app.backend, endings)
-        was_eager, self._eager = self._eager, False
-        try:
-            while self._waiting:
-                delivery = self._waiting.popleft()
-                task = app.read(delivery)
-                if task.name not in policies:
-                    effects = endings.failed(task, NotRegistered(task.name), time.time())
-                elif policies[task.name].is_async:
-                    # In a thread, since the test may have an event loop running in this one.
-                    with ThreadPoolExecutor(1) as thread:
-                        running = execute.run_async(delivery, nullcontext)
-                        effects = thread.submit(asyncio.run, running).result().effects
-                else:
-                    effects = execute.run(delivery).effects
-                _carry_out(runner, effects)
-        finally:
-            self._eager = was_eager
+        while self._waiting:
+            delivery = self._waiting.popleft()
+            task = app.read(delivery)
+            if task.name not in policies:
+                _carry_out(runner, endings.failed(task, NotRegistered(task.name), time.time()))
+                continue
+            if policies[task.name].is_async:
+                # In a thread, since the test may have an event loop running in this one.
+                with ThreadPoolExecutor(1) as thread:
+                    running = execute.run_async(delivery, nullcontext)
+                    outcome = thread.submit(asyncio.run, running).result()
+            else:
+                outcome = execute.run(delivery)
+            if outcome.kind == "requeued":
+                self._waiting.append(structs.replace(delivery, redelivered=True))
+            _carry_out(runner, outcome.effects)
 
     def broadcast(self, *_: object) -> int:
         return 0

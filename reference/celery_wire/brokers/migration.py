@@ -1,9 +1,10 @@
 """Moving tasks between brokers. A task leaves the source only once the target has it."""
 
+import itertools
 import select
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -19,6 +20,25 @@ from celery_wire.protocol.text import printable, shorten
 _BATCH = 200
 # With nothing for this many seconds, the rest has gone to somebody else.
 _QUIET = 2.0
+# Longer than Redis takes to count a killed consumer as dead.
+_HOLDER_PATIENCE = 20.0
+_HOLDER_PAUSE = 0.25
+
+
+def reclaim_held(source: Broker, on_wait: Callable[[], None]) -> bool:
+    """Get back what a killed worker or migration held. False if somebody still lives there."""
+    deadline = time.monotonic() + _HOLDER_PATIENCE
+    with closing(source.consumer("migrate")) as consumer:
+        consumer.connect()
+        for look in itertools.count():
+            source.holdings.reclaim()
+            consumer.poll(time.time())
+            if (is_alone := not consumer.has_peers()) or time.monotonic() > deadline:
+                break
+            if not look:
+                on_wait()
+            time.sleep(_HOLDER_PAUSE)
+    return is_alone
 
 
 def migrate_revocations(source: Broker, target: Broker) -> None:
@@ -29,7 +49,6 @@ def migrate_revocations(source: Broker, target: Broker) -> None:
 
 def migrate_queue(source: Broker, target: Broker, queue: Queue) -> Iterator[tuple[int, int]]:
     """Yields how many tasks have been moved, and of how many. Parked ones keep their ETAs."""
-    source.holdings.reclaim()
     source.holdings.unpark(queue.name)
     total, taken, moved = source.holdings.counts(queue.name).ready, 0, 0
     yield 0, total
@@ -73,7 +92,8 @@ def _send(delivery: Delivery, queue: Queue) -> Send:
     headers = {
         name: value
         for name, value in delivery.message.headers.items()
-        if name != "CC" and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
+        if name not in ("CC", "x-delivery-count")
+        and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
     }
     if delivery.redelivered:
         headers["redelivered"] = True

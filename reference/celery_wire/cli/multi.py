@@ -18,9 +18,11 @@ from celery_wire.cli import files
 from celery_wire.cli.target import Target, target_options
 from celery_wire.protocol.text import printable
 from celery_wire.worker.health import ailment
+from celery_wire.worker.start import node_name
 
 _POLL_INTERVAL = 0.05
 _START_TIMEOUT = 120
+_MASK = "\0"
 
 
 class _Node(Struct, frozen=True):
@@ -28,31 +30,45 @@ class _Node(Struct, frozen=True):
     options: list[str]
     pidfile: Path
     logfile: Path
-
-    @property
-    def health_file(self) -> Path:
-        return self.pidfile.with_suffix(".health")
+    health_file: Path
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+class _PassingOptionsOn(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click would take -Q:web for a cluster of flags, and find our own -b in it.
+        masked = [_MASK + word if re.match(r"-[^-Abf].", word) else word for word in args]
+        rest = super().parse_args(ctx, masked)
+        ctx.params["words"] = [word.removeprefix(_MASK) for word in ctx.params["words"]]
+        return rest
+
+
+@click.command(cls=_PassingOptionsOn, context_settings={"ignore_unknown_options": True})
 @click.argument("action", type=click.Choice(["start", "stop", "restart"]))
 @click.argument("words", metavar="NODE... [WORKER OPTION]...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--pidfile", default="%n.pid", show_default=True)
-@click.option("--logfile", default="%n%I.log", show_default=True)
+@click.option("-f", "--logfile", default="%n%I.log", show_default=True)
+@click.option("--health-file", help="[default: beside the pid file]")
 @target_options
 @click.pass_obj
 def multi(
-    outer: Target, /, action: str, words: Sequence[str], pidfile: str, logfile: str, **inner: str
+    outer: Target,
+    /,
+    action: str,
+    words: Sequence[str],
+    pidfile: str,
+    logfile: str,
+    health_file: str | None,
+    **inner: str,
 ) -> None:
     """Start, stop or restart workers. NODE is a name, or how many to run.
 
     An option such as -c:w1,w2 4 is for those nodes only.
     """
-    nodes, target = list(_nodes(words, pidfile, logfile)), outer.with_options(inner)
+    nodes, target = list(_nodes(words, pidfile, logfile, health_file)), outer.with_options(inner)
     if not nodes:
         raise click.UsageError("name the nodes first, as in: multi start w1 w2 -c 4")
-    if len({node.pidfile for node in nodes}) < len(nodes):
-        raise click.UsageError("each node needs a pid file of its own: put %n in --pidfile")
+    if len({path for node in nodes for path in (node.pidfile, node.health_file)}) < 2 * len(nodes):
+        raise click.UsageError("each node needs its own pid file and health file: use %n in them")
     if action != "stop" and not target.app:
         raise click.UsageError("name the app with -A")
     # One at a time for a restart, so that the others go on working.
@@ -63,32 +79,35 @@ def multi(
             _start(batch, target)
 
 
-def _nodes(words: Sequence[str], pidfile: str, logfile: str) -> Iterator[_Node]:
+def _nodes(
+    words: Sequence[str], pidfile: str, logfile: str, health_file: str | None
+) -> Iterator[_Node]:
     count = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
     names = list(words[:count])
     if len(names) == 1 and names[0].isdecimal():
         names = [f"celery{number}" for number in range(1, int(names[0]) + 1)]
     for number, name in enumerate(names, 1):
-        node = name.replace("%h", socket.gethostname())
-        node = node if "@" in node else f"{node}@{socket.gethostname()}"
-        options = ["-n", node, "--pidfile", pidfile, "--logfile", logfile]
+        node = node_name(name if "@" in name else f"{name}@%h", socket.gethostname())
+        health = health_file or f"{pidfile.removesuffix('.pid')}.health"
+        options = ["-n", node, "--pidfile", pidfile, "--logfile", logfile, "--health-file", health]
         options += _options_for({name, str(number)}, words[count:])
-        yield _Node(
-            node, options, files.expand_path(pidfile, node), files.expand_path(logfile, node)
-        )
+        paths = (files.expand_path(template, node) for template in (pidfile, logfile, health))
+        yield _Node(node, options, *paths)
 
 
-def _options_for(names: set[str], words: Sequence[str]) -> Iterator[str]:
-    applies = True
+def _options_for(names: set[str], words: Sequence[str]) -> list[str]:
+    """A node's own options come last, so that they beat those for all."""
+    common: list[str] = []
+    own: list[str] = []
+    current = common
     for word in words:
-        if word.startswith("-"):
-            addressed = re.fullmatch(r"(--?[\w-]+):([^=]+)(?:=(.*))?", word)
-            applies = not addressed or bool(names & set(addressed[2].split(",")))
-            if addressed:
-                yield from filter(None, (addressed[1], addressed[3])) if applies else ()
-                continue
-        if applies:
-            yield word
+        if addressed := re.fullmatch(r"(--?[\w-]+):([^=]+)(?:=(.*))?", word):
+            current = own if names & set(addressed[2].split(",")) else []
+            current.extend(filter(None, (addressed[1], addressed[3])))
+        else:
+            current = common if word.startswith("-") else current
+            current.append(word)
+    return common + own
 
 
 def _start(nodes: list[_Node], target: Target) -> None:
@@ -98,9 +117,8 @@ def _start(nodes: list[_Node], target: Target) -> None:
             click.echo(printable(f"{node.name}: already running, as pid {pid}"))
             continue
         node.logfile.parent.mkdir(parents=True, exist_ok=True)
-        node.health_file.unlink(missing_ok=True)
         command = [sys.executable, "-m", "celery_wire", "-A", str(target.app), "worker"]
-        command += ["--health-file", str(node.health_file), *node.options]
+        command += node.options
         with node.logfile.open("ab") as log:
             process = subprocess.Popen(
                 command,

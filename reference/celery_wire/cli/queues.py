@@ -7,7 +7,7 @@ import click
 from msgspec import structs
 
 from celery_wire.brokers import open_broker
-from celery_wire.brokers.migration import migrate_queue, migrate_revocations
+from celery_wire.brokers.migration import migrate_queue, migrate_revocations, reclaim_held
 from celery_wire.cli.output import json_option, print_json, print_table
 from celery_wire.cli.target import split_names, with_app, with_users_app
 from celery_wire.client.app import App
@@ -66,6 +66,9 @@ def migrate(app: App, source_url: str, target_url: str, names: str) -> None:
     source, target = (
         open_broker(structs.replace(app.conf, broker_url=url)) for url in (source_url, target_url)
     )
+    is_alone = reclaim_held(
+        source, lambda: click.echo("Waiting for a worker or an earlier run to let go.", err=True)
+    )
     chosen = split_names(names) or sorted({*app.queue_names, *source.holdings.queues()})
     migrate_revocations(source, target)
     moved = 0
@@ -82,6 +85,10 @@ def migrate(app: App, source_url: str, target_url: str, names: str) -> None:
         click.echo(f"{left} quarantined messages stay at {source.location}.")
     source.close()
     target.close()
+    if not is_alone:
+        raise click.ClickException(
+            f"workers at {source.location} may still hold tasks: stop them, and run this again"
+        )
 
 
 @click.command()

@@ -35,6 +35,7 @@ _SETTINGS = (
     click.option("--health-file", "worker_health_file", metavar="PATH", help="See `health`."),
 )
 _HEALTH_VARIABLE = "CELERY_WIRE_WORKER_HEALTH_FILE"
+_POOL_VARIABLE = "CELERY_WIRE_WORKER_POOL"
 
 
 def _setting_options(command: Any) -> Any:
@@ -54,7 +55,7 @@ def _parse_range(_: click.Context, __: click.Parameter, text: str | None) -> tup
 
 
 def _choose_pool(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    if name == "gevent":  # Before the app is imported.
+    if (name or os.environ.get(_POOL_VARIABLE)) == "gevent":  # Before the app is imported.
         patch_for_gevent()
     return name
 

@@ -78,8 +78,8 @@ def _is_patched() -> bool:
 def node_name(template: str, host: str) -> str:
     """Fill in %h (the host), %n (its first label) and %d (its domain), as Celery does."""
     name, _, domain = host.partition(".")
-    parts = {"h": host, "n": name, "d": domain, "%": "%"}
-    filled = re.sub(r"%([hnd%])", lambda match: parts[match[1]], template)
+    parts = {"h": host, "n": name, "d": domain, "i": "0", "I": "", "%": "%"}
+    filled = re.sub(r"%([hndiI%])", lambda match: parts[match[1]], template)
     if "@" not in filled:
         return f"celery@{host if filled == 'celery' else filled}"
     node, _, place = filled.partition("@")
