@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
-from types import SimpleNamespace
 from typing import Any
 
 from celery import signals
@@ -16,6 +16,7 @@ from celery_wire.celery_app.backend import CeleryBackend
 from celery_wire.celery_app.execution import CeleryEndings, CeleryExecutor
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.routing import DESTINATION_OPTIONS
 from celery_wire.worker.endings import Endings
 from celery_wire.worker.engine import Engine
 from celery_wire.worker.hosts.base import Execute
@@ -23,31 +24,41 @@ from celery_wire.worker.job import Policy
 
 logger = logging.getLogger(__name__)
 
-_TASK_OPTIONS = ("time_limit", "soft_time_limit", "queue", "routing_key", "priority", "expires")
+_TASK_OPTIONS = ("time_limit", "soft_time_limit", *DESTINATION_OPTIONS, "priority", "expires")
+
+
+@dataclass(eq=False)
+class _Sender:
+    """What the handlers of worker signals get in place of Celery's worker."""
+
+    app: Any
+    hostname: str
+    pool_cls: Any
 
 
 class CeleryApp(App, Engine):
-    def __init__(self, celery: Any) -> None:
+    def __init__(self, celery: Any, with_tasks: bool) -> None:
         self.celery = celery
+        if with_tasks:  # First, as the modules of its tasks can change its settings.
+            _import_modules(celery)
+            _refuse_unsafe(celery)
         super().__init__(celery.main, **conf.translate(celery))
         self.router = routing.CeleryRouter(celery)
+        if with_tasks:
+            self._register_tasks()
 
     @cached_property
     def backend(self) -> Backend | None:
+        _import_modules(self.celery)  # A backend can be made of Django's models.
         is_disabled = isinstance(self.celery.backend, DisabledBackend)
         return None if is_disabled else CeleryBackend(self.celery)
 
-    def load_tasks(self) -> None:
-        """Import the app's modules as Celery's worker does. For Django, this sets it up."""
+    def _register_tasks(self) -> None:
         celery = self.celery
-        celery.set_current()
-        celery.set_default()
-        celery.loader.init_worker()
-        celery.finalize()
-        if unsafe := list(conf.unsafe_settings(celery)):
-            raise ConfigurationError(f"this Celery app cannot be run safely. {'; '.join(unsafe)}")
         for name, task in celery.tasks.items():
             options = {o: value for o in _TASK_OPTIONS if (value := getattr(task, o, None))}
+            for option in options.keys() & {"queue", "exchange"}:
+                options[option] = getattr(options[option], "name", options[option])
             if task.rate_limit and not celery.conf.worker_disable_rate_limits:
                 options["rate_limit"] = task.rate_limit
             options |= {"acks_late": bool(task.acks_late), "ignore_result": task.ignore_result}
@@ -56,10 +67,10 @@ class CeleryApp(App, Engine):
 
     def prepare_worker(self, hostname: str) -> None:
         celery = self.celery
-        for setting in conf.ignored_settings(celery):
-            logger.warning("Not honoured from the Celery app: %s", setting)
-        # Our worker logs each outcome itself.
-        logging.getLogger("celery.app.trace").setLevel(logging.CRITICAL)
+        # Our worker logs each outcome itself. Celery's records of those carry `data`.
+        tracer_logger = logging.getLogger("celery.app.trace")
+        tracer_logger.setLevel(logging.WARNING)
+        tracer_logger.addFilter(lambda record: not hasattr(record, "data"))
         root = logging.getLogger()
         how = {"loglevel": root.level, "logfile": None, "format": "", "colorize": False}
         if not signals.setup_logging.send(sender=None, **how):
@@ -67,12 +78,22 @@ class CeleryApp(App, Engine):
             task_logger = logging.getLogger("celery.task")
             signals.after_setup_task_logger.send(sender=None, logger=task_logger, **how)
         # Retries and next steps are sent by Celery's producer, and must not be lost either.
-        options = {"confirm_publish": True, **celery.conf.broker_transport_options}
-        celery.conf.broker_transport_options = options
-        worker = SimpleNamespace(app=celery, hostname=hostname, pool_cls=_pool_class(self))
+        # Changed in place, as a name with the app's namespace hides one that is assigned.
+        celery.conf.broker_transport_options = dict(celery.conf.broker_transport_options or {})
+        celery.conf.broker_transport_options.setdefault("confirm_publish", True)
+        as_read = conf.snapshot(celery)
+        worker = _Sender(celery, hostname, _pool_class(self))
         signals.celeryd_init.send(sender=hostname, instance=worker, conf=celery.conf, options={})
         signals.worker_init.send(sender=worker)
         signals.celeryd_after_setup.send(sender=hostname, instance=worker, conf=celery.conf)
+        _refuse_unsafe(celery)
+        too_late = [
+            f"{name}, as a signal's handler changed it"
+            for name, value in conf.snapshot(celery).items()
+            if value != as_read.get(name)
+        ]
+        for setting in (*conf.ignored_settings(celery), *too_late):
+            logger.warning("Not honoured from the Celery app: %s", setting)
         setup_worker_optimizations(celery, hostname)
         self.on_worker_ready(partial(routing.declare_delayed_delivery, celery))
         self.on_worker_ready(partial(signals.worker_ready.send, worker))
@@ -90,6 +111,21 @@ class CeleryApp(App, Engine):
             raise ConfigurationError(
                 "beat_scheduler: we send only what is in beat_schedule, so keep Celery's beat"
             )
+        if not (self.celery.conf.timezone or self.celery.conf.enable_utc):
+            raise ConfigurationError("enable_utc: it is off, so name the zone in `timezone`")
+
+
+def _import_modules(celery: Any) -> None:
+    """As Celery's worker does, and only once. For Django, this sets it up."""
+    celery.set_current()
+    celery.set_default()
+    celery.loader.init_worker()
+    celery.finalize()
+
+
+def _refuse_unsafe(celery: Any) -> None:
+    if unsafe := list(conf.unsafe_settings(celery)):
+        raise ConfigurationError(f"this Celery app cannot be run safely. {'; '.join(unsafe)}")
 
 
 def _caller(task: Any) -> Any:

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from celery import states
+from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
+from kombu.exceptions import OperationalError
 
 from celery_wire.backends.base import Chords
 from celery_wire.brokers.urls import redact
-from celery_wire.errors import BackendUnavailable
+from celery_wire.errors import BackendUnavailable, DecodeError
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.results import Record, Result
 
@@ -36,11 +38,11 @@ class CeleryBackend:
     def store_unless_started(self, records: Sequence[Record]) -> None:
         for record in records if self.shared else ():
             if self.read(record.task_id).status in _WAITING:
-                with self.reachable():
+                with reachable(self._celery):
                     self._celery.backend.mark_as_revoked(record.task_id, "revoked")
 
     def read(self, task_id: str) -> Result:
-        with self.reachable():
+        with reachable(self._celery):
             meta = self._celery.backend.get_task_meta(task_id, cache=False)
         value = meta.get("result")
         value = write_exception(value) if isinstance(value, BaseException) else value
@@ -56,16 +58,31 @@ class CeleryBackend:
         return result
 
     def forget(self, task_id: str) -> None:
-        with self.reachable():
+        with reachable(self._celery):
             self._celery.backend.forget(task_id)
 
     def close(self) -> None:
         """Celery's backends have nothing to close."""
 
-    @contextmanager
-    def reachable(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Each backend has errors of its own.
-            message = f"cannot use the result backend at {self.location}: {redact(repr(error))}"
+
+@contextmanager
+def reachable(celery: Any) -> Iterator[None]:
+    """Tells an outage, which is waited out, from a fault of one message, which must not be."""
+    try:
+        yield
+    except Exception as error:  # Each backend has errors of its own.
+        cause = redact(repr(error))
+        if isinstance(error, OperationalError) or not _answers(celery.backend):
+            location = redact(str(celery.conf.result_backend))
+            message = f"cannot use the result backend at {location}: {cause}"
             raise BackendUnavailable(message) from None
+        raise DecodeError(f"Celery's result backend cannot deal with this task: {cause}") from None
+
+
+def _answers(backend: Any) -> bool:
+    try:
+        if not isinstance(backend, DisabledBackend):
+            backend.get_task_meta("celery-wire.probe", cache=False)
+    except Exception:
+        return False
+    return True

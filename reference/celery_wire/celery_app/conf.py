@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
-from celery import signals
+from celery import Task, signals
 from celery.app.defaults import DEFAULTS
 
 from celery_wire.protocol.encoding import COMPRESSIONS, SERIALIZER_NAMES, SERIALIZERS
@@ -35,19 +35,25 @@ _TRANSLATED = (
     "broker_native_delayed_delivery_queue_type",
     "beat_schedule",
     "worker_pool",
-    "worker_prefetch_multiplier",
     "worker_disable_prefetch",
     "worker_disable_rate_limits",
-    # We always do these.
+    # We always do this.
+    "worker_deduplicate_successful_tasks",
+)
+# Honoured, unless they are off or zero.
+_ONLY_IF_ON = (
     "broker_connection_retry",
     "broker_connection_retry_on_startup",
-    "worker_deduplicate_successful_tasks",
+    "worker_prefetch_multiplier",
 )
 # What concerns a worker or beat. All else is read by Celery's tracer, producer or backend.
 _OF_THE_WORKER = re.compile(r"(worker|beat|control|event|broker)_|task_retry_on_worker_lost")
 _OF_THE_PRODUCER = ("broker_pool_limit", "broker_pool_acquire_timeout")
 _UNSAFE = {
-    "broker_transport": "give the transport in the broker's URL",
+    **{
+        f"broker_{part}": f"give the {part} in the broker's URL"
+        for part in ("transport", "host", "port", "user", "password", "vhost")
+    },
     "broker_login_method": "we log in with the URL's user and password",
     "control_exchange": "revokes sent there would go unheard",
     "worker_direct": "tasks sent straight to this worker would never run",
@@ -64,7 +70,16 @@ _LAYOUT_OPTIONS = {
     "unacked_index_key": "unacked_index",
     "fanout_prefix": True,
 }
-_UNSENT_SIGNALS = ("task_received", "task_unknown", "task_rejected", "heartbeat_sent", "beat_init")
+_UNSENT_SIGNALS = (
+    "task_received",
+    "task_unknown",
+    "task_rejected",
+    "heartbeat_sent",
+    "worker_before_create_process",
+    "worker_shutting_down",
+    "beat_init",
+)
+_ACKS_OPTIONS = ("acks_on_failure_or_timeout", "acks_on_failure", "acks_on_timeout")
 
 
 def translate(celery: Any) -> dict[str, Any]:
@@ -91,6 +106,14 @@ def translate(celery: Any) -> dict[str, Any]:
     return settings
 
 
+def snapshot(celery: Any) -> dict[str, Any]:
+    """What a worker reads once, to tell whether it has changed since."""
+    return translate(celery) | {
+        "task_default_rate_limit": celery.conf.task_default_rate_limit,
+        "task_queues": list(celery.amqp.queues.consume_from),
+    }
+
+
 def unsafe_settings(celery: Any) -> Iterator[str]:
     """Each with the reason why we will not start."""
     conf = celery.conf
@@ -103,6 +126,12 @@ def unsafe_settings(celery: Any) -> Iterator[str]:
         if task.serializer != conf.task_serializer:
             serializers[f"the serializer of {name}"] = [task.serializer]
         compressions[f"the compression of {name}"] = getattr(task, "compression", None)
+        if task.Strategy != Task.Strategy:
+            yield f"the Strategy of {name}: it takes messages in its own way, which we would skip"
+        for option in _ACKS_OPTIONS if task.acks_late else ():
+            if getattr(task, option) is False:
+                yield f"{option} of {name}: {_UNSAFE[f'task_{option}']}"
+                break
     for setting, names in serializers.items():
         for name in filter(lambda name: not _is_ours(name), names):
             yield f"{setting}: we read only json and msgpack, so tasks in {name} would not run"
@@ -113,6 +142,9 @@ def unsafe_settings(celery: Any) -> Iterator[str]:
         usual = _LAYOUT_OPTIONS.get(option, value)
         if (list(value) if option == "priority_steps" else value) != usual:
             yield f"broker_transport_options[{option!r}]: we would look under the wrong keys"
+    for name, queue in celery.amqp.queues.items():
+        if queue.exchange and queue.exchange.type == "fanout" and "amqp" not in _scheme(conf):
+            yield f"task_queues: on Redis, a fanout exchange broadcasts past the queue {name!r}"
     if conf.broker_read_url != conf.broker_write_url:
         yield "broker_read_url: it differs from broker_write_url, and we use one broker"
     if conf.worker_pool not in ("prefork", "processes", "threads", "solo", "gevent"):
@@ -122,6 +154,7 @@ def unsafe_settings(celery: Any) -> Iterator[str]:
 def ignored_settings(celery: Any) -> Iterator[str]:
     conf = celery.conf
     honoured = {*_SAME, *_TRANSLATED, *_OF_THE_PRODUCER, *_UNSAFE}
+    honoured |= {name for name in _ONLY_IF_ON if conf[name]}
     for name in DEFAULTS:
         if _OF_THE_WORKER.match(name) and name not in honoured and _is_changed(conf, name):
             yield name
@@ -131,6 +164,9 @@ def ignored_settings(celery: Any) -> Iterator[str]:
     for name in _UNSENT_SIGNALS:
         if getattr(signals, name).receivers:
             yield f"the signal {name}"
+    for name, task in celery.tasks.items():
+        if task.Request != Task.Request:
+            yield f"the Request class of {name}"
     if any(celery.steps.values()):
         yield "the app's bootsteps"
 
@@ -141,6 +177,10 @@ def _is_changed(conf: Any, name: str) -> bool:
 
 def _is_ours(serializer: str) -> bool:
     return serializer in SERIALIZERS or serializer in SERIALIZER_NAMES
+
+
+def _scheme(conf: Any) -> str:
+    return _broker_url(conf).partition(":")[0]
 
 
 def _broker_url(conf: Any) -> str:

@@ -1,8 +1,9 @@
 """Celery's tracer in the pool, and Celery's ways of ending a task that has no process."""
 
 import logging
+import multiprocessing.util
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from celery.app.task import Context
 from celery.app.trace import build_tracer, task_has_custom
 from kombu import exceptions as kombu_errors
 
+from celery_wire.celery_app.backend import reachable
 from celery_wire.client.app import App
 from celery_wire.client.request import Request, describe_delivery
 from celery_wire.errors import TimeLimitExceeded
@@ -39,8 +41,8 @@ class CeleryExecutor:
         celery = self._celery
         self._app.process_index = index
         self._app.on_process_start.notify()
-        # The parent's pools of connections are not to be shared.
-        celery._after_fork()
+        # This is how Celery, kombu and the backends drop the connections of the parent.
+        multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]
         _state._set_task_join_will_block(self._app.conf.worker_pool in ("prefork", "solo"))
         # A task's process waits for an absent backend, as nothing else holds its outcome.
         celery.conf.result_backend_always_retry = True
@@ -48,10 +50,10 @@ class CeleryExecutor:
         celery.loader.init_worker_process()
         for name, task in celery.tasks.items():
             task.__trace__ = build_tracer(name, task, celery.loader, self._hostname, app=celery)
-        signals.worker_process_init.send(sender=None)
+        signals.worker_process_init.send(sender=self._hostname)
 
     def process_ending(self) -> None:
-        signals.worker_process_shutdown.send(sender=None, pid=os.getpid(), exitcode=0)
+        signals.worker_process_shutdown.send(sender=self._hostname, pid=os.getpid(), exitcode=0)
 
     def run(self, delivery: Delivery, interruptible: Interruptible = nullcontext) -> Outcome:
         message = self._app.read(delivery)
@@ -98,7 +100,7 @@ class CeleryEndings(Endings, frozen=True):
         def join() -> None:
             self.celery.backend.on_chord_part_return(self._context(task), states.SUCCESS, value)
 
-        return Effects(calls=(join,) if task.chord else ())
+        return self._calling(join) if task.chord else Effects()
 
     def failed(
         self,
@@ -111,7 +113,7 @@ class CeleryEndings(Endings, frozen=True):
         known = self.celery.tasks.get(task.name)
         timed_out = isinstance(error, TimeLimitExceeded)
         fail = partial(_fail, self.celery, known, self._context(task), _theirs(error), timed_out)
-        return Effects(calls=(fail,))
+        return self._calling(fail)
 
     def revoked(self, task: TaskMessage, error: BaseException, now: float) -> Effects:
         known, context, why = self.celery.tasks.get(task.name), self._context(task), str(error)
@@ -122,7 +124,14 @@ class CeleryEndings(Endings, frozen=True):
             how = {"terminated": why == "terminated", "signum": None, "expired": why == "expired"}
             signals.task_revoked.send(known, request=context, **how)
 
-        return Effects(calls=(revoke,))
+        return self._calling(revoke)
+
+    def _calling(self, function: Callable[[], None]) -> Effects:
+        def call() -> None:
+            with reachable(self.celery):
+                function()
+
+        return Effects(calls=(call,))
 
     def _context(self, task: TaskMessage) -> Any:
         return Context(_fields(task, self.hostname, None))

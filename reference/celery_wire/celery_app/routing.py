@@ -22,7 +22,7 @@ class CeleryRouter(Router):
 
     def __init__(self, celery: Any) -> None:
         self._celery = celery
-        known = [_queue(queue) for queue in celery.amqp.queues.values()]
+        known = [_queue(queue) for queue in celery.amqp.queues.consume_from.values()]
         super().__init__(known, {}, celery.conf.task_default_queue)
 
     def queue(self, name: str) -> Queue:
@@ -46,9 +46,14 @@ def _queue(queue: Any) -> Queue:
             f"task_queues: {queue.name!r} is a broadcast or transient queue, or has several "
             "bindings, and we consume only durable queues with one"
         )
+    exchange = queue.exchange
+    if queue.binding_arguments or (exchange and (exchange.arguments or exchange.auto_delete)):
+        raise ConfigurationError(
+            f"task_queues: we cannot declare the binding or the exchange of {queue.name!r}, "
+            "as it has arguments or is auto-deleted"
+        )
     limits = {name: getattr(queue, name) for name in _QUEUE_LIMITS}
     arguments = to_rabbitmq_queue_arguments(queue.queue_arguments or {}, **limits)
-    exchange = queue.exchange
     return Queue(
         queue.name,
         Exchange(exchange.name, exchange.type, exchange.durable) if exchange else Exchange(""),
@@ -82,11 +87,12 @@ def periodic_entries(celery: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         entries.setdefault("celery.backend_cleanup", nightly)
     for name, entry in entries.items():
         options = entry.get("options") or {}
+        schedule = schedules.maybe_schedule(entry.get("schedule"), entry.get("relative", False))
         yield (
             name,
             {
                 "task": entry.get("task"),
-                "schedule": _schedule(entry.get("schedule")),
+                "schedule": _schedule(schedule),
                 "args": entry.get("args"),
                 "kwargs": entry.get("kwargs"),
                 "options": {k: v for k, v in options.items() if k in SendOptions.__annotations__},

@@ -33,7 +33,7 @@ def find_app(location: str) -> object:
     if not (found := found or _apps_in(module, list(vars(module)))):
         raise click.UsageError(f"{module_name} holds no celery_wire.App or celery.Celery")
     if len(found) > 1:
-        raise click.UsageError(f"choose one app with -A: {', '.join(found.values())}")
+        raise click.UsageError(f"choose one app with -A: {', '.join(sorted(found.values()))}")
     return next(iter(found))
 
 

@@ -35,10 +35,7 @@ class Target(Struct, frozen=True):
         if not isinstance(app, App):
             from celery_wire.celery_app import CeleryApp
 
-            stand_in = CeleryApp(app)
-            if needs_tasks:
-                stand_in.load_tasks()
-            return stand_in
+            return CeleryApp(app, needs_tasks)
         urls = {"broker_url": self.broker, "result_backend": self.result_backend}
         app.override(**{name: url for name, url in urls.items() if url})
         return app

@@ -9,8 +9,7 @@ from msgspec import Struct
 from celery_wire.backends import Backend
 from celery_wire.backends.base import Chords, Joined
 from celery_wire.brokers import Broker
-from celery_wire.brokers.urls import redact
-from celery_wire.errors import BackendUnavailable, ChordError
+from celery_wire.errors import ChordError
 from celery_wire.protocol.chords import ChordClaim, ChordPart, ChordSize
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Send
@@ -111,9 +110,8 @@ class Runner:
             wait([call.running], _CALL_PATIENCE)
         if not call.running.done():
             return None
-        error, call.running = call.running.exception(), None
-        if error:  # Each of Celery's backends has errors of its own.
-            raise BackendUnavailable(f"Celery could not store an outcome: {redact(repr(error))}")
+        ended, call.running = call.running, None
+        ended.result()
         return ()
 
     def _join(self, part: ChordPart, now: float) -> Sequence[Errand] | None:

@@ -146,7 +146,7 @@ class RabbitConsumer:
         parkings = [parking for parking in parkings if parking.delivery in self._held]
         self._holdings.park(
             [
-                (p.delivery.queue, self._held[p.delivery].original, p.headers, p.until - now)
+                (_source(p.delivery), self._held[p.delivery].original, p.headers, p.until - now)
                 for p in parkings
             ]
         )
@@ -247,6 +247,11 @@ class RabbitConsumer:
     def _on_delivery(self, delivery: Delivery, held: Held) -> None:
         self._held[delivery] = held
         self._arrived.append(delivery)
+
+
+def _source(delivery: Delivery) -> str:
+    """Back in its own queue, a task that was cut off would start again."""
+    return cut_off_queue(delivery.queue).name if delivery.cut_off else delivery.queue
 
 
 def _returns(delivery: Delivery) -> int:
