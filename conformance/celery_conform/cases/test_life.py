@@ -64,8 +64,10 @@ def test_discards_a_task_that_expires_behind_another(worker):
     expires = from_now(0.7)
     task = worker.send(expires=expires.isoformat())
     wait_until_past(worker, expires)
+    # A library with no limit on concurrency has a slot for it at once.
+    started_beside = len(task.calls)
     running.answer(returns(None))
-    task.never_runs()
+    task.runs_no_more_than(started_beside)
 
 
 @checks("LIFE-018", needs=["eta"])
