@@ -37,6 +37,10 @@ class Bench:
         for library in ("reference", "celery"):
             self._other_workload("10 ms tasks (tasks/s)", library, 600, seconds=0.01)
             self._other_workload("1 MB argument (tasks/s)", library, 200, size=10**6)
+        with fresh_rig(self._server) as rig:
+            rig.produce("celery", "send", self._tasks // 2)
+            rate = rig.drain("celery_app", self._tasks // 2).rate
+        self._add("Draining an unchanged Celery app (tasks/s)", "reference", rate)
         for backlog in (20_000, 200_000):
             with fresh_rig(self._server) as rig:
                 rig.produce("reference", "send_batch", backlog)
