@@ -143,3 +143,11 @@ def test_tasks_that_went_to_other_workers_leave_room_in_the_timetable(core):
         core.received(delivery(id=str(number), eta=at(1)), NOW)
     core.received(delivery(id="new", eta=at(60)), NOW + 2)
     assert [job.task.id for _, job in core.timetable.entries()] == ["new"]
+
+
+@pytest.mark.parametrize(("given", "index"), [(2, 2), ("two", None), (True, None), (2**80, None)])
+def test_a_step_that_never_runs_reports_to_its_chord_with_a_usable_index(core, given, index):
+    options = {"task_id": "next", "group_id": "g", "group_index": given, "chord": {"task": "add"}}
+    sent = delivery([[], {}, {"chain": [{"task": "add", "options": options}]}], task="new")
+    (part,) = only(Settle, core.received(sent, NOW)).effects.parts
+    assert (part.task_id, part.index) == ("next", index)

@@ -1,5 +1,6 @@
 """`app.control`: commands to workers, ours and Celery's alike."""
 
+import logging
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from celery_wire.client.inspection import Inspect
-from celery_wire.errors import ConfigurationError
+from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol import control
 from celery_wire.protocol.commands import listed, stamp_values
 from celery_wire.protocol.control import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
@@ -17,6 +18,8 @@ from celery_wire.protocol.text import brief
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App
+
+logger = logging.getLogger(__name__)
 
 # One {node: value} for each worker that answered, or None if no reply was asked for.
 Replies = list[dict[str, Any]] | None
@@ -193,8 +196,11 @@ class Control:
         """Workers record what they hear, but none may be running."""
         if not all(isinstance(task_id, str) and task_id for task_id in revocation.ids):
             raise ConfigurationError(f"task ids must be strings, not {brief(revocation.ids, 80)}")
-        if not (options.get("destination") or options.get("pattern")):
-            self._app.broker.ledger.record_revocation(revocation, time.time())
+        try:
+            if not (options.get("destination") or options.get("pattern")):
+                self._app.broker.ledger.record_revocation(revocation, time.time())
+        except SendRefused as error:  # Such as for want of a permission. Workers must still hear.
+            logger.warning("The revoke is not on record until a worker hears it: %s", error)
 
 
 def _complete(replies: list[dict[str, Any]], nodes: list[str] | None, limit: int | None) -> bool:

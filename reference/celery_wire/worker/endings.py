@@ -242,17 +242,22 @@ class Endings(Struct, frozen=True):
 
 
 def _as_task(call: Call, root_id: str) -> TaskMessage:
-    options = call.options
+    def option(name: str, kind: type) -> Any:
+        """The backend would refuse a value of another type for ever, as if it were away."""
+        value = call.options.get(name)
+        return value if type(value) is kind else None
+
+    index = option("group_index", int)
     return TaskMessage(
-        id=str(options["task_id"]),
+        id=str(call.options["task_id"]),
         name=call.name,
         root_id=root_id,
-        group_id=options.get("group_id"),
-        group_index=options.get("group_index"),
-        chord=options.get("chord"),
-        errbacks=listed(options.get("link_error") or []),
-        ignore_result=options.get("ignore_result"),
-        reply_to=options.get("reply_to"),
+        group_id=option("group_id", str),
+        group_index=index if index is not None and 0 <= index < 2**31 else None,
+        chord=option("chord", dict),
+        errbacks=listed(call.options.get("link_error") or []),
+        ignore_result=option("ignore_result", bool),
+        reply_to=option("reply_to", str),
     )
 
 
