@@ -204,7 +204,17 @@ class Adapter:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()
+        # Under a wrapper such as `uv run`, a dying worker could still swallow the next message.
+        while any(map(_holds_its_sockets, processes)):
+            time.sleep(0.005)
         self._clean_up()
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
+
+
+def _holds_its_sockets(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
