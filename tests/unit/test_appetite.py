@@ -99,3 +99,11 @@ def test_redeliveries_are_never_quick(before):
         appetite.settled(0, redelivered=True)
     appetite.review(PROCESSES, 1)
     assert appetite.level is USUAL
+
+
+def test_large_messages_do_not_count_as_quick():
+    appetite = Appetite(None)
+    for _ in range(100):
+        appetite.settled(0, size=10**6)
+    appetite.review(1, 0)
+    assert appetite.level is Level.USUAL

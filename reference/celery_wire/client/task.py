@@ -58,6 +58,7 @@ class Task(Generic[P, R]):
         self.max_retries = options.get("max_retries", 3)
         self.default_retry_delay = options.get("default_retry_delay", 180)
         self.ignore_result = options.get("ignore_result", app.conf.task_ignore_result)
+        self._last_fitting: tuple[object, ...] = ()
         self.parameters = inspect.signature(self.run)
         self.send_options = {
             **{key: value for key, value in options.items() if key in SendOptions.__annotations__},
@@ -95,9 +96,9 @@ class Task(Generic[P, R]):
     ) -> list[AsyncResult[R]]:
         """Send one task for each tuple of arguments, far faster than one by one."""
         calls = list(calls)
-        # Whether arguments fit the function depends only on how many there are.
-        for args in {len(args): args for args in calls if isinstance(args, list | tuple)}.values():
-            self.check_arguments(args, {})
+        for args in calls:
+            if isinstance(args, list | tuple):
+                self.check_arguments(args, {})
         return self.app.send_many(self.name, ((args, {}) for args in calls), **options)
 
     async def adelay(self, *args: P.args, **kwargs: P.kwargs) -> AsyncResult[R]:
@@ -113,10 +114,14 @@ class Task(Generic[P, R]):
         return await in_thread(self.apply_async, args, kwargs, **options)
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        # Whether arguments fit depends only on their number and their names.
+        if (shape := (len(args), *kwargs)) == self._last_fitting:
+            return
         try:
             self.parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
+        self._last_fitting = shape
 
     def s(self, *args: Any, **kwargs: Any) -> Signature:
         """A signature. In a workflow, the result of the step before goes in front of `args`."""

@@ -38,7 +38,8 @@ _PLAIN_READER = json.JSONDecoder()
 
 
 def _read_json(data: bytes) -> Any:
-    may_be_typed = b"__type__" in data or b"\\u" in data
+    # The hook costs something for each object, and looking for its tag something for each byte.
+    may_be_typed = len(data) > 4096 or b"__type__" in data or b"\\u" in data
     return (_TYPED_READER if may_be_typed else _PLAIN_READER).decode(data.decode())
 
 

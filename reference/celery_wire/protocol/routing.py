@@ -98,6 +98,8 @@ class Router:
 
     def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """`options` over those of the first entry in `task_routes` that matches."""
+        if not self._routes:
+            return dict(options)
         routed = self._routes.get(task_name) or next(
             (route for glob, route in self._routes.items() if fnmatch.fnmatchcase(task_name, glob)),
             {},

@@ -59,7 +59,7 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
 
     @property
     def shown_kwargs(self) -> str:
-        return self.kwargsrepr or brief(self.kwargs)
+        return self.kwargsrepr or (brief(self.kwargs) if self.kwargs else "{}")
 
 
 def write_task(task: TaskMessage) -> Message:

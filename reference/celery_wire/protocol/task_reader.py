@@ -148,6 +148,8 @@ def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
 
 
 def _custom(headers: dict[str, Any]) -> dict[str, Any]:
+    if _NOT_CUSTOM.issuperset(headers):
+        return {}
     names = headers.keys() - _NOT_CUSTOM
     return {name: headers[name] for name in names if not str(name).startswith(_TRANSIT_PREFIXES)}
 

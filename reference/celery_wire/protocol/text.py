@@ -14,6 +14,8 @@ _WRITER.maxlevel = 3
 
 def brief(value: Any, limit: int = REPR_LIMIT) -> str:
     """A repr that costs little however large the value is."""
+    if value is None:
+        return "None"
     try:
         return shorten(_WRITER.repr(value), limit)
     except ValueError:  # Python refuses to print integers of thousands of digits.

@@ -14,6 +14,8 @@ _NOT_SLOW = 0.1
 # A redelivery costs several round trips, however quick its task. A worker that was greedy for
 # them would find them waiting, hand them back, and so make more.
 _REDELIVERY = 0.05
+# Large messages are not quick, however little their tasks do, and would fill memory.
+_BYTES_A_SECOND = 10**7
 # After this many seconds without a quick sample, a worker takes no more than usual.
 _COOLING = 0.5
 # A task that has waited this many seconds for a process would be better off elsewhere.
@@ -25,7 +27,7 @@ class Level(Enum):
 
     FASTING = 1
     USUAL = 4
-    GREEDY = 64
+    GREEDY = 128
 
 
 class Appetite:
@@ -52,9 +54,10 @@ class Appetite:
         """More than a fasting worker has asked for were on their way when it began to fast."""
         return not self._fixed and (self.level is not Level.FASTING or waiting > asked_for)
 
-    def settled(self, run_seconds: float, redelivered: bool = False) -> None:
+    def settled(self, run_seconds: float, redelivered: bool = False, size: int = 0) -> None:
         """A message has been dealt with. One that was parked or discarded took no time."""
         self._count += 1
+        self._seconds += size / _BYTES_A_SECOND
         self._seconds += max(run_seconds, _REDELIVERY) if redelivered else run_seconds
 
     def review(self, processes: int, now: float) -> None:

@@ -101,8 +101,9 @@ class Core:
         if original := self._running_twin(job):
             original.twins.append(delivery)
             return []
-        self.timetable.drop_past(now)
-        self.timetable.remove(job.task.id)
+        if self.timetable:
+            self.timetable.drop_past(now)
+            self.timetable.remove(job.task.id)
         is_new = (
             not delivery.cut_off and delivery.message.headers.get(_SEEN_HEADER) != job.task.retries
         )

@@ -16,7 +16,7 @@ from celery_wire.worker.pool_kinds import ASYNC_KIND, POOL_KINDS
 _SPRINT = 0.01
 # A sprint ends when no process has answered for this many seconds: some task is not quick.
 _STALL = 0.002
-_LONGEST_LINE = 32
+_LONGEST_LINE = 64
 
 
 class Crew:

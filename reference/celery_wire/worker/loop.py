@@ -155,15 +155,17 @@ class Worker:
     def perform(self, actions: Iterable[Action]) -> None:
         for action in actions:
             match action:
-                case Start():
-                    self.crew.pool_of(action.job).start(action)
-                case Settle():
-                    self._outbox.add(action)
-                    if not isinstance(action.fate, Release):
-                        self._appetite.settled(action.run_seconds, action.delivery.redelivered)
                 case Report():
                     log_report(action)
                     self.emitter.task_event(action)
+                case Settle():
+                    self._outbox.add(action)
+                    if not isinstance(action.fate, Release):
+                        delivery = action.delivery
+                        size = len(delivery.message.body)
+                        self._appetite.settled(action.run_seconds, delivery.redelivered, size)
+                case Start():
+                    self.crew.pool_of(action.job).start(action)
                 case Terminate(job, number):
                     self.crew.pool_of(job).terminate(job, number)
                 case MarkRevoked(records) if records:

@@ -20,6 +20,9 @@ class Timetable:
         self._order: list[tuple[float, str]] = []
         self._entries: dict[str, tuple[float, Job]] = {}
 
+    def __len__(self) -> int:
+        return len(self._order)
+
     def add(self, job: Job, due: float) -> None:
         self.remove(job.task.id)
         place = bisect.bisect(self._order, (due, job.task.id))

@@ -15,9 +15,12 @@ class Bindings:
         self._client = server.client
         self._keys = keys
         self._declared: set[tuple[str, str]] = set()
+        self._last_declared: dict[str, Queue] = {}
 
     def declare(self, queues: Iterable[Queue], again: bool = False) -> None:
         for queue in queues:
+            if not again and self._last_declared.get(queue.name) == queue:
+                continue
             exchange = queue.bound_exchange
             if not exchange.name:
                 continue
@@ -33,6 +36,7 @@ class Bindings:
                 self._client.sadd(self._keys.permanent_bindings(exchange.name), member)
                 self._client.sadd(self._keys.bindings(exchange.name), member)
                 self._declared.add((exchange.name, member))
+            self._last_declared[queue.name] = queue
 
     def lookup(self, exchange: str, routing_key: str) -> list[str]:
         if not exchange:

@@ -79,7 +79,8 @@ class Server:
         try:
             if _was_closed(connection):
                 connection.disconnect()
-            connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+            for command in commands:
+                connection.send_command(*command, check_health=False)
             for _ in commands:
                 connection.read_response()
             self.await_replica(connection)

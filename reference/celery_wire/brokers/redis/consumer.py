@@ -32,6 +32,8 @@ _UPKEEP_INTERVAL = 0.5
 # After an outage every lease looks lapsed. Peers get this long to reconnect and renew theirs.
 _ADOPTION_GRACE = 4
 _ADOPTION_INTERVAL = 2
+# The script passes two arguments for each claim to one call, and Lua allows 8,000.
+_MOST_AT_ONCE = 1000
 # How far a dead worker's clock may have been ahead of ours, for its claims to be taken early.
 _CLOCK_SKEW = 60
 
@@ -191,7 +193,7 @@ class RedisConsumer:
 
     def _room(self) -> int:
         wanted = self._may_have_messages and self._queues
-        return max(self._prefetch - len(self._held), 0) if wanted else 0
+        return min(max(self._prefetch - len(self._held), 0), _MOST_AT_ONCE) if wanted else 0
 
     def _lists(self) -> list[tuple[str, str]]:
         """Each list's key and queue: the most urgent lists of every queue first."""

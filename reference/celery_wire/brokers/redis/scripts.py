@@ -33,7 +33,19 @@ EXCHANGE = (
     _PRELUDE
     + """
 local reply = {}
-for _, tag in ipairs(request.acks) do settle(tag) end
+-- Lua can pass only so many arguments to a call.
+for first = 1, #request.acks, 1000 do
+    local tags = {unpack(request.acks, first, math.min(first + 999, #request.acks))}
+    local ours = {}
+    for number, is_ours in ipairs(redis.call('SMISMEMBER', claims, unpack(tags))) do
+        if is_ours == 1 then table.insert(ours, tags[number]) end
+    end
+    if #ours > 0 then
+        redis.call('SREM', claims, unpack(ours))
+        redis.call('ZREM', index, unpack(ours))
+        redis.call('HDEL', unacked, unpack(ours))
+    end
+end
 local room = request.room
 if room == 0 then return reply end
 -- With no lease, nobody would look for these claims if we died.
@@ -42,6 +54,7 @@ if not redis.call('ZSCORE', leases, request.lease) then
 end
 for position, list in ipairs(request.lists) do
     local envelopes = redis.pcall('RPOP', list[1], room)
+    local tags, scored, now = {}, {}, tostring(request.now)
     for _, envelope in ipairs(envelopes or {}) do
         local start = string.find(envelope, '"delivery_tag"', 1, true)
         local tag = start and string.match(envelope, '^%s*:%s*"([%w._-]+)"', start + 14)
@@ -51,12 +64,15 @@ for position, list in ipairs(request.lists) do
             tag = request.spare .. room
             redis.call('HSET', unacked, tag, entry)
         end
-        redis.call('ZADD', index, request.now, tag)
-        redis.call('SADD', claims, tag)
-        table.insert(reply, tag)
-        table.insert(reply, position)
-        table.insert(reply, envelope)
+        tags[#tags + 1] = tag
+        scored[2 * #tags - 1], scored[2 * #tags] = now, tag
+        local last = #reply
+        reply[last + 1], reply[last + 2], reply[last + 3] = tag, position, envelope
         room = room - 1
+    end
+    if #tags > 0 then
+        redis.call('ZADD', index, unpack(scored))
+        redis.call('SADD', claims, unpack(tags))
     end
     if room == 0 then return reply end
 end
