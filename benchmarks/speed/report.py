@@ -35,7 +35,7 @@ def chart(by_broker: dict[str, Samples], path: Path) -> None:
         rates = [median(samples["Draining (tasks/s)"][library]) for library in LIBRARIES]
         bars = panel.barh(list(NAMES.values()), rates, color=["#2b7a4b", *["#9aa5b1"] * 3])
         panel.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=3)
-        panel.set_title(f"Draining a backlog on {broker}, tasks a second", fontsize=10)
+        panel.set_title(f"{broker}: tasks drained a second", fontsize=10)
         panel.invert_yaxis()
         panel.margins(x=0.18)
         panel.spines[["top", "right"]].set_visible(False)

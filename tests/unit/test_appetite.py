@@ -50,7 +50,7 @@ def test_the_level_follows_the_pace(before, run_times, now, after):
     [
         (FASTING, 2, False, 0, 2),
         (USUAL, 2, False, 0, 8),
-        (GREEDY, 2, False, 0, 128),
+        (GREEDY, 2, False, 0, 256),
         (USUAL, 10, True, 0, 40),
         (GREEDY, 1000, True, 0, 1128),
         (USUAL, 2, False, 5, 18),
