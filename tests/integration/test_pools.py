@@ -269,3 +269,30 @@ def test_a_task_that_holds_the_loop_is_killed_at_its_limit(redis_url, project, j
     journal.release("innocent")
     assert innocent.get(timeout=TIMEOUT)["id"] == innocent.id
     assert len(journal.runs("innocent")) == 2
+
+
+@pytest.mark.parametrize("name", ["threads-sync", "gevent-sync", "prefork-async"])
+def test_large_tasks_are_handed_over_while_another_never_yields(redis_url, project, journal, name):
+    source = """
+    def hog():
+        journal.record("hog")
+        while not (journal.directory / "hog.released").exists():
+            pass
+
+    @app.task(name="async.hog")
+    async def ahog():
+        hog()
+
+    app.task(name="sync.hog")(hog)
+    """
+    pool, kind = name.split("-")
+    app = project.app(redis_url, redis_url, SOURCE + textwrap.dedent(source))
+    worker = project.worker(app, "-P", pool, "-c", "4", "--log-format=json")
+    app.send_task(f"{kind}.hog")
+    journal.wait_for("hog")
+    texts = [letter * 2**20 for letter in "abc"]
+    results = [app.send_task(f"{kind}.shell", [text]) for text in texts]
+    wait_until(lambda: all(result.id in worker.log for result in results))
+    wait_until(app.control.ping)
+    journal.release("hog")
+    assert [result.get(timeout=TIMEOUT) for result in results] == texts

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import gevent
+from gevent.queue import Queue
 
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.hosts.base import Host, Interrupt, dying_on_error
@@ -13,14 +14,25 @@ from celery_wire.worker.hosts.base import Host, Interrupt, dying_on_error
 class GreenletHost(Host):
     def serve(self) -> None:
         self._in_task: dict[int, Any] = {}
-        # A real thread reads, so that the parent can write while a task holds the hub.
-        while order := gevent.get_hub().threadpool.apply(self._next_order):
+        hub = gevent.get_hub()
+        orders = Queue()
+
+        def read() -> None:
+            with dying_on_error():
+                while order := self._next_order():
+                    hub.loop.run_callback_threadsafe(orders.put_nowait, order)
+                hub.loop.run_callback_threadsafe(orders.put_nowait, None)
+
+        # A real thread reads, and never waits for the hub. Otherwise the parent, writing a large
+        # order, and a greenlet, writing a large answer, would wait for each other.
+        hub.threadpool.spawn(read)
+        while order := orders.get():
             number, what = order
             if not isinstance(what, Interrupt):
                 gevent.spawn(self._run, number, what)
                 gevent.sleep()  # Let it reach its task, where an interrupt can find it.
             else:
-                gevent.get_hub().loop.run_callback(self._interrupt, number, what)
+                hub.loop.run_callback(self._interrupt, number, what)
 
     def _interrupt(self, number: int, interrupt: Interrupt) -> None:
         if greenlet := self._in_task.get(number):
