@@ -1,3 +1,3 @@
-from celery_wire.cli import main
+from celery_wire.cli.main import main
 
 main(prog_name="celery-wire")

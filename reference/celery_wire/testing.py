@@ -22,10 +22,9 @@ from celery_wire.errors import ConfigurationError, NotRegistered
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.task import TaskMessage
-from celery_wire.worker.actions import Effects
-from celery_wire.worker.engine import Engine
-from celery_wire.worker.errands import Runner, errands_of
-from celery_wire.worker.job import Policy
+from celery_wire.protocol.workflows.effects import Effects
+from celery_wire.worker.io.effects import Runner, errands_of
+from celery_wire.worker.runtime import TaskRuntime
 
 
 class InProcess:
@@ -59,8 +58,8 @@ class InProcess:
                 self._running.release()
 
     def _run_waiting(self) -> None:
-        app, engine = self._app, Engine()
-        policies = {name: Policy.of(task) for name, task in app.tasks.items()}
+        app, engine = self._app, TaskRuntime()
+        policies = {name: task.policy for name, task in app.tasks.items()}
         endings = engine.endings(app, policies, "test")
         execute = engine.executor(app, endings, "test")
         runner = Runner(cast(Broker, self), app.backend, endings)

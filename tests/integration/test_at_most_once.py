@@ -8,7 +8,7 @@ import pytest
 import redis
 from click.testing import CliRunner
 
-from celery_wire.cli import main
+from celery_wire.cli.main import main
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import wait_until
 

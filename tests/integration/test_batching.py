@@ -47,7 +47,7 @@ def was_greedy(worker, processes):
 
 
 def waiting(app):
-    return app.broker.holdings.counts("celery").ready
+    return app.broker.admin.counts("celery").ready
 
 
 def test_a_long_task_holds_up_no_neighbour_nor_its_result_or_ack(
@@ -144,7 +144,7 @@ def test_each_runs_once_through_revokes_crashes_time_limits_and_a_shutdown(
     states = Counter(each.status for each in app.backend.read_many(ids))
     assert states == {"SUCCESS": 3000 - len(revoked), "REVOKED": len(revoked)}
     assert all(isinstance(each.get(TIMEOUT, False), TimeLimitExceeded) for each in overdue)
-    assert len(journal.runs("crashes")) == app.broker.holdings.counts("celery").quarantined == 3
+    assert len(journal.runs("crashes")) == app.broker.admin.counts("celery").quarantined == 3
 
 
 def take(consumer, count):

@@ -26,13 +26,13 @@ def start_beat(project, app):
 
 
 def store_marks(app, **marks):
-    with closing(app.broker.lead(app.main)) as lead:
+    with closing(app.broker.beat_lock(app.main)) as lead:
         assert lead.hold()[0]
         lead.commit(write_marks(marks), [])
 
 
 def stored_marks(app):
-    return read_marks(app.broker.lead(app.main).peek())
+    return read_marks(app.broker.beat_lock(app.main).peek())
 
 
 def test_a_worker_sends_entries_from_wherever_they_are_declared(
@@ -80,7 +80,7 @@ def test_two_beats_send_each_tick_once_through_a_takeover(broker_url, project):
 def test_a_beat_that_has_lost_the_lead_cannot_send(redis_url, project):
     app = project.app(redis_url)
     sends = app.workflows.plan(app.tasks["echo"].s(1)).launch.sends
-    old, new = app.broker.lead("app"), app.broker.lead("app")
+    old, new = app.broker.beat_lock("app"), app.broker.beat_lock("app")
     assert (old.hold(), new.hold()) == ((True, False), (False, False))
     with redis.from_url(redis_url) as client:
         client.delete("celery-wire.beat.lead.app")

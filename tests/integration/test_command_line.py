@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from celery_wire.cli import main
+from celery_wire.cli.main import main
 from tests.support.project import OURS
 from tests.support.waiting import TIMEOUT, wait_until
 

@@ -7,15 +7,16 @@ from contextlib import closing
 import pytest
 
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.task_reader import read_task
+from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.settings import Settings
-from celery_wire.worker.actions import Start
-from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Outcome
-from celery_wire.worker.job import Job, Policy
-from celery_wire.worker.pipe import wait_readable
-from celery_wire.worker.pool import Began, Died, Finished, Pool, Withdrawn
-from celery_wire.worker.pool_kinds import POOL_KINDS
+from celery_wire.worker.core.actions import Start
+from celery_wire.worker.core.claims import Core
+from celery_wire.worker.core.state import Claim
+from celery_wire.worker.pool.ipc import wait_readable
+from celery_wire.worker.pool.kinds import POOL_KINDS
+from celery_wire.worker.pool.supervisor import Began, Died, Finished, Pool, Withdrawn
 from tests.support.waiting import wait_until
 from tests.unit.messages import NOW, delivery, endings_of
 
@@ -54,7 +55,7 @@ def pool(journal):
 
 def start(name, hard=None, soft=None):
     sent = delivery(id=name)
-    return Start(Job(sent, read_task(sent.message, Limits())), hard, soft)
+    return Start(Claim(sent, read_task(sent.message, Limits())), hard, soft)
 
 
 def collect_until(pool, kind):

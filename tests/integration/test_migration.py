@@ -36,7 +36,7 @@ def urls(request, redis_url, amqp_url):
 
 
 def take_all(app):
-    count, taken = app.broker.holdings.counts("celery").ready, []
+    count, taken = app.broker.admin.counts("celery").ready, []
     with closing(app.broker.consumer("test")) as consumer:
         consumer.connect()
         consumer.subscribe([app.router.queue("celery")], count)
@@ -49,7 +49,7 @@ def test_every_kind_of_task_arrives_as_it_was(urls, redis_url, project, journal)
     old, new = (project.app(url, redis_url, task_queues=queues) for url in urls)
     worker = project.worker(old)
     parked = old.send_task("record", ["parked"], countdown=3600)
-    wait_until(lambda: old.broker.holdings.counts("celery").parked == 1)
+    wait_until(lambda: old.broker.admin.counts("celery").parked == 1)
     old.control.revoke("revoked", reply=True, limit=1, timeout=TIMEOUT)
     assert worker.stop() == 0
     revoked = old.send_task("record", ["revoked"], task_id="revoked")
@@ -64,7 +64,7 @@ def test_every_kind_of_task_arrives_as_it_was(urls, redis_url, project, journal)
     assert status == 0, output
     assert "Moved 4 tasks" in output
     stays = int(urls[0] == redis_url)
-    assert structs.astuple(old.broker.holdings.counts("celery")) == (0, 0, stays)
+    assert structs.astuple(old.broker.admin.counts("celery")) == (0, 0, stays)
     assert ("1 quarantined messages stay" in output) == bool(stays)
     arrived = {each.message.headers.get("id"): each.message for each in take_all(new)}
     assert (arrived[urgent.id].priority, arrived[urgent.id].headers["a"]) == (6, 1)
@@ -74,7 +74,7 @@ def test_every_kind_of_task_arrives_as_it_was(urls, redis_url, project, journal)
     assert urgent.get(timeout=TIMEOUT) == b"\xff"
     with pytest.raises(TaskRevokedError):
         revoked.get(timeout=TIMEOUT)
-    wait_until(lambda: structs.astuple(new.broker.holdings.counts("celery")) == (0, 1, 1))
+    wait_until(lambda: structs.astuple(new.broker.admin.counts("celery")) == (0, 1, 1))
     assert (parked.state, journal.runs("parked"), journal.runs("revoked")) == ("PENDING", [], [])
 
 
@@ -87,11 +87,11 @@ def test_interrupting_loses_nothing(urls, project, journal):
         migration.signal_group(number)
         assert migration.wait() != 0
         assert "Traceback" not in migration.log
-    wait_until(lambda: old.broker.holdings.counts("celery").ready)
+    wait_until(lambda: old.broker.admin.counts("celery").ready)
     status, output = project.run(OURS, "migrate", *urls)
     assert status == 0, output
     assert {new.read(each).id for each in take_all(new)} == {result.id for result in sent}
-    assert old.broker.holdings.counts("celery").ready == 0
+    assert old.broker.admin.counts("celery").ready == 0
 
 
 def test_a_worker_left_on_redis_is_reported(redis_url, redis_server, project):

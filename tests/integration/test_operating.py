@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from celery_wire.cli.files import owner_of
+from celery_wire.cli.pidfile import owner_of
 from celery_wire.worker.health import ailment
 from tests.support.project import OURS, ROOT
 from tests.support.waiting import TIMEOUT, wait_until
@@ -74,7 +74,7 @@ def test_files_a_restart_and_a_second_term(redis_url, project, journal):
     os.kill(worker.pid, signal.SIGTERM)
     wait_until(lambda: main_log.read_text().count("Warm shutdown") == 2)
     assert worker.stop() == 0
-    assert app.broker.holdings.counts("celery").ready == 1
+    assert app.broker.admin.counts("celery").ready == 1
     assert not (folder / "w.pid").exists()
 
 
@@ -156,7 +156,7 @@ def test_queues_counts_every_kind(broker_url, project, journal):
     app.send_task("unknown")
     app.send_many("echo", [([1], {})] * 2, countdown=3600)
     app.send_many("echo", [([1], {})] * 3, queue="idle")
-    holdings = app.broker.holdings
+    holdings = app.broker.admin
     wait_until(lambda: (c := holdings.counts("celery")).parked == 2 and c.quarantined == 1)
     app.send_task("hold", ["running"])
     journal.wait_for("running")
@@ -184,4 +184,4 @@ def test_the_shell_has_the_tasks_at_hand(redis_url, project):
         timeout=TIMEOUT,
     )
     assert f"{app.main} 42" in shell.stdout, shell.stderr
-    assert app.broker.holdings.counts("celery").ready == 2
+    assert app.broker.admin.counts("celery").ready == 2

@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 import redis
 
 from celery_conform import servers
-from celery_wire.protocol.revocation import Revocation
-from celery_wire.worker.actions import Remember
-from celery_wire.worker.core import Core
-from celery_wire.worker.errands import Runner
-from celery_wire.worker.job import Policy
-from celery_wire.worker.memory import Memory
-from celery_wire.worker.outbox import Outbox
+from celery_wire.protocol.policy import Policy
+from celery_wire.protocol.safety.revocation import Revocation
+from celery_wire.worker.core.actions import Remember
+from celery_wire.worker.core.claims import Core
+from celery_wire.worker.io.effects import Runner
+from celery_wire.worker.io.redelivery import Memory
+from celery_wire.worker.io.settlement import Outbox
 from tests.support.project import CELERY
 from tests.support.waiting import TIMEOUT, wait_until
 from tests.unit.messages import delivery, endings_of
@@ -68,7 +68,7 @@ def test_a_revoke_is_kept_past_the_eta_of_a_task_that_is_not_yet_parked(redis_ur
     )
     core.received(delivery(eta=YEARS_OFF.isoformat()), time.time())
     Memory(app, core, outbox).perform(Remember(Revocation(["one"])))
-    ((_, until),) = app.broker.ledger.revocations()
+    ((_, until),) = app.broker.revocations.read()
     assert until > YEARS_OFF.timestamp()
 
 
@@ -80,8 +80,8 @@ def test_a_revoked_task_years_off_is_discarded_when_it_next_meets_a_worker(broke
     assert worker.stop() == 0
     app.control.revoke(result.id)
     if broker_url.startswith("redis"):
-        assert app.broker.ledger.revocations()[0][1] > YEARS_OFF.timestamp()
-    assert app.broker.holdings.unpark("celery") == 1
+        assert app.broker.revocations.read()[0][1] > YEARS_OFF.timestamp()
+    assert app.broker.admin.unpark("celery") == 1
     project.worker(app).wait_for_log(f"{result.id}] revoked")
 
 

@@ -250,8 +250,8 @@ def test_flags_set_limits_prefetch_and_queues(redis_url, project, journal):
     patient = {"time_limit": TIMEOUT, "soft_time_limit": TIMEOUT}
     app.send_many("hold", [(["held"], {})] * 5, **patient)
     journal.wait_for("held")
-    wait_until(lambda: app.broker.holdings.counts("celery").ready == 3)
-    assert (app.broker.holdings.counts("left").ready, journal.runs("old")) == (1, [])
+    wait_until(lambda: app.broker.admin.counts("celery").ready == 3)
+    assert (app.broker.admin.counts("left").ready, journal.runs("old")) == (1, [])
 
 
 def test_a_task_that_holds_the_loop_is_killed_at_its_limit(redis_url, project, journal):

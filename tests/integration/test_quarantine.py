@@ -9,7 +9,7 @@ import redis
 from click.testing import CliRunner
 
 from celery_wire import NotRegistered, WorkerLostError
-from celery_wire.cli import main
+from celery_wire.cli.main import main
 from tests.support.waiting import TIMEOUT, wait_until
 
 GARBAGE = b"\xff\x00 not a task \x1b[2J"

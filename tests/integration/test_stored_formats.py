@@ -6,7 +6,7 @@ import time
 import pika
 import redis
 
-from celery_wire.protocol.revocation import Revocation, write_revocation
+from celery_wire.protocol.safety.revocation import Revocation, write_revocation
 from tests.integration.test_quarantine import cli, listed
 from tests.support.project import OURS
 
@@ -92,7 +92,7 @@ def test_version_1_is_read(broker_url, project, journal):
     assert worker.stop() == 0
     assert (len(journal.runs("old")), journal.runs("gone")) == (2, [])
     assert "Trying again" not in worker.log
-    ((revocation, _),) = app.broker.ledger.revocations()
+    ((revocation, _),) = app.broker.revocations.read()
     assert revocation == Revocation(["gone"], {"batch": [7]})
     assert json.loads(write_revocation(revocation)) == json.loads(REVOKE)
 
@@ -121,4 +121,4 @@ def test_beats_version_1_is_read_and_written(broker_url, project):
             channel.basic_publish("", name, json.dumps(state))
     project.start(OURS, "-A", app.main, "beat", "-l", "info").wait_for_log("Beat sent daily")
     marks["daily"]["last"] += 86400
-    assert json.loads(app.broker.lead(app.main).peek()) == state
+    assert json.loads(app.broker.beat_lock(app.main).peek()) == state

@@ -12,7 +12,7 @@ from tests.support.waiting import TIMEOUT
 
 CRASHING = """
     import os, signal
-    from celery_wire.worker import errands
+    from celery_wire.worker.io import effects
     from {module} import app
 
     run = errands.Runner.run

@@ -20,9 +20,9 @@ from celery_wire.errors import (
     TimeLimitExceeded,
     WorkerLostError,
 )
-from celery_wire.protocol.chords import ChordSize
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Send
+from celery_wire.protocol.workflows.chords import ChordSize
 from tests.integration.test_generated_workflows import build, shapes
 from tests.support.project import Project
 from tests.support.tasks import OutOfStock

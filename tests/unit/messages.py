@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from celery_wire import App
 from celery_wire.protocol.message import Delivery, Message
-from celery_wire.worker.endings import Endings
+from celery_wire.protocol.workflows.outcomes import Outcomes
 
 NOW = 1_800_000_000.0
 
@@ -34,4 +34,4 @@ def delivery(*args, redelivered=False, **kwargs):
 
 
 def endings_of(policies, serializer):
-    return Endings(policies, App().composer, serializer, has_chords=serializer is not None)
+    return Outcomes(policies, App().message_builder, serializer, has_chords=serializer is not None)

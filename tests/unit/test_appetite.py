@@ -1,13 +1,13 @@
 import pytest
 
-from celery_wire.worker.appetite import Appetite, Level
+from celery_wire.worker.core.prefetch import Level, Prefetch
 
 FASTING, USUAL, GREEDY = Level
 PROCESSES = 2
 
 
 def at_level(level):
-    appetite = Appetite(None)
+    appetite = Prefetch(None)
     if level is GREEDY:
         feed(appetite, [0] * 16)
     elif level is FASTING:
@@ -86,7 +86,7 @@ def test_a_fasting_worker_keeps_only_what_it_asked_for(level, waiting, can_shrin
 
 
 def test_a_fixed_multiplier_never_changes():
-    appetite = Appetite(3)
+    appetite = Prefetch(3)
     feed(appetite, [0] * 100)
     assert appetite.prefetch(1000, True, 0) == 3000
     assert not appetite.can_shrink(10_000, 3000)
@@ -102,7 +102,7 @@ def test_redeliveries_are_never_quick(before):
 
 
 def test_large_messages_do_not_count_as_quick():
-    appetite = Appetite(None)
+    appetite = Prefetch(None)
     for _ in range(100):
         appetite.settled(0, size=10**6)
     appetite.review(1, 0)

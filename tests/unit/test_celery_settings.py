@@ -6,8 +6,8 @@ from kombu import Exchange, Queue, binding
 from kombu.common import Broadcast
 
 from celery_wire import ConfigurationError
-from celery_wire.celery_app import CeleryApp, conf
 from celery_wire.client.periodic import periodic_entries
+from celery_wire.compat.celery import CeleryApp, conf
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from celery_wire.protocol.cluster import State
+from celery_wire.protocol.events.monitor_state import State
 from tests.unit.messages import json_values
 
 TASK_KINDS = [

@@ -6,15 +6,15 @@ import signal
 import pytest
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.control import Command
+from celery_wire.protocol.control.requests import Command
 from celery_wire.protocol.encoding import Limits
-from celery_wire.protocol.revocation import Revocation
-from celery_wire.worker.actions import MarkRevoked, Report, Start, Terminate
-from celery_wire.worker.autoscale import KEEPALIVE, Autoscaler
-from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Outcome
-from celery_wire.worker.job import Policy
-from celery_wire.worker.timetable import CAPACITY
+from celery_wire.protocol.policy import Policy
+from celery_wire.protocol.safety.revocation import Revocation
+from celery_wire.protocol.workflows.outcomes import Outcome
+from celery_wire.worker.core.actions import MarkRevoked, Report, Start, Terminate
+from celery_wire.worker.core.autoscale import KEEPALIVE, Autoscaler
+from celery_wire.worker.core.claims import Core
+from celery_wire.worker.core.scheduled import CAPACITY
 from tests.unit.messages import NOW, at, delivery, endings_of
 
 POLICIES = {"add": Policy(), "limited": Policy(interval=0.2)}

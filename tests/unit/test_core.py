@@ -3,20 +3,20 @@ import json
 import pytest
 
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result
-from celery_wire.worker.actions import (
+from celery_wire.protocol.workflows.outcomes import Outcome
+from celery_wire.worker.core.actions import (
     Ack,
-    AckEarly,
     Check,
+    MarkAtMostOnce,
     Park,
     Quarantine,
-    Release,
+    Restore,
     Settle,
     Start,
 )
-from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Outcome
-from celery_wire.worker.job import Policy
+from celery_wire.worker.core.claims import Core
 from tests.unit.messages import NOW, at, delivery, endings_of
 
 POLICIES = {"add": Policy(time_limit=9), "once": Policy(acks_late=False)}
@@ -94,7 +94,7 @@ def test_a_task_that_kills_its_process_gets_three_attempts(core):
 @pytest.mark.parametrize("was_ours", [True, False])
 def test_an_at_most_once_task_starts_only_after_its_ack_has_counted(core, was_ours):
     core.received(delivery(task="once"), NOW)
-    core.acked_early(only(AckEarly, core.dispatch(1, NOW)).job, was_ours)
+    core.acked_early(only(MarkAtMostOnce, core.dispatch(1, NOW)).job, was_ours)
     assert any(isinstance(action, Start) for action in core.dispatch(1, NOW)) is was_ours
 
 
@@ -121,7 +121,7 @@ def test_stopping_hands_back_all_but_what_runs(core):
     waiting, late = delivery(id="b"), delivery(id="c")
     core.received(waiting, NOW)
     actions = core.stop() + core.received(late, NOW)
-    assert [(a.delivery, a.fate) for a in actions] == [(waiting, Release()), (late, Release())]
+    assert [(a.delivery, a.fate) for a in actions] == [(waiting, Restore()), (late, Restore())]
     assert core.running == [running]
 
 

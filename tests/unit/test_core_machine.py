@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result
-from celery_wire.protocol.revocation import Revocation
-from celery_wire.worker.actions import Ack, AckEarly, Check, Park, Release, Settle, Start
-from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Outcome
-from celery_wire.worker.job import Policy
+from celery_wire.protocol.safety.revocation import Revocation
+from celery_wire.protocol.workflows.outcomes import Outcome
+from celery_wire.worker.core.actions import Ack, Check, MarkAtMostOnce, Park, Restore, Settle, Start
+from celery_wire.worker.core.claims import Core
 from tests.unit.messages import NOW, at, delivery, endings_of, json_values
 
 POLICIES = {"add": Policy(), "once": Policy(acks_late=False), "slow": Policy(interval=0.4)}
@@ -51,7 +51,7 @@ class Worker(RuleBasedStateMachine):
                     self.on_settle(action)
                 case Check(job):
                     self.checks.append(job)
-                case AckEarly(job):
+                case MarkAtMostOnce(job):
                     self.early_acks.append(job)
 
     def on_start(self, job):
@@ -76,7 +76,7 @@ class Worker(RuleBasedStateMachine):
     def on_settle(self, settle):
         self.unsettled.remove(settle.delivery)  # Fails if it is settled twice.
         assert settle.delivery not in [job.delivery for job in self.running]
-        if isinstance(settle.fate, Release | Park):
+        if isinstance(settle.fate, Restore | Park):
             # The broker no longer has one that was acknowledged, so it would be lost.
             assert settle.delivery not in [job.delivery for job in self.acknowledged]
         if isinstance(settle.fate, Ack) and settle.task.id not in self.answered:
@@ -179,7 +179,7 @@ class Worker(RuleBasedStateMachine):
             outcome = Outcome(how, ENDINGS.succeeded(job.task, 1, self.now))
             actions = self.core.finished(job, outcome, self.now)
         settles = [action for action in actions if isinstance(action, Settle)]
-        if settles and not isinstance(settles[-1].fate, Release):
+        if settles and not isinstance(settles[-1].fate, Restore):
             (record,) = settles[-1].effects.records
             assert (json.loads(record.payload)["status"] == "SUCCESS") is (how == "succeeded")
         self.perform(actions)

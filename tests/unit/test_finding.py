@@ -4,7 +4,7 @@ import sys
 import click
 import pytest
 
-from celery_wire.cli.finding import find_app
+from celery_wire.cli.app_loader import find_app
 
 OURS = "import celery_wire\n{} = celery_wire.App('found')\n"
 CELERY = "from celery import Celery\n{} = Celery('found', set_as_current=False)\n"
@@ -85,7 +85,7 @@ def test_our_own_app_does_not_import_celery(write):
     write({"shop": OURS.format("app")})
     script = """
 import sys
-from celery_wire.cli import Target
+from celery_wire.cli.app_options import Target
 Target("shop", None, None).load(needs_tasks=True)
 print("celery" in sys.modules)
 """

@@ -6,7 +6,7 @@ from celery_wire import Exchange, Queue
 from celery_wire.brokers.rabbitmq.topology import parking_step
 from celery_wire.client.task_options import backoff
 from celery_wire.protocol.routing import Router, topic_pattern
-from celery_wire.worker.start import node_name
+from celery_wire.worker.main import node_name
 
 LOGS = Queue("logs", Exchange("feed", "topic"), "log.#")
 ROUTER = Router([LOGS], {"mail.*": {"queue": "mail"}, "mail.bulk": {"queue": "slow"}}, "celery")

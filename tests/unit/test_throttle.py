@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from celery_wire.protocol.commands import seconds_between_starts
+from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.encoding import Limits
-from celery_wire.worker.actions import Settle, Start
-from celery_wire.worker.core import Core
-from celery_wire.worker.endings import Outcome
-from celery_wire.worker.job import Policy
+from celery_wire.protocol.policy import Policy
+from celery_wire.protocol.workflows.outcomes import Outcome
+from celery_wire.worker.core.actions import Settle, Start
+from celery_wire.worker.core.claims import Core
 from tests.unit.messages import NOW, delivery, endings_of
 
 

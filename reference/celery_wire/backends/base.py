@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Protocol
 
-from celery_wire.protocol.chords import ChordClaim, ChordPart, ChordSize, Saved
 from celery_wire.protocol.results import Record, Result
+from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart, ChordSize, Saved
 
 
 class Joined(Enum):

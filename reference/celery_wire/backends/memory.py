@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from celery_wire.backends.base import Chords, Joined
-from celery_wire.protocol import chords, results
-from celery_wire.protocol.chords import ChordClaim, ChordPart, ChordSize, Saved
+from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
+from celery_wire.protocol.workflows import chords
+from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart, ChordSize, Saved
 from celery_wire.settings import Settings
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from celery_wire.backends.base import Joined
 from celery_wire.brokers.redis.client import Server
 from celery_wire.errors import DecodeError
-from celery_wire.protocol import chords, encoding, results
-from celery_wire.protocol.chords import ChordClaim, ChordPart, ChordSize, Saved
+from celery_wire.protocol import encoding, results
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.workflows import chords
+from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart, ChordSize, Saved
 from celery_wire.settings import Settings
 
 # A chord's keys are deleted when it ends. This only clears away those of purged chords.

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from celery_wire.protocol.message import Delivery, Message
-from celery_wire.protocol.quarantine import Label, Quarantined
-from celery_wire.protocol.revocation import Revocation
 from celery_wire.protocol.routing import Exchange, Queue, Send
+from celery_wire.protocol.safety.quarantine import Label, Quarantined
+from celery_wire.protocol.safety.revocation import Revocation
 
 # Seconds for which a count of attempts is kept after it last changed.
 ATTEMPTS_LIFETIME = 7 * 86400
@@ -37,7 +37,7 @@ class Listener(Protocol):
 
 
 class Subscription(Listener, Protocol):
-    """A listener to broadcasts. Call `receive` at least every second, to keep it alive."""
+    """A listener to broadcasts. TaskNode `receive` at least every second, to keep it alive."""
 
     def socket(self) -> socket: ...
 
@@ -85,18 +85,18 @@ class Consumer(Protocol):
         """Disconnect. What is still held goes back to its queue, now or within seconds."""
 
 
-class Ledger(Protocol):
+class RevocationStore(Protocol):
     """What workers must remember across their own deaths."""
 
-    def record_revocation(self, revocation: Revocation, now: float, latest_due: float = 0) -> float:
+    def record(self, revocation: Revocation, now: float, latest_due: float = 0) -> float:
         """Returns the time until which it must be remembered.
 
         `latest_due` stands for the tasks that the caller holds and has yet to park.
         """
 
-    def revocations(self) -> list[tuple[Revocation, float]]: ...
+    def read(self) -> list[tuple[Revocation, float]]: ...
 
-    def forget_revocations(self, before: float) -> None: ...
+    def forget(self, before: float) -> None: ...
 
     def attempts(self, fingerprint: str) -> int:
         """How often a redelivered message was started by a worker that never finished it."""
@@ -121,7 +121,7 @@ class Counts(Struct, frozen=True):
     quarantined: int
 
 
-class Holdings(Protocol):
+class QueueAdmin(Protocol):
     """The parked and the quarantined messages."""
 
     def queues(self) -> list[str]:
@@ -143,7 +143,7 @@ class Holdings(Protocol):
     def unpark(self, queue: str) -> int: ...
 
 
-class Lead(Protocol):
+class BeatLock(Protocol):
     """The right to send an app's periodic tasks, which one process has at a time."""
 
     def hold(self) -> tuple[bool, bool]:
@@ -165,15 +165,15 @@ class Broker(Protocol):
     """Safe to share between threads, and to use on both sides of a fork."""
 
     location: str
-    ledger: Ledger
-    holdings: Holdings
+    revocations: RevocationStore
+    admin: QueueAdmin
 
     def publish(self, sends: Sequence[Send]) -> None:
         """Return once the broker has every message. Raises SendRefused if it will not."""
 
     def consumer(self, worker: str) -> Consumer: ...
 
-    def lead(self, name: str) -> Lead: ...
+    def beat_lock(self, name: str) -> BeatLock: ...
 
     def listen_for_results(self, queue: str) -> Listener:
         """Make a client's reply queue, and read it."""

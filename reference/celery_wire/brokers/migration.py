@@ -13,8 +13,8 @@ from msgspec import structs
 from celery_wire.brokers.base import Broker, Consumer
 from celery_wire.errors import DecodeError, EncodeError
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.quarantine import Label
 from celery_wire.protocol.routing import Queue, Route, Send
+from celery_wire.protocol.safety.quarantine import Label
 from celery_wire.protocol.text import printable, shorten
 
 _BATCH = 200
@@ -31,7 +31,7 @@ def reclaim_held(source: Broker, on_wait: Callable[[], None]) -> bool:
     with closing(source.consumer("migrate")) as consumer:
         consumer.connect()
         for look in itertools.count():
-            source.holdings.reclaim()
+            source.admin.reclaim()
             consumer.poll(time.time())
             if (is_alone := not consumer.has_peers()) or time.monotonic() > deadline:
                 break
@@ -43,14 +43,14 @@ def reclaim_held(source: Broker, on_wait: Callable[[], None]) -> bool:
 
 def migrate_revocations(source: Broker, target: Broker) -> None:
     """Before the tasks, or one that was revoked would run."""
-    for revocation, until in source.ledger.revocations():
-        target.ledger.record_revocation(revocation, time.time(), until)
+    for revocation, until in source.revocations.read():
+        target.revocations.record(revocation, time.time(), until)
 
 
 def migrate_queue(source: Broker, target: Broker, queue: Queue) -> Iterator[tuple[int, int]]:
     """Yields how many tasks have been moved, and of how many. Parked ones keep their ETAs."""
-    source.holdings.unpark(queue.name)
-    total, taken, moved = source.holdings.counts(queue.name).ready, 0, 0
+    source.admin.unpark(queue.name)
+    total, taken, moved = source.admin.counts(queue.name).ready, 0, 0
     yield 0, total
     if not total:
         return

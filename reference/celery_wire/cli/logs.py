@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from celery_wire.cli.files import expand_path
+from celery_wire.cli.pidfile import expand_path
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable

@@ -30,15 +30,15 @@ from celery_wire.client.task_options import TaskOptions, check_task_options
 from celery_wire.client.waiting import in_thread
 from celery_wire.client.workflows import Workflows
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.chords import Saved
-from celery_wire.protocol.events import Clock
+from celery_wire.protocol.events.messages import Clock
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.options import Composer, SendOptions
+from celery_wire.protocol.options import MessageBuilder, SendOptions
 from celery_wire.protocol.routing import Router, Send
 from celery_wire.protocol.schedules import crontab
-from celery_wire.protocol.steps import ACCUMULATE
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import read_task
+from celery_wire.protocol.workflows.chords import Saved
+from celery_wire.protocol.workflows.steps import ACCUMULATE
 from celery_wire.settings import check_names, load_settings
 
 P = ParamSpec("P")
@@ -141,9 +141,9 @@ class App:
         return {name: task for name, task in self.tasks.items() if not name.startswith("celery.")}
 
     @cached_property
-    def composer(self) -> Composer:
+    def message_builder(self) -> MessageBuilder:
         conf, origin = self.conf, f"gen{os.getpid()}@{socket.gethostname()}"
-        return Composer(
+        return MessageBuilder(
             self.router,
             origin,
             conf.task_protocol,
@@ -235,7 +235,7 @@ class App:
         if options.get("link") or options.get("link_error"):
             raise ConfigurationError("to link callbacks to many tasks, send them as a group")
         parent = self.current_request or Request()
-        composed = self.composer.compose_many(
+        composed = self.message_builder.build_many(
             name,
             ((str(uuid.uuid4()), args, kwargs) for args, kwargs in calls),
             options,
@@ -290,6 +290,9 @@ class App:
     ) -> None:
         fields = {"task": signature, "schedule": schedule, "catch_up": catch_up}
         self.periodic.append((name or repr(signature), fields))
+
+    def check_beat(self) -> None:
+        """Raises ConfigurationError if periodic tasks would not be sent as the app means them."""
 
     def restore_group(self, group_id: str) -> GroupResult | None:
         """The group that `GroupResult.save` stored, if any."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from celery_wire.client.waiting import in_thread
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol import steps
-from celery_wire.protocol.commands import listed
+from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import SendOptions
 from celery_wire.protocol.routing import Exchange, Queue
 from celery_wire.protocol.task import SignatureFields
+from celery_wire.protocol.workflows import steps
 from celery_wire.settings import check_names
 
 if TYPE_CHECKING:
@@ -143,7 +143,9 @@ class Signature:
     def __json__(self) -> SignatureFields:
         """The signature as it is on the wire, so that it can be a task's argument."""
         options = plain_options(self.options)
-        call = steps.Call(self.task, list(self.args), self._wire_kwargs(), options, self.immutable)
+        call = steps.TaskNode(
+            self.task, list(self.args), self._wire_kwargs(), options, self.immutable
+        )
         return steps.write_call(call)
 
     def _wire_kwargs(self) -> dict[str, Any]:

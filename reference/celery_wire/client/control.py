@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from celery_wire.client.inspection import Inspect
 from celery_wire.errors import ConfigurationError, SendRefused
-from celery_wire.protocol import control
-from celery_wire.protocol.commands import listed, stamp_values
-from celery_wire.protocol.control import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
-from celery_wire.protocol.revocation import Revocation
+from celery_wire.protocol.control import requests
+from celery_wire.protocol.control.commands import listed, stamp_values
+from celery_wire.protocol.control.requests import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
+from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.protocol.text import brief
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Control:
         except ValueError as error:
             raise ConfigurationError(str(error)) from None
         app, expires = self._app, time.time() + timeout
-        message = control.write_command(
+        message = requests.write_command(
             request, app.conf.task_serializer, app.clock.tick(), expires
         )
         if not reply:
@@ -85,7 +85,7 @@ class Control:
                 not _complete(replies, nodes, limit) and (left := deadline - time.monotonic()) > 0
             ):
                 answers = (
-                    control.read_reply(answer, ticket, app.limits)
+                    requests.read_reply(answer, ticket, app.limits)
                     for answer in listener.receive(left)
                 )
                 replies += filter(None, answers)
@@ -198,7 +198,7 @@ class Control:
             raise ConfigurationError(f"task ids must be strings, not {brief(revocation.ids, 80)}")
         try:
             if not (options.get("destination") or options.get("pattern")):
-                self._app.broker.ledger.record_revocation(revocation, time.time())
+                self._app.broker.revocations.record(revocation, time.time())
         except SendRefused as error:  # Such as for want of a permission. Workers must still hear.
             logger.warning("The revoke is not on record until a worker hears it: %s", error)
 

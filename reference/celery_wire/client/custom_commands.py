@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.commands import CONTROL, INSPECT
+from celery_wire.protocol.control.commands import CONTROL, INSPECT
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App

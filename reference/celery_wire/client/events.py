@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from celery_wire.brokers import Listener
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
-from celery_wire.protocol import events
-from celery_wire.protocol.cluster import State
-from celery_wire.protocol.events import EVENT_EXCHANGE, Event
+from celery_wire.protocol.events import messages
+from celery_wire.protocol.events.messages import EVENT_EXCHANGE, Event
+from celery_wire.protocol.events.monitor_state import State
 from celery_wire.protocol.routing import Route
 from celery_wire.protocol.task import TaskMessage
 
@@ -78,7 +78,7 @@ class Receiver:
     def _receive(self, timeout: float) -> None:
         try:
             self._listener = self._listener or self._app.broker.subscribe(EVENT_EXCHANGE, "#")
-            messages = self._listener.receive(timeout)
+            arrived = self._listener.receive(timeout)
         except BrokerUnavailable as error:
             if self._listener:
                 logger.warning("Missing events until the broker is back: %s", error)
@@ -86,8 +86,8 @@ class Receiver:
             time.sleep(timeout)
             return
         now = time.time()
-        for message in messages:
-            for event in events.read_events(message, self._app.limits):
+        for message in arrived:
+            for event in messages.read_events(message, self._app.limits):
                 self._arrived.append({**event, "local_received": now})
 
 
@@ -104,18 +104,18 @@ class Events:
         now = time.time()
         hours_west = -time.localtime(now).tm_gmtoff / 3600
         clock = self._app.clock.tick()
-        return events.make_event(kind, hostname, os.getpid(), clock, now, hours_west, **fields)
+        return messages.make_event(kind, hostname, os.getpid(), clock, now, hours_west, **fields)
 
     def send(self, kind: str, **fields: Any) -> None:
         """Send one event, of any type, from this process."""
-        event = self.make(kind, self._app.composer.origin, **fields)
-        self._app.broker.broadcast(EVENT_EXCHANGE, *events.write_event(event))
+        event = self.make(kind, self._app.message_builder.origin, **fields)
+        self._app.broker.broadcast(EVENT_EXCHANGE, *messages.write_event(event))
 
     def task_sent(self, task: TaskMessage, route: Route) -> None:
         where = {"exchange": route.exchange, "routing_key": route.routing_key}
         queue = None if route.exchange else route.routing_key
         try:
-            self.send("task-sent", **events.task_fields(task), **where, queue=queue)
+            self.send("task-sent", **messages.task_fields(task), **where, queue=queue)
         except CeleryWireError as error:
             # The task is on its way. A caller who saw an error would send it again.
             logger.warning("Could not send task-sent: %s", error)

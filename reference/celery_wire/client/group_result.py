@@ -8,7 +8,7 @@ from celery_wire.client.control import Options, Replies
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.waiting import in_thread, until_ready
 from celery_wire.protocol import results
-from celery_wire.protocol.chords import Saved
+from celery_wire.protocol.workflows.chords import Saved
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App

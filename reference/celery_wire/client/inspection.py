@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from celery_wire.protocol.commands import listed
+from celery_wire.protocol.control.commands import listed
 
 # Each node's answer, or None if none answered.
 Answers = dict[str, Any] | None

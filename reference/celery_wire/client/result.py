@@ -9,9 +9,9 @@ from celery_wire.client.control import Options, Replies
 from celery_wire.client.waiting import in_thread, until_ready
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable
 from celery_wire.protocol import results
-from celery_wire.protocol.chords import read_saved
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.workflows.chords import read_saved
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App

@@ -14,8 +14,10 @@ from celery_wire.client.result import AsyncResult
 from celery_wire.client.task_options import TaskOptions, backoff
 from celery_wire.client.waiting import in_thread
 from celery_wire.errors import ConfigurationError, Ignore, MaxRetriesExceededError, Reject, Retry
+from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.options import SendOptions, apply_options
+from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import Send, merge_options
 from celery_wire.protocol.task import write_task
@@ -76,6 +78,22 @@ class Task(Generic[P, R]):
     @property
     def request(self) -> Request:
         return self.app.current_request or Request()
+
+    @property
+    def policy(self) -> Policy:
+        options, conf = self.options, self.app.conf
+        return Policy(
+            acks_late=options.get("acks_late", conf.task_acks_late),
+            ignore_result=self.ignore_result,
+            track_started=options.get("track_started", conf.task_track_started),
+            time_limit=options.get("time_limit") or conf.task_time_limit,
+            soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
+            rate_limit=options.get("rate_limit"),
+            interval=seconds_between_starts(options.get("rate_limit")),
+            parameters=self.parameters,
+            bound=self.bound,
+            is_async=isinstance(self, AsyncTask),
+        )
 
     def delay(self, *args: P.args, **kwargs: P.kwargs) -> AsyncResult[R]:
         return self.apply_async(args, kwargs)

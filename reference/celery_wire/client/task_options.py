@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, TypedDict
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.commands import seconds_between_starts
+from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.options import check_seconds
 from celery_wire.protocol.routing import Exchange, Queue
 from celery_wire.protocol.schedules import crontab

@@ -11,19 +11,19 @@ from celery_wire.client.group_result import GroupResult
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol import steps
-from celery_wire.protocol.commands import listed
-from celery_wire.protocol.launch import Launch
+from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import apply_options
-from celery_wire.protocol.steps import Call, Fan, Steps
 from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.workflows import steps
+from celery_wire.protocol.workflows.publish_plan import PublishPlan
+from celery_wire.protocol.workflows.steps import GroupNode, Steps, TaskNode
 
 if TYPE_CHECKING:
     from celery_wire.client.app import App
 
 
 class Plan(Struct, frozen=True):
-    launch: Launch
+    launch: PublishPlan
     result: AsyncResult[Any] | GroupResult
 
 
@@ -37,7 +37,7 @@ class Workflows:
         self._app.publish(plan.launch.tasks, plan.launch.sends)
         return plan.result
 
-    def open_chords(self, launch: Launch) -> None:
+    def open_chords(self, launch: PublishPlan) -> None:
         if launch.sizes:
             self._app.require_chords().open(launch.sizes, anew=True)
 
@@ -51,17 +51,21 @@ class Workflows:
         reply_to = app.backend.reply_to() if app.backend and replies else None
         for call in steps.all_calls(flow):
             # The worker that sends a later step may not know the task, or where it belongs.
-            options = app.composer.options_for(call.name, {"reply_to": reply_to, **call.options})
+            options = app.message_builder.options_for(
+                call.name, {"reply_to": reply_to, **call.options}
+            )
             call.options = plain_options(options)
         result = self._result_of(flow)
         parent = app.current_request or Request()
-        launch = Launch(app.composer, now, {"root_id": parent.root_id, "parent_id": parent.id})
+        launch = PublishPlan(
+            app.message_builder, now, {"root_id": parent.root_id, "parent_id": parent.id}
+        )
         launch.add(flow)
         return Plan(launch, result)
 
     def _check(self, flow: Steps, now: float) -> None:
         for step in flow:
-            if isinstance(step, Fan):
+            if isinstance(step, GroupNode):
                 if step is not flow[-1]:
                     self._app.require_chords()
                 for member in step.members:
@@ -75,10 +79,10 @@ class Workflows:
     def _result_of(self, flow: Steps) -> AsyncResult[Any] | GroupResult:
         result: Any = None
         for step in flow:
-            if isinstance(step, Call) and not step.implied:
+            if isinstance(step, TaskNode) and not step.implied:
                 ignored = bool(step.options.get("ignore_result"))
                 result = AsyncResult(self._app, step.options["task_id"], ignored, parent=result)
-            elif isinstance(step, Fan):
+            elif isinstance(step, GroupNode):
                 members = [self._result_of(member) for member in step.members]
                 result = GroupResult(self._app, str(step.id), members, parent=result)
         return result  # type: ignore[no-any-return]

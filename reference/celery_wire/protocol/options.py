@@ -84,7 +84,7 @@ def _priority(value: object) -> int:
     return value
 
 
-class Composer(Struct, frozen=True):
+class MessageBuilder(Struct, frozen=True):
     """Turns calls into messages, with an app's routes and defaults."""
 
     router: Router
@@ -98,7 +98,7 @@ class Composer(Struct, frozen=True):
     def options_for(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         return self.router.options_for(name, merge_options(self.defaults.get(name, {}), options))
 
-    def compose_many(
+    def build_many(
         self,
         name: str,
         calls: Iterable[tuple[str, Sequence[Any], Mapping[str, Any]]],

@@ -4,7 +4,6 @@
 through the `pool` that runs tasks and the `outbox` that stores, publishes and acknowledges.
 """
 
-from celery_wire.worker.beat import run_beat
-from celery_wire.worker.start import patch_for_gevent, run_worker
+from celery_wire.worker.main import patch_for_gevent, run_worker
 
-__all__ = ["patch_for_gevent", "run_beat", "run_worker"]
+__all__ = ["patch_for_gevent", "run_worker"]

@@ -27,8 +27,8 @@ from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
-from celery_wire.worker.endings import BAD_SIGNATURE, FAILURE_HEADER, Endings, Outcome
-from celery_wire.worker.hosts.base import Interruptible
+from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, FAILURE_HEADER, Outcome, Outcomes
+from celery_wire.worker.pool.child.base import Interruptible
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 class Executor:
     soft_limit_error: type[Exception] = SoftTimeLimitExceeded
 
-    def __init__(self, app: App, endings: Endings, hostname: str) -> None:
+    def __init__(self, app: App, endings: Outcomes, hostname: str) -> None:
         self._app = app
         self._endings = endings
         self._hostname = hostname

@@ -8,45 +8,45 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from celery_wire.beat.scheduler import Beat
+from celery_wire.beat.signals import Signals
 from celery_wire.client.app import App
 from celery_wire.errors import BrokerUnavailable
-from celery_wire.protocol import commands
+from celery_wire.protocol.control import commands
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue
-from celery_wire.worker.actions import (
-    AckEarly,
+from celery_wire.worker.control.commands import Controls
+from celery_wire.worker.control.inspect import Inspections
+from celery_wire.worker.control.mailbox import Mailbox
+from celery_wire.worker.core.actions import (
     Action,
     Check,
     CountAttempt,
     ForgetAttempts,
+    MarkAtMostOnce,
     MarkRevoked,
     Quarantine,
-    Release,
     Remember,
     Report,
+    Restore,
     Settle,
     Start,
     Terminate,
 )
-from celery_wire.worker.appetite import PATIENCE, Appetite, Level
-from celery_wire.worker.autoscale import Autoscaler
-from celery_wire.worker.beat import Beat
-from celery_wire.worker.controls import Controls
-from celery_wire.worker.core import Core
-from celery_wire.worker.crew import Crew
-from celery_wire.worker.emitter import Emitter
-from celery_wire.worker.engine import engine_of
-from celery_wire.worker.errands import Runner
+from celery_wire.worker.core.autoscale import Autoscaler
+from celery_wire.worker.core.claims import Core
+from celery_wire.worker.core.prefetch import PATIENCE, Level, Prefetch
+from celery_wire.worker.core.state import Claim
 from celery_wire.worker.health import HealthFile
-from celery_wire.worker.inspections import Inspections
-from celery_wire.worker.job import Job, Policy
-from celery_wire.worker.link import Link
-from celery_wire.worker.mailbox import Mailbox
-from celery_wire.worker.memory import Memory
-from celery_wire.worker.outbox import Outbox
-from celery_wire.worker.pipe import wait_readable
-from celery_wire.worker.reporter import log_report
-from celery_wire.worker.signals import Signals
+from celery_wire.worker.io.connection import Link
+from celery_wire.worker.io.effects import Runner
+from celery_wire.worker.io.redelivery import Memory
+from celery_wire.worker.io.settlement import Outbox
+from celery_wire.worker.observers.events import Emitter
+from celery_wire.worker.observers.log import log_report
+from celery_wire.worker.pool.ipc import wait_readable
+from celery_wire.worker.pool.pool_set import PoolSet
+from celery_wire.worker.runtime import runtime_of
 
 logger = logging.getLogger(__name__)
 
@@ -71,13 +71,13 @@ class Worker:
         self.hostname = hostname
         self.autoscaler = autoscaler
         self._beat = beat
-        self.policies = policies = {name: Policy.of(task) for name, task in app.tasks.items()}
-        engine = engine_of(app)
+        self.policies = policies = {name: task.policy for name, task in app.tasks.items()}
+        engine = runtime_of(app)
         endings = engine.endings(app, policies, hostname)
         self.core = Core(policies, endings, conf.limits, conf.task_max_attempts)
         size = autoscaler.minimum if autoscaler else concurrency
         execute = engine.executor(app, endings, hostname)
-        self.crew = Crew(self.core, self.perform, execute, conf, size, self._close_sockets)
+        self.crew = PoolSet(self.core, self.perform, execute, conf, size, self._close_sockets)
         self.pool = self.crew.main
         consumer = app.broker.consumer(hostname)
         self.link = Link(
@@ -96,7 +96,7 @@ class Worker:
         handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
         self._mailbox = Mailbox(app, hostname, handlers)
         self._memory = Memory(app, self.core, self._outbox)
-        self._appetite = Appetite(conf.worker_prefetch_multiplier)
+        self._appetite = Prefetch(conf.worker_prefetch_multiplier)
         self._look_for_peers_at = 0.0
         self._health = HealthFile(conf.worker_health_file)
         self.restart_wanted = False
@@ -160,7 +160,7 @@ class Worker:
                     self.emitter.task_event(action)
                 case Settle():
                     self._outbox.add(action)
-                    if not isinstance(action.fate, Release):
+                    if not isinstance(action.fate, Restore):
                         delivery = action.delivery
                         size = len(delivery.message.body)
                         self._appetite.settled(action.run_seconds, delivery.redelivered, size)
@@ -173,7 +173,7 @@ class Worker:
                     self._outbox.add_chore(self._outbox.storing, mark)
                 case Check() | CountAttempt() | ForgetAttempts() | Remember():
                     self._memory.perform(action)
-                case AckEarly(job):
+                case MarkAtMostOnce(job):
                     self._ack_early(job)
 
     def _turn(self, signals: Signals) -> None:
@@ -278,7 +278,7 @@ class Worker:
             logger.exception("Could not take in a message")
             self._outbox.add(Settle(delivery, Quarantine(f"{type(error).__name__}: {error}")))
 
-    def _ack_early(self, job: Job) -> None:
+    def _ack_early(self, job: Claim) -> None:
         was_ours = False
         if self.link.up:
             with self.link.guarded():

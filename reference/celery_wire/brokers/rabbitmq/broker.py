@@ -5,18 +5,25 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from celery_wire.brokers.base import Consumer, Holdings, Lead, Ledger, Listener, Subscription
+from celery_wire.brokers.base import (
+    BeatLock,
+    Consumer,
+    Listener,
+    QueueAdmin,
+    RevocationStore,
+    Subscription,
+)
 from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.admin import RabbitAdmin
+from celery_wire.brokers.rabbitmq.beat_lock import RabbitBeatLock
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer import RabbitConsumer
-from celery_wire.brokers.rabbitmq.holdings import RabbitHoldings
-from celery_wire.brokers.rabbitmq.lead import RabbitLead
-from celery_wire.brokers.rabbitmq.ledger import RabbitLedger
 from celery_wire.brokers.rabbitmq.listener import QueueListener
 from celery_wire.brokers.rabbitmq.messages import to_amqp
 from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.brokers.rabbitmq.revocations import RabbitRevocations
 from celery_wire.errors import SendRefused
-from celery_wire.protocol.control import REPLY_EXCHANGE, REPLY_LIFETIME
+from celery_wire.protocol.control.requests import REPLY_EXCHANGE, REPLY_LIFETIME
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.protocol.text import brief
@@ -27,9 +34,9 @@ class RabbitBroker:
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url, settings.broker_timeout)
         self._publisher = Publisher(self._address)
-        self._holdings = RabbitHoldings(self._address, self._publisher)
-        self.holdings: Holdings = self._holdings
-        self.ledger: Ledger = RabbitLedger(self._address, self._publisher)
+        self._holdings = RabbitAdmin(self._address, self._publisher)
+        self.admin: QueueAdmin = self._holdings
+        self.revocations: RevocationStore = RabbitRevocations(self._address, self._publisher)
         self.location = self._address.location
 
     def publish(self, sends: Sequence[Send]) -> None:
@@ -38,8 +45,8 @@ class RabbitBroker:
     def consumer(self, worker: str) -> Consumer:
         return RabbitConsumer(self._address, self._holdings)
 
-    def lead(self, name: str) -> Lead:
-        return RabbitLead(self._address, self._publisher, name, _publication)
+    def beat_lock(self, name: str) -> BeatLock:
+        return RabbitBeatLock(self._address, self._publisher, name, _publication)
 
     def listen_for_results(self, queue: str) -> Listener:
         def declare(channel: Any) -> None:

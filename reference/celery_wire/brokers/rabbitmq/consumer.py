@@ -12,13 +12,13 @@ from msgspec import structs
 
 from celery_wire.brokers.base import Parking
 from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.admin import RabbitAdmin
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
-from celery_wire.brokers.rabbitmq.holdings import RabbitHoldings
-from celery_wire.brokers.rabbitmq.lane import Held, Lane
+from celery_wire.brokers.rabbitmq.consumer_channel import ConsumerChannel, Held
 from celery_wire.errors import BrokerUnavailable, ConfigurationError
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.quarantine import Label
 from celery_wire.protocol.routing import Queue, cut_off_queue
+from celery_wire.protocol.safety.quarantine import Label
 
 _UPKEEP_INTERVAL = 0.5
 # A lane retires once it has held a delivery this many seconds, far below any consumer timeout.
@@ -31,23 +31,23 @@ _REDECLARE_INTERVAL = 3600
 
 
 class RabbitConsumer:
-    def __init__(self, address: Address, holdings: RabbitHoldings) -> None:
+    def __init__(self, address: Address, holdings: RabbitAdmin) -> None:
         self._address = address
         self._holdings = holdings
         self._connected: Connection | None = None
         self._queues: list[Queue] = []
         self._prefetch = 0
-        self._lane: Lane | None = None
+        self._lane: ConsumerChannel | None = None
         self._lane_prefetch = 0
         self._delivery_limits: dict[str, int] = {}
         # The cut-off queues of quorum queues. A classic one would be lost with its node, and a
         # worker that cannot declare one of its queues consumes none.
         self._replicated: set[str] = set()
         self._to_anchor: set[str] = set()
-        self._retired: list[Lane] = []
+        self._retired: list[ConsumerChannel] = []
         self._held: dict[Delivery, Held] = {}
         # Holds copies of the tasks that must not start twice, from queues of this worker's own.
-        self._custody: Lane | None = None
+        self._custody: ConsumerChannel | None = None
         self._custody_queues: dict[str, tuple[str, float]] = {}
         self._arrived: list[Delivery] = []
         self._acks: list[Held] = []
@@ -123,7 +123,7 @@ class RabbitConsumer:
         if not (held := self._held.get(delivery)):
             return False
         with self._address.reachable():
-            self._custody = self._custody or Lane(self._connection, self._on_delivery)
+            self._custody = self._custody or ConsumerChannel(self._connection, self._on_delivery)
             name = self._custody_queue(delivery.queue)
             self._held[delivery] = self._custody.hold_copy(held, name)
             held.lane.settle([held.tag])
@@ -234,7 +234,7 @@ class RabbitConsumer:
         if self._consumers_per_queue() >= MOST_CONSUMERS:
             self._retire_lane()
         if (missing := self._share() - self._lane_prefetch) > 0:
-            self._lane = self._lane or Lane(self._connection, self._on_delivery)
+            self._lane = self._lane or ConsumerChannel(self._connection, self._on_delivery)
             self._lane.consume([queue.name for queue in self._queues], missing, self._to_anchor)
             self._lane_prefetch += missing
 
@@ -259,7 +259,7 @@ def _returns(delivery: Delivery) -> int:
     return count if isinstance(count, int) else 0
 
 
-def _by_lane(helds: Sequence[Held]) -> dict[Lane, list[int]]:
+def _by_lane(helds: Sequence[Held]) -> dict[ConsumerChannel, list[int]]:
     tags = defaultdict(list)
     for held in helds:
         tags[held.lane].append(held.tag)

@@ -6,15 +6,15 @@ from typing import Any
 
 import redis
 
-from celery_wire.brokers.base import Holdings, Lead, Ledger, Listener, Subscription
+from celery_wire.brokers.base import BeatLock, Listener, QueueAdmin, RevocationStore, Subscription
+from celery_wire.brokers.redis.admin import RedisAdmin
+from celery_wire.brokers.redis.beat_lock import RedisBeatLock
 from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.consumer import RedisConsumer
-from celery_wire.brokers.redis.holdings import RedisHoldings
 from celery_wire.brokers.redis.keys import Keys, glob_escape
-from celery_wire.brokers.redis.lead import RedisLead
-from celery_wire.brokers.redis.ledger import RedisLedger
 from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
+from celery_wire.brokers.redis.revocations import RedisRevocations
 from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
 from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Message
@@ -43,8 +43,8 @@ class RedisBroker:
         self._server = Server("broker", url, settings.broker_timeout, BrokerUnavailable)
         self._keys = Keys(settings.broker_key_prefix)
         self._bindings = Bindings(self._server, self._keys)
-        self.ledger: Ledger = RedisLedger(self._server, self._keys)
-        self.holdings: Holdings = RedisHoldings(
+        self.revocations: RevocationStore = RedisRevocations(self._server, self._keys)
+        self.admin: QueueAdmin = RedisAdmin(
             self._server, self._keys, settings.limits, self.consumer
         )
         self.location = self._server.location
@@ -92,8 +92,8 @@ class RedisBroker:
         except EncodeError as error:
             raise EncodeError(f"the headers {error}") from None
 
-    def lead(self, name: str) -> Lead:
-        return RedisLead(self._server, self._keys, name, self._pushes)
+    def beat_lock(self, name: str) -> BeatLock:
+        return RedisBeatLock(self._server, self._keys, name, self._pushes)
 
     def consumer(self, worker: str) -> RedisConsumer:
         return RedisConsumer(self._server, self._keys, self._bindings, worker, self._settings)

@@ -20,8 +20,8 @@ from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.quarantine import Label, write_label
 from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue
+from celery_wire.protocol.safety.quarantine import Label, write_label
 from celery_wire.settings import Settings
 
 logger = logging.getLogger(__name__)

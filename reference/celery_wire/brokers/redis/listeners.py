@@ -9,7 +9,7 @@ from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import envelope
-from celery_wire.protocol.control import REPLY_EXCHANGE, REPLY_LIFETIME
+from celery_wire.protocol.control.requests import REPLY_EXCHANGE, REPLY_LIFETIME
 from celery_wire.protocol.envelope import SEPARATOR
 from celery_wire.protocol.message import Message
 from celery_wire.settings import Settings

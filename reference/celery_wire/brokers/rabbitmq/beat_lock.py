@@ -1,0 +1,119 @@
+"""Beat's lead on RabbitMQ: an exclusive queue, which ends with its connection.
+
+Ticks and state go out in one transaction on that connection, so a beat that has lost the lead
+cannot send, and one that is killed has sent both or neither.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import amqp
+
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.messages import Outgoing
+from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.errors import BrokerUnavailable, SendRefused
+from celery_wire.protocol.routing import Send
+
+# A new state pushes the old one out.
+_LATEST_ONLY = {"x-queue-type": "classic", "x-max-length": 1}
+# RabbitMQ takes up to three of these to drop a leader that hangs, whatever the URL asks for.
+_HEARTBEAT_SECONDS = 5
+
+
+class RabbitBeatLock:
+    def __init__(
+        self,
+        address: Address,
+        publisher: Publisher,
+        name: str,
+        publication: Callable[[Send], Publication],
+    ) -> None:
+        self._address = address
+        self._publisher = publisher
+        self._publication = publication
+        self._lock, self._state, self._view = (
+            topology.own_name(f"beat.{part}", name) for part in ("lead", "state", "view")
+        )
+        self._connection: Connection | None = None
+        self._channel: Any = None
+        self._has_lead = False
+
+    def hold(self) -> tuple[bool, bool]:
+        with self._connected() as connection:
+            connection.pump()
+            connection.heartbeat_tick()
+            if self._has_lead:
+                return True, True
+            try:
+                self._channel.queue_declare(self._lock, exclusive=True)
+            except amqp.ResourceLocked:
+                return False, False
+            for name in (self._state, self._view):
+                topology.declare_durable(self._channel, name, _LATEST_ONLY)
+            self._has_lead = True
+            return True, False
+
+    def load(self) -> bytes | None:
+        with self._connected():
+            return _look_at(self._channel, self._state)
+
+    def peek(self) -> bytes | None:
+        # Looking at a message hides it for a moment, so onlookers have a copy of their own.
+        return self._publisher.on_channel(lambda channel: _look_at(channel, self._view))
+
+    def commit(self, state: bytes, sends: Sequence[Send]) -> None:
+        if not self._has_lead:
+            raise BrokerUnavailable("another beat has taken the lead")
+        record = Outgoing.of(state, {"content_type": "application/json", "delivery_mode": 2})
+        publications = [self._publication(send) for send in sends]
+        publications += [Publication("", name, record) for name in (self._state, self._view)]
+        needs = {key: declare for each in publications for key, declare in each.needs}
+        with self._connected() as connection:
+            # An error closes a channel and ends its transaction mode, so each commit has a new one.
+            channel = connection.open_channel()
+            try:
+                for declare in needs.values():
+                    declare(channel)
+                channel.tx_select()
+                returned: list[str] = []
+                channel.events["basic_return"].add(lambda error, *_: returned.append(str(error)))
+                for each in publications:
+                    channel.basic_publish(each.message, each.exchange, each.routing_key, True)
+                channel.tx_commit()
+            except amqp.ChannelError as error:
+                returned = [str(error)]
+            channel.close()
+        if returned and sends:
+            raise SendRefused(f"RabbitMQ refused: {returned[0]}")
+        if returned:
+            self.close()
+            raise BrokerUnavailable(f"beat's state cannot be stored: {returned[0]}")
+
+    def close(self) -> None:
+        connection, self._connection, self._has_lead = self._connection, None, False
+        if connection:
+            connection.shut()
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        try:
+            with self._address.reachable():
+                if self._connection is None:
+                    self._connection = self._address.connect(_HEARTBEAT_SECONDS)
+                    self._channel = self._connection.open_channel()
+                yield self._connection
+        except BrokerUnavailable:
+            self.close()
+            raise
+
+
+def _look_at(channel: Any, queue: str) -> bytes | None:
+    if not (count := topology.count_messages(channel, queue)):
+        return None
+    messages = list(filter(None, (channel.basic_get(queue) for _ in range(count))))
+    for message in messages:
+        channel.basic_reject(message.delivery_tag, requeue=True)
+    return bytes(messages[-1].body) if messages else None

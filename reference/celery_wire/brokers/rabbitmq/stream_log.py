@@ -1,0 +1,77 @@
+"""A stream as a durable list, which any number of readers can read without taking from it."""
+
+import uuid
+from contextlib import closing
+from typing import Any
+
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.messages import Outgoing
+from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.errors import BrokerBlocked
+
+_PREFETCH = 1000
+# Where no bookmark can be written, this many seconds of silence stand for the end.
+_QUIET = 1.0
+
+
+class StreamLog:
+    def __init__(
+        self, address: Address, publisher: Publisher, name: str, max_age: str | None = None
+    ) -> None:
+        self._address = address
+        self._publisher = publisher
+        self._name = name
+        # Records are dropped a segment at a time, and never those of the last segment.
+        self._arguments = {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 2**20}
+        if max_age:
+            self._arguments["x-max-age"] = max_age
+
+    def append(self, body: bytes, **properties: Any) -> None:
+        message = Outgoing.of(body, {"delivery_mode": 2, **properties})
+        self._publisher.publish([Publication.into(self._name, self._arguments, message)])
+
+    def read(self) -> list[Any]:
+        """Every record, oldest first, as a py-amqp message."""
+        if self._publisher.on_channel(lambda c: topology.count_messages(c, self._name)) is None:
+            return []
+        # AMQP does not tell where a stream ends, so a reader marks the place itself.
+        bookmark: str | None = uuid.uuid4().hex
+        try:
+            self.append(b"", message_id=bookmark)
+        except BrokerBlocked:
+            bookmark = None
+        with self._address.reachable(), closing(_Reader(self._address, self._name)) as reader:
+            return reader.read_until(bookmark)
+
+
+class _Reader:
+    def __init__(self, address: Address, name: str) -> None:
+        self._connection = address.connect()
+        self._name = name
+
+    def read_until(self, bookmark: str | None) -> list[Any]:
+        arrived: list[Any] = []
+        records: list[Any] = []
+        channel = self._connection.open_channel()
+        channel.basic_qos(0, _PREFETCH, False)
+        start = {"x-stream-offset": "first"}
+        channel.basic_consume(self._name, callback=arrived.append, arguments=start)
+        if bookmark is None:
+            self._connection.timeout = _QUIET
+        while True:
+            try:
+                self._connection.wait_until(lambda: arrived)
+            except TimeoutError:
+                if bookmark:
+                    raise
+                return records
+            self._connection.pump()
+            records += [message for message in arrived if message.body]
+            if bookmark and any(m.properties.get("message_id") == bookmark for m in arrived):
+                return records
+            channel.basic_ack(arrived[-1].delivery_tag, multiple=True)
+            arrived.clear()
+
+    def close(self) -> None:
+        self._connection.shut()

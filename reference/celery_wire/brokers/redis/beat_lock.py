@@ -1,0 +1,77 @@
+"""Beat's lead on Redis: a key that expires, beside the key of its state."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import redis
+
+from celery_wire.brokers.redis.client import Server, cause_of
+from celery_wire.brokers.redis.keys import Keys
+from celery_wire.errors import BrokerUnavailable, SendRefused
+from celery_wire.protocol.routing import Send
+
+_LEAD_SECONDS = 12
+
+# Returns 2 if the lead was ours already, 1 if it is newly taken, and 0 if another has it.
+_HOLD = """
+local holder = redis.call('GET', KEYS[1])
+if holder and holder ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
+return holder and 2 or 1
+"""
+
+# KEYS: the lead, the state, then lists. ARGV: our token, the state, then an envelope a list.
+_COMMIT = """
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+for number = 3, #KEYS do redis.call('LPUSH', KEYS[number], ARGV[number]) end
+redis.call('SET', KEYS[2], ARGV[2])
+return 1
+"""
+
+_RESIGN = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+class RedisBeatLock:
+    def __init__(
+        self,
+        server: Server,
+        keys: Keys,
+        name: str,
+        pushes: Callable[[Send], list[tuple[str, bytes]]],
+    ) -> None:
+        self._server = server
+        self._client = server.client
+        self._pushes = pushes
+        self._key, self._state = keys.own(f"beat.lead.{name}"), keys.own(f"beat.state.{name}")
+        self._token = uuid.uuid4().hex
+
+    def hold(self) -> tuple[bool, bool]:
+        with self._server.reachable():
+            answer = self._client.eval(_HOLD, 1, self._key, self._token, _LEAD_SECONDS)
+        return answer > 0, answer == 2
+
+    def load(self) -> bytes | None:
+        with self._server.reachable():
+            stored: bytes | None = self._client.get(self._state)
+        return stored
+
+    peek = load
+
+    def commit(self, state: bytes, sends: Sequence[Send]) -> None:
+        with self._server.reachable():
+            pushes = [push for send in sends for push in self._pushes(send)]
+            keys = [self._key, self._state, *(key for key, _ in pushes)]
+            values = [self._token, state, *(raw for _, raw in pushes)]
+            try:
+                is_ours = self._client.eval(_COMMIT, len(keys), *keys, *values)
+            except redis.ResponseError as error:
+                if "WRONGTYPE" in str(error):
+                    raise SendRefused(cause_of(error)) from None
+                raise
+        if not is_ours:
+            raise BrokerUnavailable("another beat has taken the lead")
+
+    def close(self) -> None:
+        with suppress(BrokerUnavailable), self._server.reachable():
+            self._client.eval(_RESIGN, 1, self._key, self._token)

@@ -1,8 +1,0 @@
-"""Running an unchanged `celery.Celery` app. Nothing else in the library imports Celery.
-
-We deliver the messages. Celery's own tracer runs each task, and its backend stores each result.
-"""
-
-from celery_wire.celery_app.app import CeleryApp
-
-__all__ = ["CeleryApp"]

@@ -1,0 +1,195 @@
+"""`celery-wire status`, `inspect` and `control`."""
+
+import json
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import click
+import msgspec
+from msgspec import Struct
+
+from celery_wire.cli.app_options import split_names, with_app
+from celery_wire.cli.output import as_text, json_option, print_json, print_table
+from celery_wire.client.app import App
+from celery_wire.protocol.control import commands
+
+# Celery's own status for this: EX_UNAVAILABLE.
+_NOBODY_ANSWERED = 69
+
+
+def _addressed(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "-d", "--destination", multiple=True, help="Node names, with commas between."
+    )(command)
+    command = click.option(
+        "-t",
+        "--timeout",
+        type=click.FloatRange(0, 86400, min_open=True),
+        default=1.0,
+        show_default=True,
+        help="Seconds to wait for answers.",
+    )(command)
+    return json_option(command)
+
+
+@click.command()
+@_addressed
+@with_app
+def status(app: App, **options: Any) -> None:
+    """List the workers that answer."""
+    _ask(app, "ping", {}, **options)
+
+
+@click.command(epilog=f"Commands: {', '.join(commands.INSPECT)}, and the app's own.")
+@click.argument("command")
+@click.argument("words", metavar="[VALUE | NAME=VALUE]...", nargs=-1)
+@_addressed
+@with_app
+def inspect(app: App, command: str, words: Sequence[str], **options: Any) -> None:
+    """Ask workers what they are doing."""
+    custom = app.commands.get(command)
+    if command in commands.CONTROL or (custom and custom.kind == "control"):
+        raise click.UsageError(f"{command} changes a worker: use `celery-wire control {command}`")
+    _ask(app, command, _arguments(app, command, words), **options)
+
+
+@click.command(epilog=f"Commands: {', '.join(commands.CONTROL)}, and the app's own.")
+@click.argument("command")
+@click.argument("words", metavar="[VALUE | NAME=VALUE]...", nargs=-1)
+@_addressed
+@with_app
+def control(app: App, command: str, words: Sequence[str], **options: Any) -> None:
+    """Tell workers to do something."""
+    arguments = _arguments(app, command, words)
+    if command == "shutdown":
+        # Workers do not answer this one, so a ping shows who is there to get it.
+        nodes = _answers(app, "ping", {}, options["destination"], options["timeout"])
+        if nodes:
+            app.control.shutdown(destination=list(nodes))
+        _show({node: {"ok": "told to shut down"} for node in nodes}, **options)
+    else:
+        _ask(app, command, arguments, **options)
+
+
+def _arguments(app: App, command: str, words: Sequence[str]) -> dict[str, Any]:
+    custom = app.commands.get(command)
+    kind = custom.arguments if custom else (commands.CONTROL | commands.INSPECT).get(command)
+    if kind is None:
+        return _named_values(command, words)
+    given = _fill_fields(command, kind, words)
+    try:
+        converted = commands.read_arguments(command, given, kind)
+        arguments = {name: msgspec.to_builtins(getattr(converted, name)) for name in given}
+        if kind is commands.RevokeByStamps:
+            arguments["headers"] = commands.stamp_values(arguments["headers"])
+    except (TypeError, ValueError) as error:
+        raise click.UsageError(str(error)) from None
+    # Celery's worker takes any text for the name of a signal.
+    if not custom and arguments.get("signal", "").isdecimal():
+        arguments["signal"] = int(arguments["signal"])
+    return arguments
+
+
+def _fill_fields(command: str, kind: type[Struct], words: Sequence[str]) -> dict[str, Any]:
+    """Words fill the fields in order. A field that takes a list takes all that remain."""
+    fields = msgspec.structs.fields(kind)
+    given: dict[str, Any] = {}
+    positional = []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if equals and (field := next((f for f in fields if f.name == name), None)):
+            given[name] = [*given.get(name, ()), value] if _takes_list(field.type) else value
+        else:
+            positional.append(word)
+    for field in (field for field in fields if field.name not in given):
+        if positional and _takes_list(field.type):
+            given[field.name], positional = positional, []
+        elif positional:
+            given[field.name] = positional.pop(0)
+    if positional:
+        names = ", ".join(field.name for field in fields) or "nothing"
+        raise click.UsageError(f"too many values: {command} takes {names}")
+    return given
+
+
+def _takes_list(annotation: Any) -> bool:
+    return any(typing.get_origin(t) is list for t in (annotation, *typing.get_args(annotation)))
+
+
+def _named_values(command: str, words: Sequence[str]) -> dict[str, Any]:
+    """For a command known only to the workers. A value is JSON if it can be, or else text."""
+    arguments = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise click.UsageError(f"{command} is not known here: give its values as NAME=VALUE")
+        try:
+            arguments[name] = json.loads(value)
+        except ValueError:
+            arguments[name] = value
+    return arguments
+
+
+def _ask(app: App, command: str, arguments: dict[str, Any], **options: Any) -> None:
+    _show(_answers(app, command, arguments, options["destination"], options["timeout"]), **options)
+
+
+def _answers(
+    app: App, command: str, arguments: dict[str, Any], destination: Sequence[str], timeout: float
+) -> dict[str, Any]:
+    nodes = split_names(",".join(destination))
+    return app.control.inspect(nodes, timeout=timeout).request(command, **arguments) or {}
+
+
+def _show(
+    answers: dict[str, Any], destination: Sequence[str], timeout: float, as_json: bool
+) -> None:
+    answers = dict(sorted(answers.items()))
+    if as_json:
+        print_json(answers)
+    elif answers:
+        _print_answers(answers)
+    silent = [node for node in split_names(",".join(destination)) if node not in answers]
+    if silent or not answers:
+        who = f"no answer from {as_text(', '.join(silent))}" if silent else "no worker answered"
+        click.echo(f"Error: {who} within {timeout:g} s", err=True)
+        raise SystemExit(_NOBODY_ANSWERED)
+    if any(isinstance(answer, dict) and "error" in answer for answer in answers.values()):
+        raise SystemExit(1)
+
+
+def _print_answers(answers: dict[str, Any]) -> None:
+    rows = [{"worker": node, **row} for node, answer in answers.items() for row in _rows(answer)]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    print_table(columns, ([row.get(column) for column in columns] for row in rows))
+
+
+def _rows(answer: Any) -> Iterator[dict[str, Any]]:
+    match answer:
+        case {"ok": str(text)} if len(answer) == 1:
+            yield from ({"answer": line} for line in text.splitlines() or [""])
+        case {"error": error} if len(answer) == 1:
+            yield {"error": error}
+        case {"eta": eta, "request": dict(request)}:
+            yield from ({"eta": eta, **row} for row in _rows(request))
+        case {"id": _, "name": _, "args": _}:
+            yield {name: answer.get(name) for name in ("id", "name", "args", "kwargs")}
+        case {"name": name, "exchange": {"name": exchange, "type": kind}, "routing_key": key}:
+            yield {"queue": name, "exchange": exchange, "type": kind, "routing key": key}
+        case dict() if answer:
+            yield from ({"name": name, "value": value} for name, value in _flattened(answer))
+        case list() if answer:
+            yield from (row for item in answer for row in _rows(item))
+        case [] | {} | None:
+            yield {"answer": "(none)"}
+        case _:
+            yield {"answer": answer}
+
+
+def _flattened(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -1,0 +1,159 @@
+"""`celery-wire multi`: several workers in the background, on one machine."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import click
+from msgspec import Struct
+
+from celery_wire.cli.app_options import Target, target_options
+from celery_wire.cli.pidfile import expand_path, owner_of
+from celery_wire.protocol.text import printable
+from celery_wire.worker.health import ailment
+from celery_wire.worker.main import node_name
+
+_POLL_INTERVAL = 0.05
+_START_TIMEOUT = 120
+_MASK = "\0"
+
+
+class _Node(Struct, frozen=True):
+    name: str
+    options: list[str]
+    pidfile: Path
+    logfile: Path
+    health_file: Path
+
+
+class _PassingOptionsOn(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click would take -Q:web for a cluster of flags, and find our own -b in it.
+        masked = [_MASK + word if re.match(r"-[^-Abf].", word) else word for word in args]
+        rest = super().parse_args(ctx, masked)
+        ctx.params["words"] = [word.removeprefix(_MASK) for word in ctx.params["words"]]
+        return rest
+
+
+@click.command(cls=_PassingOptionsOn, context_settings={"ignore_unknown_options": True})
+@click.argument("action", type=click.Choice(["start", "stop", "restart"]))
+@click.argument("words", metavar="NODE... [WORKER OPTION]...", nargs=-1, type=click.UNPROCESSED)
+@click.option("--pidfile", default="%n.pid", show_default=True)
+@click.option("-f", "--logfile", default="%n%I.log", show_default=True)
+@click.option("--health-file", help="[default: beside the pid file]")
+@target_options
+@click.pass_obj
+def multi(
+    outer: Target,
+    /,
+    action: str,
+    words: Sequence[str],
+    pidfile: str,
+    logfile: str,
+    health_file: str | None,
+    **inner: str,
+) -> None:
+    """Start, stop or restart workers. NODE is a name, or how many to run.
+
+    An option such as -c:w1,w2 4 is for those nodes only.
+    """
+    nodes, target = list(_nodes(words, pidfile, logfile, health_file)), outer.with_options(inner)
+    if not nodes:
+        raise click.UsageError("name the nodes first, as in: multi start w1 w2 -c 4")
+    if len({path for node in nodes for path in (node.pidfile, node.health_file)}) < 2 * len(nodes):
+        raise click.UsageError("each node needs its own pid file and health file: use %n in them")
+    if action != "stop" and not target.app:
+        raise click.UsageError("name the app with -A")
+    # One at a time for a restart, so that the others go on working.
+    for batch in [[node] for node in nodes] if action == "restart" else [nodes]:
+        if action != "start":
+            _stop(batch)
+        if action != "stop":
+            _start(batch, target)
+
+
+def _nodes(
+    words: Sequence[str], pidfile: str, logfile: str, health_file: str | None
+) -> Iterator[_Node]:
+    count = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
+    names = list(words[:count])
+    if len(names) == 1 and names[0].isdecimal():
+        names = [f"celery{number}" for number in range(1, int(names[0]) + 1)]
+    for number, name in enumerate(names, 1):
+        node = node_name(name if "@" in name else f"{name}@%h", socket.gethostname())
+        health = health_file or f"{pidfile.removesuffix('.pid')}.health"
+        options = ["-n", node, "--pidfile", pidfile, "--logfile", logfile, "--health-file", health]
+        options += _options_for({name, str(number)}, words[count:])
+        paths = (expand_path(template, node) for template in (pidfile, logfile, health))
+        yield _Node(node, options, *paths)
+
+
+def _options_for(names: set[str], words: Sequence[str]) -> list[str]:
+    """A node's own options come last, so that they beat those for all."""
+    common: list[str] = []
+    own: list[str] = []
+    current = common
+    for word in words:
+        if addressed := re.fullmatch(r"(--?[\w-]+):([^=]+)(?:=(.*))?", word):
+            current = own if names & set(addressed[2].split(",")) else []
+            current.extend(filter(None, (addressed[1], addressed[3])))
+        else:
+            current = common if word.startswith("-") else current
+            current.append(word)
+    return common + own
+
+
+def _start(nodes: list[_Node], target: Target) -> None:
+    started = []
+    for node in nodes:
+        if pid := owner_of(node.pidfile):
+            click.echo(printable(f"{node.name}: already running, as pid {pid}"))
+            continue
+        node.logfile.parent.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "celery_wire", "-A", str(target.app), "worker"]
+        command += node.options
+        with node.logfile.open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                # Anyone on the machine can read a command line, and URLs hold passwords.
+                env=os.environ | target.environment,
+            )
+        started.append((node, process))
+    are_up = [_wait_until_consuming(node, process) for node, process in started]
+    if not all(are_up):
+        raise SystemExit(1)
+
+
+def _wait_until_consuming(node: _Node, process: "subprocess.Popen[bytes]") -> bool:
+    deadline = time.monotonic() + _START_TIMEOUT
+    while ailment(node.health_file):
+        if process.poll() is not None or time.monotonic() > deadline:
+            click.echo(printable(f"{node.name}: did not start. {node.logfile} ends:"), err=True)
+            for line in node.logfile.read_text(errors="replace").splitlines()[-10:]:
+                click.echo(f"  {printable(line)}", err=True)
+            return False
+        time.sleep(_POLL_INTERVAL)
+    click.echo(printable(f"{node.name}: started, as pid {process.pid}"))
+    return True
+
+
+def _stop(nodes: list[_Node]) -> None:
+    pids = [owner_of(node.pidfile) for node in nodes]
+    for pid in filter(None, pids):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    for node, owner in zip(nodes, pids, strict=True):
+        while owner_of(node.pidfile):
+            time.sleep(_POLL_INTERVAL)
+        click.echo(printable(f"{node.name}: {'stopped' if owner else 'not running'}"))

@@ -1,0 +1,102 @@
+"""`celery-wire queues`, `migrate` and `shell`."""
+
+import code
+from collections import Counter
+
+import click
+from msgspec import structs
+
+from celery_wire.brokers import open_broker
+from celery_wire.brokers.migration import migrate_queue, migrate_revocations, reclaim_held
+from celery_wire.cli.app_options import split_names, with_app, with_users_app
+from celery_wire.cli.output import json_option, print_json, print_table
+from celery_wire.client.app import App
+from celery_wire.client.canvas import chain, chord, group
+from celery_wire.protocol.text import printable
+
+_queues_option = click.option(
+    "-Q", "--queues", "names", default="", help="With commas between. [default: all known]"
+)
+_COLUMNS = ("queue", "ready", "running", "parked", "quarantined")
+
+
+@click.command()
+@_queues_option
+@json_option
+@click.option(
+    "-t", "--timeout", type=click.FloatRange(0), default=1.0, help="For workers to answer."
+)
+@with_app
+def queues(app: App, names: str, as_json: bool, timeout: float) -> None:
+    """Count each queue's tasks. Those that are running are asked of the workers."""
+    holdings = app.broker.admin
+    answers = app.control.inspect(timeout=timeout).active(safe=True) or {}
+    running = Counter(
+        info.get("queue") or info.get("routing_key")
+        for tasks in answers.values()
+        for task in (tasks if isinstance(tasks, list) else ())
+        if isinstance(task, dict) and isinstance(info := task.get("delivery_info"), dict)
+    )
+    known = {*app.queue_names, *holdings.queues(), *filter(None, running)}
+    rows = []
+    for name in split_names(names) or sorted(known):
+        counts = holdings.counts(name)
+        rows.append((name, counts.ready, running[name], counts.parked, counts.quarantined))
+    if as_json:
+        print_json([dict(zip(_COLUMNS, row, strict=True)) for row in rows])
+    else:
+        print_table(_COLUMNS, rows)
+
+
+@click.command()
+@click.argument("source_url", metavar="FROM")
+@click.argument("target_url", metavar="TO")
+@_queues_option
+@with_app
+def migrate(app: App, source_url: str, target_url: str, names: str) -> None:
+    """Move waiting tasks, parked ones too, to another broker. Stop FROM's workers first.
+
+    Interrupting it loses nothing: run it again.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    if source_url == target_url:
+        raise click.UsageError("FROM and TO are the same broker")
+    source, target = (
+        open_broker(structs.replace(app.conf, broker_url=url)) for url in (source_url, target_url)
+    )
+    is_alone = reclaim_held(
+        source, lambda: click.echo("Waiting for a worker or an earlier run to let go.", err=True)
+    )
+    chosen = split_names(names) or sorted({*app.queue_names, *source.admin.queues()})
+    migrate_revocations(source, target)
+    moved = 0
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        for name in chosen:
+            bar = progress.add_task(printable(name), total=None)
+            done = 0
+            for done, total in migrate_queue(source, target, app.router.queue(name)):
+                progress.update(bar, completed=done, total=total)
+            moved += done
+    click.echo(f"Moved {moved} tasks from {source.location} to {target.location}.")
+    if left := sum(source.admin.counts(name).quarantined for name in chosen):
+        click.echo(f"{left} quarantined messages stay at {source.location}.")
+    source.close()
+    target.close()
+    if not is_alone:
+        raise click.ClickException(
+            f"workers at {source.location} may still hold tasks: stop them, and run this again"
+        )
+
+
+@click.command()
+@with_users_app
+def shell(app: App) -> None:
+    """Start Python with the app and its tasks at hand."""
+    theirs = getattr(app, "celery", None)
+    tasks = {name.rpartition(".")[2]: (theirs or app).tasks[name] for name in app.user_tasks}
+    canvas = {} if theirs else {"chain": chain, "group": group, "chord": chord}
+    names = {**canvas, **tasks, "app": theirs or app}
+    code.interact(printable(f"Ready: {', '.join(sorted(names))}"), local=names, exitmsg="")

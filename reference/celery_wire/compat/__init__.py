@@ -1,0 +1,1 @@
+"""Running other libraries' apps on our worker."""

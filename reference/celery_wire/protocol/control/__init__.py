@@ -1,0 +1,1 @@
+"""Remote control (spec chapter 9)."""

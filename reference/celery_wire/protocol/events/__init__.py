@@ -1,0 +1,1 @@
+"""Events, and what a monitor makes of them (spec chapter 10)."""

@@ -1,0 +1,35 @@
+"""The options by which a worker runs the tasks of one name."""
+
+import inspect
+
+from msgspec import Struct
+
+from celery_wire.protocol.workflows.steps import TaskNode
+
+
+class Policy(Struct, frozen=True):
+    """What the app says of every task of one name. A message's own limits come first."""
+
+    acks_late: bool = True
+    ignore_result: bool = False
+    track_started: bool = False
+    time_limit: float | None = None
+    soft_time_limit: float | None = None
+    rate_limit: str | float | None = None
+    # The least time between two starts, which follows from the rate limit.
+    interval: float = 0.0
+    parameters: inspect.Signature | None = None
+    bound: bool = False
+    is_async: bool = False
+
+    def takes_failure(self, errback: TaskNode) -> bool:
+        """Whether, as an errback, it gets (request, exc, traceback) in place of the task's id."""
+
+        def takes(count: int) -> bool:
+            try:
+                arguments = (*range(count), *errback.args)
+                return bool(self.parameters and self.parameters.bind(*arguments, **errback.kwargs))
+            except TypeError:
+                return False
+
+        return not errback.immutable and takes(3) and not (self.bound and takes(1))

@@ -1,0 +1,1 @@
+"""Chains, groups, chords and callbacks (spec chapter 12)."""

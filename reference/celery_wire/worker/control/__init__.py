@@ -1,0 +1,1 @@
+"""Receiving and answering control commands (spec chapter 9)."""

@@ -1,0 +1,1 @@
+"""Telling people and monitors what happens to tasks."""
