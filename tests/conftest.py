@@ -1,12 +1,15 @@
 """Real brokers for every test: one of each to a process, and an empty namespace to a test."""
 
 import signal
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from celery_conform import servers
+from celery_conform.proxy import Proxy
 from celery_conform.servers.install import installed
+from tests.support.project import Project
 
 settings.register_profile(
     "quick",
@@ -53,3 +56,46 @@ def broker_url(request):
 @pytest.fixture(scope="session")
 def redis_cli():
     return installed("redis") / "bin" / "redis-cli"
+
+
+@pytest.fixture(params=["redis", "rabbitmq"])
+def durable_server(request):
+    if request.param == "redis":
+        with servers.start("redis", "local", persistent=True) as server:
+            yield server
+    else:
+        server = request.getfixturevalue("rabbitmq_server")
+        yield server
+        server.resume()
+
+
+@pytest.fixture
+def durable_url(durable_server):
+    with durable_server.isolated() as url:
+        yield url
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Name it after the fixtures of servers, so that its workers end before those do."""
+    for variable in ("CELERY_BROKER_URL", "CELERY_RESULT_BACKEND"):
+        monkeypatch.delenv(variable, raising=False)
+    with closing(Project(tmp_path)) as project:
+        yield project
+
+
+@pytest.fixture
+def journal(project):
+    return project.journal
+
+
+@pytest.fixture(params=["store", "rpc"])
+def backend_url(request):
+    return "rpc://" if request.param == "rpc" else request.getfixturevalue("redis_url")
+
+
+@pytest.fixture
+def proxy_to():
+    """Call it with a URL to get a Proxy."""
+    with ExitStack() as stack:
+        yield lambda url: stack.enter_context(closing(Proxy(url)))

@@ -1,1 +1,1 @@
-"""What tests of real workers share. `tests.support.fixtures` has the fixtures."""
+"""Code that several test modules share. The fixtures are in tests/conftest.py."""

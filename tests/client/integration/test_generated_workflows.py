@@ -1,0 +1,104 @@
+"""Generated workflows give what a plain evaluation gives, whoever builds and whoever runs them."""
+
+import random
+
+import celery
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import celery_wire
+from tests.support.project import CELERY, OURS
+from tests.support.waiting import TIMEOUT
+from tests.support.workflows import TASKS, build, shapes
+
+SOURCE = """
+    @app.task(name="wrap", **SHARED)
+    def wrap(*args):
+        return list(args)
+
+    @app.task(name="swap", bind=True, **SHARED)
+    def swap(self, *args):
+        raise self.replace(wrap.s(*args, "replaced"))
+"""
+
+
+def evaluate(shape, args):
+    match shape:
+        case "wrap", label:
+            return [*args, label]
+        case "immutable", label:
+            return [label]
+        case "swap", label:
+            return [*args, label, "replaced"]
+        case "chain", steps:
+            for step in steps:
+                args = [evaluate(step, args)]
+            return args[0]
+        case "group", members:
+            values = [(member[0], evaluate(member, args)) for member in members]
+            # A group in a group adds its members.
+            return [v for kind, value in values for v in (value if kind == "group" else [value])]
+        case "chord", members, body:
+            return evaluate(body, [evaluate(("group", members), args)])
+
+
+def make_app(project, url, library):
+    shared = {"shared": False} if library == CELERY else {}
+    return project.app(url, url, f"\n    SHARED = {shared}{SOURCE}", library=library)
+
+
+def test_our_worker_agrees_with_a_plain_evaluation(redis_url, project):
+    app = make_app(project, redis_url, OURS)
+    project.worker(app, "-c", "2")
+
+    @settings(max_examples=150, suppress_health_check=list(HealthCheck))
+    @given(st.data())
+    def check(data):
+        shape = shapes(lambda low, high: data.draw(st.integers(low, high)), depth=3)
+        assert build(celery_wire, app, shape).delay("in").get(TIMEOUT) == evaluate(shape, ["in"])
+
+    check()
+
+
+@pytest.mark.parametrize("workers", [[CELERY], [CELERY, OURS]], ids="+".join)
+def test_celerys_workers_run_what_we_build(redis_url, project, workers):
+    for library in workers:
+        project.worker(make_app(project, redis_url, library))
+    app = make_app(project, redis_url, OURS)
+    sample = [shapes(random.Random(seed).randint, depth=3) for seed in range(40)]
+    sent = [build(celery_wire, app, shape).delay("in") for shape in sample]
+    for shape, result in zip(sample, sent, strict=True):
+        assert result.get(TIMEOUT) == evaluate(shape, ["in"]), shape
+
+
+def celery_builds_rightly(shape):
+    """Celery drops or reorders results of some other shapes, on its own workers too."""
+    kind, parts, *body = shape
+    if kind in TASKS:
+        return True
+    kinds = [part[0] for part in parts]
+    if kind == "chain":
+        is_plain = "chain" not in kinds and not ("group" in kinds and "chord" in kinds)
+    else:
+        is_plain = len(parts) > 1 and "group" not in kinds and all(b[0] in TASKS for b in body)
+    return is_plain and all(map(celery_builds_rightly, parts))
+
+
+@pytest.mark.parametrize("library", [CELERY, OURS])
+def test_both_workers_run_what_celery_builds(redis_url, project, library):
+    project.worker(make_app(project, redis_url, library))
+    builder, reader = make_app(project, redis_url, CELERY), make_app(project, redis_url, OURS)
+
+    def ours(result):
+        if isinstance(result, celery.result.GroupResult):
+            return celery_wire.GroupResult(reader, result.id, [*map(ours, result.results)])
+        return reader.AsyncResult(result.id)
+
+    drawn = (shapes(random.Random(seed).randint, depth=2) for seed in range(400))
+    sample = [s for s in drawn if s[0] not in TASKS and celery_builds_rightly(s)][:30]
+    assert len(sample) == 30
+    # No arguments are given here, since Celery drops those of a chain that starts with a group.
+    sent = [ours(build(celery, builder, shape).delay()) for shape in sample]
+    for shape, result in zip(sample, sent, strict=True):
+        assert result.get(TIMEOUT) == evaluate(shape, []), shape
