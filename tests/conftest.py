@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from celery_conform import servers
-from celery_conform.proxy import Proxy
 from celery_conform.servers.install import installed
+from celery_conform.servers.proxy import Proxy
 from tests.support.project import Project
 
 settings.register_profile(

@@ -11,8 +11,8 @@ import psutil
 
 from benchmarks.chaos import workload
 from benchmarks.chaos.record import Fault, Kind
-from celery_conform.proxy import Proxy
 from celery_conform.servers import Server
+from celery_conform.servers.proxy import Proxy
 from tests.support.project import Process, Project
 from tests.support.waiting import wait_until
 

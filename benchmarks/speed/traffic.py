@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import redis
 
-from celery_conform.proxy import Proxy
+from celery_conform.servers.proxy import Proxy
 
 _FRAME_START = struct.Struct(">BHI")
 _PROTOCOL_HEADER_SIZE = 8

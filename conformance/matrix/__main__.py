@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from celery_conform.requirements import load_spec
+from celery_conform.spec.requirements import load_spec
 from conformance.matrix.tables import Report, render, with_tables
 
 HERE = Path(__file__).parent
@@ -65,7 +65,7 @@ def main(names: tuple[str, ...], no_run: bool, partial: bool, reports: Path, pag
     """Run the suite on the named implementations (default: all), then rebuild the tables."""
     paths = {name: reports / f"{name}.json" for name in IMPLEMENTATIONS}
     to_run = () if no_run else names or IMPLEMENTATIONS
-    surprising = [name for name in to_run if not run_suite(name, paths[name])]
+    unexpected = [name for name in to_run if not run_suite(name, paths[name])]
     found = {name: read_report(path) for name, path in paths.items()}
     missing = [name for name, report in found.items() if report is None]
     if missing and not partial:
@@ -80,8 +80,8 @@ def main(names: tuple[str, ...], no_run: bool, partial: bool, reports: Path, pag
         page.write_text(with_tables(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
     except ValueError as error:
         raise click.ClickException(f"{page}: {error}") from None
-    if surprising:
-        raise click.ClickException(f"not as their manifests say: {', '.join(surprising)}")
+    if unexpected:
+        raise click.ClickException(f"not as their manifests say: {', '.join(unexpected)}")
 
 
 if __name__ == "__main__":

@@ -9,21 +9,21 @@ from functools import partial
 import click
 
 from celery_conform.bundled_files import SPEC
-from celery_conform.requirements import BROKERS, parse_requirements
+from celery_conform.spec.requirements import BROKERS, parse_requirements
 from conformance.mutants.catalog import Mutant, load_mutants
-from conformance.mutants.trial import CAUGHT, run_cases, try_mutant
+from conformance.mutants.runner import CAUGHT, run_cases, try_mutant
 
 
-def faults_of_the_reference(
+def baseline_failures(
     broker: str, mutants: Collection[Mutant], options: Sequence[str]
 ) -> list[str]:
     """A case that fails without a mutant, as on too short a timeout, proves nothing with one."""
     cases = sorted({mutant.case for mutant in mutants if mutant.broker == broker})
-    endings = run_cases(None, cases, broker, options) if cases else []
+    results = run_cases(None, cases, broker, options) if cases else []
     return [
-        f"The unchanged reference does not pass {case} on {broker}:\n{ending.text}"
-        for case, ending in zip(cases, endings, strict=True)
-        if ending.kind != "passed"
+        f"The unchanged reference does not pass {case} on {broker}:\n{result.text}"
+        for case, result in zip(cases, results, strict=True)
+        if result.kind != "passed"
     ]
 
 
@@ -60,10 +60,10 @@ def main(names: tuple[str, ...], jobs: int, timeout_scale: float, verbose: bool)
     options = ["--brokers-from=local", f"--timeout-scale={timeout_scale}"]
     caught = []
     with ThreadPoolExecutor(jobs) as pool:
-        check = partial(faults_of_the_reference, mutants=chosen.values(), options=options)
+        check = partial(baseline_failures, mutants=chosen.values(), options=options)
         baselines = pool.map(check, BROKERS)
-        trials = pool.map(partial(try_mutant, options=options), chosen.values())
-        for (name, mutant), (verdict, account) in zip(chosen.items(), trials, strict=True):
+        outcomes = pool.map(partial(try_mutant, options=options), chosen.values())
+        for (name, mutant), (verdict, account) in zip(chosen.items(), outcomes, strict=True):
             click.echo(f"{verdict:<11}{mutant.requirement:<12}{name}")
             if verdict == CAUGHT:
                 caught.append(mutant)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from celery_conform.requirements import Requirement, load_spec
+from celery_conform.spec.requirements import Requirement, load_spec
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "reference" / "celery_wire"

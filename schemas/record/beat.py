@@ -3,7 +3,7 @@
 import sys
 
 from celery_wire import App
-from celery_wire.worker import run_beat
+from celery_wire.beat.scheduler import run_beat
 
 SCHEDULE = {
     "poll": {"task": "proj.poll", "schedule": 30},

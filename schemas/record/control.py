@@ -18,12 +18,12 @@ ELASTIC_OPTIONS = (*POOL, "--autoscale=2,1", "--queues=elastic", f"--hostname={E
 
 def record(tap: Tap) -> Iterator[Example]:
     with (
-        listening(tap) as heard,
+        listening(tap) as broadcasts,
         running_celery(tap, SETTINGS, FIXED_OPTIONS) as app,
         running_celery(tap, SETTINGS, ELASTIC_OPTIONS),
     ):
         for recorder in (_task_events, _commands, _worker_events):
-            for example in recorder(app, heard):
+            for example in recorder(app, broadcasts):
                 yield example._replace(name=f"{example.name}.{tap.broker}")
 
 
@@ -31,7 +31,7 @@ def _send(app: Any, name: str, *args: Any, queue: str = "fixed", **options: Any)
     return str(app.send_task(f"proj.{name}", args, queue=queue, **options).id)
 
 
-def _task_events(app: Any, heard: Broadcasts) -> Iterator[Example]:
+def _task_events(app: Any, broadcasts: Broadcasts) -> Iterator[Example]:
     added = _send(app, "add", 2, 3)
     for kind, task_id in (
         ("sent", added),
@@ -42,16 +42,16 @@ def _task_events(app: Any, heard: Broadcasts) -> Iterator[Example]:
         ("retried", _send(app, "retry_once", "no route")),
         ("rejected", _send(app, "reject")),
     ):
-        yield Example("event", f"task-{kind}", heard.first(type=f"task-{kind}", uuid=task_id))
-    batches = [body for body in heard.bodies if isinstance(body, list)]
+        yield Example("event", f"task-{kind}", broadcasts.first(type=f"task-{kind}", uuid=task_id))
+    batches = [body for body in broadcasts.bodies if isinstance(body, list)]
     yield Example("event-batch", "task-events", max(batches, key=len))
 
 
-def _commands(app: Any, heard: Broadcasts) -> Iterator[Example]:
+def _commands(app: Any, broadcasts: Broadcasts) -> Iterator[Example]:
     running = _send(app, "sleep", TIMEOUT)
-    heard.first(type="task-started", uuid=running)
+    broadcasts.first(type="task-started", uuid=running)
     reserved = _send(app, "add", 2, 3)
-    heard.first(type="task-received", uuid=_send(app, "add", 2, 3, countdown=3600))
+    broadcasts.first(type="task-received", uuid=_send(app, "add", 2, 3, countdown=3600))
 
     control = app.control
     inspect = control.inspect([WORKER], timeout=TIMEOUT)
@@ -92,32 +92,34 @@ def _commands(app: Any, heard: Broadcasts) -> Iterator[Example]:
     }
     for command, call in calls.items():
         if command == "pool_grow":  # The terminated process has to be replaced first.
-            heard.first(type="task-succeeded", uuid=_send(app, "add", 2, 3))
+            broadcasts.first(type="task-succeeded", uuid=_send(app, "add", 2, 3))
         answer = call()
         [value] = (answer[0] if isinstance(answer, list) else answer).values()
-        yield _arguments(heard, command)
+        yield _arguments(broadcasts, command)
         yield Example(f"control-{command}-reply", "plain", value)
 
     # Addressed to no worker, since an election can crash one.
     control.broadcast("election", {"id": "e1", "topic": "task"}, destination=[f"absent@{HOST}"])
-    yield _arguments(heard, "election")
-    yield Example("control-request", "with-reply", heard.first(method="revoke"))
+    yield _arguments(broadcasts, "election")
+    yield Example("control-request", "with-reply", broadcasts.first(method="revoke"))
     yield Example("control-reply", "ping", control.broadcast("ping", **asking)[0])
     yield Example("control-reply", "error", control.broadcast("no_such_command", **asking)[0])
-    yield Example("event", "task-revoked", heard.first(type="task-revoked", uuid=reserved))
-    yield Example("event", "task-terminated", heard.first(type="task-revoked", uuid=running))
+    yield Example("event", "task-revoked", broadcasts.first(type="task-revoked", uuid=reserved))
+    yield Example("event", "task-terminated", broadcasts.first(type="task-revoked", uuid=running))
 
 
-def _worker_events(app: Any, heard: Broadcasts) -> Iterator[Example]:
-    yield Example("event", "worker-online", heard.first(type="worker-online"))
-    yield Example("event", "worker-heartbeat", heard.first(type="worker-heartbeat", freq=2))
-    yield Example("event", "heartbeat-on-command", heard.first(type="worker-heartbeat", freq=5))
+def _worker_events(app: Any, broadcasts: Broadcasts) -> Iterator[Example]:
+    yield Example("event", "worker-online", broadcasts.first(type="worker-online"))
+    yield Example("event", "worker-heartbeat", broadcasts.first(type="worker-heartbeat", freq=2))
+    yield Example(
+        "event", "heartbeat-on-command", broadcasts.first(type="worker-heartbeat", freq=5)
+    )
     app.control.shutdown(pattern="elastic@*", matcher="glob")
-    yield _arguments(heard, "shutdown")
-    yield Example("control-request", "by-pattern", heard.first(method="shutdown"))
-    yield Example("event", "worker-offline", heard.first(type="worker-offline"))
+    yield _arguments(broadcasts, "shutdown")
+    yield Example("control-request", "by-pattern", broadcasts.first(method="shutdown"))
+    yield Example("event", "worker-offline", broadcasts.first(type="worker-offline"))
 
 
-def _arguments(heard: Broadcasts, command: str) -> Example:
-    request = heard.first(method=command)
+def _arguments(broadcasts: Broadcasts, command: str) -> Example:
+    request = broadcasts.first(method=command)
     return Example(f"control-{command}-arguments", "plain", request["arguments"])

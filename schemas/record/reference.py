@@ -9,12 +9,13 @@ from typing import Any
 
 import pika
 
-from celery_conform.lab import Bench, Lab
-from celery_conform.manifest import load_manifest
-from celery_conform.messages import new_id, read_json
-from celery_conform.remote import Node
-from celery_conform.requirements import load_spec
+from celery_conform.adapters.manifest import load_manifest
+from celery_conform.drivers.node import Node
+from celery_conform.harness.case import CaseHarness
+from celery_conform.harness.run import RunHarness
+from celery_conform.spec.requirements import load_spec
 from celery_conform.wire import RedisWire
+from celery_conform.wire.messages import new_id, read_json
 
 from .examples import Example
 from .taps import wait_for
@@ -25,10 +26,10 @@ BEAT_STATE = "celery-wire.beat.state.proj"
 
 def record_reference(broker: str) -> Iterator[Example]:
     manifest = load_manifest("reference", load_spec().features)
-    with closing(Lab(manifest, "local", {broker: None}, timeout_scale=1)) as lab:
-        bench = Bench(lab, broker)
+    with closing(RunHarness(manifest, "local", {broker: None}, timeout_scale=1)) as run:
+        harness = CaseHarness(run, broker)
         try:
-            node = bench.node()
+            node = harness.node()
             label = node.send(name="proj.unknown").is_quarantined().label
             yield Example("quarantine-label", f"unknown-task.reference-{broker}", label)
             node.command("revoke", task_id=new_id())
@@ -38,7 +39,7 @@ def record_reference(broker: str) -> Iterator[Example]:
                 state = _beat_state(node.settings["broker_url"], node.wire)
                 yield Example("beat-state", f"two-entries.reference-{broker}", state)
         finally:
-            bench.clear()
+            harness.clear()
 
 
 def _beat_state(url: str, wire: RedisWire) -> Any:

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from celery_conform.outcomes import Cell
+from celery_conform.reports.verdicts import Cell
 from conformance.matrix.__main__ import IMPLEMENTATIONS, main
 from conformance.matrix.tables import END, START, Implementation, Report, as_text, entry
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from celery_conform.requirements import ROLES
+from celery_conform.spec.requirements import ROLES
 from conformance.mutants.__main__ import coverage
 from conformance.mutants.catalog import REQUIREMENTS, ROOT, load_mutants
 from tests.suite.test_coverage import collect

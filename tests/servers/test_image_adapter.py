@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from celery_conform import servers
-from celery_conform.adapter import Adapter
-from celery_conform.manifest import Manifest
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.adapters.process import Adapter
 from tests.servers.support import wait_until
 from tests.suite.support import COMMAND, ONE_CASE, results, run, write_manifest
 

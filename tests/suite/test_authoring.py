@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from celery_conform import probe
+from celery_conform.adapters.manifest import load_manifest
 from celery_conform.bundled_files import ADAPTERS
-from celery_conform.manifest import load_manifest
-from celery_conform.requirements import load_spec
+from celery_conform.drivers import probe
+from celery_conform.spec.requirements import load_spec
 from tests.suite.support import ONE_CASE, TOY, conform, report, run, validate, write_manifest
 
 MARKUP = "<script>alert(1)</script>\x1b[2J"

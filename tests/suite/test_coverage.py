@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from celery_conform.outcomes import unchecked
-from celery_conform.requirements import BROKERS, load_spec
+from celery_conform.reports.verdicts import unchecked
+from celery_conform.spec.requirements import BROKERS, load_spec
 
 LIST_CASES = """
 import json, sys, pytest
-from celery_conform.judge import CASE
+from celery_conform.plugin.collection import CASE
 
 class Lister:
     def pytest_collection_finish(self, session):
@@ -51,7 +51,7 @@ def test_case_ids_are_unique(cases):
 
 def test_a_case_that_names_an_unknown_requirement_stops_the_run(tmp_path):
     case = tmp_path / "test_new.py"
-    case.write_text('import pytest\n@pytest.mark.checks("TASK-999")\ndef test_it(bench): pass\n')
+    case.write_text('import pytest\n@pytest.mark.checks("TASK-999")\ndef test_it(harness): pass\n')
     done = collect(case)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert "new.it names TASK-999, which the spec does not have" in done.stderr

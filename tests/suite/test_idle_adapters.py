@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from celery_conform.adapter import Adapter, AdapterWillNotStart
-from celery_conform.manifest import Manifest
-from celery_conform.requirements import ROLES
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.adapters.process import Adapter, AdapterWillNotStart
+from celery_conform.spec.requirements import ROLES
 from tests.suite.support import IDLE, results, run, validate, write_manifest
 
 # For each role, a case that waits for something, or one in which doing nothing looks right.

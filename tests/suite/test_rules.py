@@ -5,12 +5,20 @@ import re
 
 import pytest
 
-from celery_conform.manifest import ManifestError, load_manifest
-from celery_conform.messages import task_message
-from celery_conform.outcomes import CaseError, Result, cells, decide, plan_case, unchecked
-from celery_conform.report import printable
-from celery_conform.requirements import Requirement, Spec, SpecError, load_spec, parse_requirements
-from celery_conform.wire.redis import priority_list, topic_pattern, unwrap, wrap
+from celery_conform.adapters.manifest import ManifestError, load_manifest
+from celery_conform.harness.planning import CaseError, plan_case
+from celery_conform.printable import printable
+from celery_conform.reports.verdicts import Result, cells, decide, unchecked
+from celery_conform.spec.requirements import (
+    Requirement,
+    Spec,
+    SpecError,
+    load_spec,
+    parse_requirements,
+)
+from celery_conform.wire.messages import task_message
+from celery_conform.wire.redis_envelope import unwrap, wrap
+from celery_conform.wire.redis_keys import priority_list, topic_pattern
 
 CHAPTER = """\
 Prose, with **TASK-900** in it.

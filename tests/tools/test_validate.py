@@ -17,9 +17,9 @@ from celery_conform.bundled_files import SCHEMAS
 from celery_conform.capture.bodies import BODY_LIMIT
 from celery_conform.capture.checker import Checker
 from celery_conform.capture.model import CaptureError
-from celery_conform.capture.opening import from_saved
+from celery_conform.capture.parsing import from_saved
 from celery_conform.cli import main
-from celery_conform.requirements import load_spec
+from celery_conform.spec.requirements import load_spec
 from tests.tools.samples import BODY, envelope, event, request, result, routed
 
 ZLIB = {"compression": "application/x-gzip"}

@@ -10,7 +10,7 @@ from typing import Any
 import msgpack
 
 from celery_conform.capture.model import CaptureError, Finding
-from celery_conform.capture.shapes import shown
+from celery_conform.capture.schema_checks import shown
 
 BODY_LIMIT = 16 * 2**20
 JSON = "application/json"

@@ -6,28 +6,35 @@ from collections.abc import Iterator
 from typing import Any
 
 from celery_conform.capture.model import UNREAD, Capture, Finding, as_object
-from celery_conform.capture.shapes import against, child, contents, has_schema, real_time, shown
+from celery_conform.capture.schema_checks import (
+    check_schema,
+    child,
+    contents,
+    has_schema,
+    real_time,
+    shown,
+)
 from celery_conform.capture.tasks import check_task, task_fields
 
-MEMORY = 100_000
+MAX_ENTRIES = 100_000
 _FINAL = ("SUCCESS", "FAILURE", "REVOKED")
 _EVENT_FIELDS = {"name": "EVENT-004", "exception": "EVENT-007"}
 
 
-class Recent(OrderedDict[str, Any]):
+class BoundedDict(OrderedDict[str, Any]):
     """Forgets the oldest, so that a tap can run for days."""
 
     def first(self, key: str, value: Any) -> Any:
         kept = self.setdefault(key, value)
-        if len(self) > MEMORY:
+        if len(self) > MAX_ENTRIES:
             self.popitem(last=False)
         return kept
 
 
 class Checker:
     def __init__(self) -> None:
-        self._tags = Recent()
-        self._tickets = Recent()
+        self._tags = BoundedDict()
+        self._tickets = BoundedDict()
 
     def check(self, capture: Capture, place: str) -> list[Finding]:
         """The first finding on each field. Later findings name this message by `place`."""
@@ -57,7 +64,7 @@ class Checker:
 
     def _tag(self, capture: Capture, place: str) -> Iterator[Finding]:
         tag = capture.properties.get("delivery_tag")
-        if capture.carrier != "redis" or not isinstance(tag, str):
+        if capture.transport != "redis" or not isinstance(tag, str):
             return
         # A message that is restored, or routed to several queues, rightly keeps its tag.
         fields = task_fields(capture)
@@ -70,7 +77,7 @@ class Checker:
     def _request(self, body: Any, place: str) -> Iterator[Finding]:
         addressing = dict.fromkeys(["body.destination", "body.pattern", "body.matcher"], "CTRL-013")
         replying = dict.fromkeys(["body.ticket", "body.reply_to"], "CTRL-014")
-        yield from against("control-request", body, "body", "CTRL-012", addressing | replying)
+        yield from check_schema("control-request", body, "body", "CTRL-012", addressing | replying)
         request = as_object(body)
         method, ticket = str(request.get("method")), request.get("ticket")
         if has_schema(schema := f"control-{method}-arguments"):
@@ -85,17 +92,17 @@ class Checker:
                 yield Finding("body.ticket", problem, "CTRL-014")
 
     def _reply(self, capture: Capture) -> Iterator[Finding]:
-        yield from against("control-reply", capture.body, "body", "CTRL-002")
+        yield from check_schema("control-reply", capture.body, "body", "CTRL-002")
         ticket = capture.headers.get("ticket")
         if not isinstance(ticket, str):
-            if capture.carrier:
+            if capture.transport:
                 yield Finding("headers.ticket", "is missing, or not a string", "CTRL-002")
         elif ticket in self._tickets:
             method = self._tickets[ticket][0]
             for node, value in as_object(capture.body).items():
                 if has_schema(schema := f"control-{method}-reply") and not _is_error(value):
                     requirement = _ANSWERS.get(method)
-                    yield from against(schema, value, child("body", node), requirement)
+                    yield from check_schema(schema, value, child("body", node), requirement)
 
 
 # The requirements that give the form of an answer. A wrong form of another answer is a note.
@@ -123,7 +130,7 @@ def _arguments(schema: str, arguments: dict[str, Any]) -> Iterator[Finding]:
         if unknown and name not in arguments:
             problem = f"is missing, and the command takes no {shown(unknown[0])}"
             yield Finding(f"body.arguments.{name}", problem, "CTRL-012")
-    yield from against(schema, arguments, "body.arguments", None)
+    yield from check_schema(schema, arguments, "body.arguments", None)
 
 
 def _is_error(value: Any) -> bool:
@@ -140,7 +147,7 @@ def _stored_result(body: Any) -> Iterator[Finding]:
     extras = [f"body.{name}" for name in ("traceback", "children", "date_done")]
     by_field = dict.fromkeys(extras, "RESULT-005")
     by_field["body.result"] = "RESULT-003" if status == "SUCCESS" else "RESULT-004"
-    yield from against("result", body, "body", "RESULT-001", by_field)
+    yield from check_schema("result", body, "body", "RESULT-001", by_field)
     yield from real_time(record.get("date_done"), "body.date_done", "RESULT-005")
     if status in _FINAL:
         for field in extras:
@@ -154,7 +161,7 @@ def _stored_result(body: Any) -> Iterator[Finding]:
 
 
 def _rpc_result(capture: Capture) -> Iterator[Finding]:
-    yield from against("result", capture.body, "body", "RESULT-023")
+    yield from check_schema("result", capture.body, "body", "RESULT-023")
     if not capture.properties.get("correlation_id"):
         yield Finding("properties.correlation_id", "is not set", "RESULT-022")
 
@@ -164,14 +171,14 @@ def _events(capture: Capture) -> Iterator[Finding]:
         key = "task.multi"
         for index, event in enumerate(capture.body):
             yield from _event(event, child("body", index))
-        yield from against("event-batch", capture.body, "body", "EVENT-001")
+        yield from check_schema("event-batch", capture.body, "body", "EVENT-001")
         requirement = "EVENT-001"
     else:
         type = str(as_object(capture.body).get("type"))
         key = type.replace("-", ".")
         yield from _event(capture.body, "body")
         requirement = _event_requirement(type, "EVENT-001")
-    if capture.carrier and capture.routing_key != key:
+    if capture.transport and capture.routing_key != key:
         problem = f"is {shown(capture.routing_key)}, not {shown(key)}"
         yield Finding("routing_key", problem, requirement)
 
@@ -180,7 +187,7 @@ def _event(event: Any, root: str) -> Iterator[Finding]:
     type = str(as_object(event).get("type"))
     requirement = _event_requirement(type, "EVENT-002")
     by_field = {child(root, name): id for name, id in _EVENT_FIELDS.items() if type != "task-sent"}
-    yield from against("event", event, root, requirement, by_field)
+    yield from check_schema("event", event, root, requirement, by_field)
     if type.startswith(("task-", "worker-")) and type != "task-sent" and "clock" not in event:
         yield Finding(child(root, "clock"), "is missing", requirement)
 

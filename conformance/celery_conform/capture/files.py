@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from celery_conform.capture.model import CaptureError
-from celery_conform.capture.opening import is_envelope
+from celery_conform.capture.parsing import is_envelope
 
 FILE_LIMIT = 64 * 2**20
 _VALUE_START = re.compile(r"\S")

@@ -25,7 +25,7 @@ class Finding:
 class Capture:
     kind: Kind = "other"
     body: Any = UNREAD
-    carrier: Literal["redis", "rabbitmq"] | None = None
+    transport: Literal["redis", "rabbitmq"] | None = None
     """None for a body that was saved by itself."""
     headers: dict[str, Any] = field(default_factory=dict)
     properties: dict[str, Any] = field(default_factory=dict)

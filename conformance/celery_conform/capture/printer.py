@@ -1,4 +1,4 @@
-"""Prints each message's verdict, and keeps the score."""
+"""Prints each message's verdict, and keeps the totals."""
 
 import json
 from collections import Counter
@@ -9,7 +9,7 @@ import click
 from celery_conform.capture.checker import Checker
 from celery_conform.capture.model import UNREAD, Capture, CaptureError, Finding, as_object
 from celery_conform.capture.tasks import task_fields
-from celery_conform.requirements import load_spec
+from celery_conform.spec.requirements import load_spec
 
 _COLOURS = {"ok": "green", "warning": "yellow", "FAIL": "red", "ERROR": "red"}
 
@@ -27,7 +27,7 @@ class Printer:
         self._width = body_width
         self._requirements = load_spec().requirements
         self._checker = Checker()
-        self._score: Counter[str] = Counter()
+        self._totals: Counter[str] = Counter()
 
     def message(self, place: str, open: Callable[[], Capture]) -> None:
         try:
@@ -55,21 +55,21 @@ class Printer:
         self._headline("ERROR", f"{place}: {problem}")
 
     def finish(self) -> int:
-        """Print the score, and return the exit status."""
-        score = self._score
+        """Print the totals, and return the exit status."""
+        totals = self._totals
         counts = {
-            "ok": score["ok"],
-            "with warnings": score["warning"],
-            "failed": score["FAIL"],
-            "skipped": score["skipped"],
-            "unreadable": score["ERROR"],
+            "ok": totals["ok"],
+            "with warnings": totals["warning"],
+            "failed": totals["FAIL"],
+            "skipped": totals["skipped"],
+            "unreadable": totals["ERROR"],
         }
         summary = ", ".join(f"{count} {label}" for label, count in counts.items() if count)
         click.echo(summary or "No messages")
-        return 2 if score["ERROR"] else 1 if score["FAIL"] else 0
+        return 2 if totals["ERROR"] else 1 if totals["FAIL"] else 0
 
     def _headline(self, verdict: str, text: str) -> None:
-        self._score[verdict] += 1
+        self._totals[verdict] += 1
         click.echo(f"{click.style(verdict, fg=_COLOURS.get(verdict))} {as_text(text)}")
 
     def _level(self, finding: Finding) -> str:

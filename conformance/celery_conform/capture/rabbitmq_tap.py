@@ -12,7 +12,7 @@ import pika
 import pika.exceptions
 
 from celery_conform.capture.model import Capture, CaptureError, Finding, Kind, as_object
-from celery_conform.capture.opening import from_amqp
+from celery_conform.capture.parsing import from_amqp
 
 Binding = tuple[str, str]
 
@@ -56,8 +56,8 @@ def watch(
                 last_try = time.monotonic()
             if method is not None:
                 channel.basic_ack(method.delivery_tag)
-                if sighting := _sighting(queue, method, properties, data):
-                    yield sighting
+                if observation := _observation(queue, method, properties, data):
+                    yield observation
         raise CaptureError("the tap's queue was deleted")
     except (pika.exceptions.AMQPError, OSError) as error:
         raise CaptureError(repr(error)) from None
@@ -85,7 +85,7 @@ def _bind(connection: Any, queue: str, bindings: list[Binding]) -> tuple[list[Bi
     return waiting, refusals
 
 
-def _sighting(
+def _observation(
     own_queue: str, method: Any, basic: Any, data: bytes
 ) -> tuple[str, Callable[[], Capture]] | None:
     properties = {name: value for name, value in vars(basic).items() if value is not None}

@@ -12,10 +12,10 @@ import redis
 
 from celery_conform.capture import bodies
 from celery_conform.capture.model import Capture, CaptureError, Finding, as_object
-from celery_conform.capture.opening import from_envelope, is_envelope
-from celery_conform.capture.shapes import shown
+from celery_conform.capture.parsing import from_envelope, is_envelope
+from celery_conform.capture.schema_checks import shown
 
-Sighting = tuple[str, Callable[[], Capture]]
+Observation = tuple[str, Callable[[], Capture]]
 
 LIMITS = (
     "Not shown: what was sent before now, other databases (results can be in one), "
@@ -29,7 +29,7 @@ _BROADCAST = re.compile(r"celery\.pidbox$|celeryev(/|$)")
 
 def watch(
     url: str, stop: Event, announce: Callable[[str], None]
-) -> Generator[Sighting, None, None]:
+) -> Generator[Observation, None, None]:
     # redis-py's own Monitor joins a command's arguments with spaces, which loses their bounds.
     try:
         pool = redis.ConnectionPool.from_url(url, protocol=2, socket_timeout=30)
@@ -47,14 +47,14 @@ def watch(
             line = _LINE.match(connection.read_response())
             if line and int(line[1]) == int(connection.db):
                 words = [codecs.escape_decode(word)[0] for word in _ARGUMENT.findall(line[3])]
-                yield from _sightings(words, in_script=line[2] == b"lua")
+                yield from _observations(words, in_script=line[2] == b"lua")
     except redis.RedisError as error:
         raise CaptureError(str(error)) from None
     finally:
         pool.disconnect()
 
 
-def _sightings(words: list[bytes], in_script: bool) -> Iterator[Sighting]:
+def _observations(words: list[bytes], in_script: bool) -> Iterator[Observation]:
     if len(words) < 3:
         return
     command, key = words[0].decode(errors="replace").upper(), words[1].decode(errors="replace")
@@ -77,9 +77,9 @@ def _parsed(data: bytes) -> Any:
         return None
 
 
-def _envelope(envelope: dict[str, Any], jumps_queue: bool) -> Capture:
+def _envelope(envelope: dict[str, Any], pushed_to_head: bool) -> Capture:
     capture = from_envelope(envelope)
-    if jumps_queue and capture.kind == "task" and not capture.headers.get("redelivered"):
+    if pushed_to_head and capture.kind == "task" and not capture.headers.get("redelivered"):
         capture.findings.append(Finding("command", "is RPUSH, for a new message", "REDIS-002"))
     return capture
 

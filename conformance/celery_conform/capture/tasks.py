@@ -6,7 +6,7 @@ from typing import Any
 
 from celery_conform.capture.bodies import MSGPACK
 from celery_conform.capture.model import UNREAD, Capture, Finding
-from celery_conform.capture.shapes import against, real_time, shown, typed_values
+from celery_conform.capture.schema_checks import check_schema, real_time, shown, typed_values
 
 _HEADERS = {"headers.task": "TASK-001", "headers.id": "TASK-002"}
 _BODY = {
@@ -28,7 +28,7 @@ def task_fields(capture: Capture) -> dict[str, Any]:
 def check_task(capture: Capture) -> Iterator[Finding]:
     fields = task_fields(capture)
     if fields is capture.body:
-        yield from against("task-body-v1", fields, "body", "TASK-022")
+        yield from check_schema("task-body-v1", fields, "body", "TASK-022")
         yield from _times(fields, "body", "TASK-022")
     else:
         # With no body to go by, a message without the header could be in protocol 1.
@@ -45,7 +45,7 @@ def _headers(headers: dict[str, Any]) -> Iterator[Finding]:
     for name in ("task", "id", "eta", "expires"):
         if isinstance(headers.get(name), bytes):
             yield Finding(f"headers.{name}", "is a byte array", "AMQP-003")
-    yield from against("task-headers-v2", headers, "headers", "TASK-007", _HEADERS)
+    yield from check_schema("task-headers-v2", headers, "headers", "TASK-007", _HEADERS)
     yield from _times(headers, "headers", "TASK-007")
     if "retries" not in headers:
         yield Finding("headers.retries", "is missing", "TASK-008")
@@ -57,7 +57,7 @@ def _body(body: Any) -> Iterator[Finding]:
     if isinstance(body, dict) and "task" in body:
         yield Finding("headers.task", "is sent with a protocol 1 body", "TASK-023")
     elif body is not UNREAD:
-        yield from against("task-body-v2", body, "body", "TASK-004", _BODY)
+        yield from check_schema("task-body-v2", body, "body", "TASK-004", _BODY)
 
 
 def _times(fields: dict[str, Any], root: str, requirement: str) -> Iterator[Finding]:
@@ -79,7 +79,7 @@ def _properties(capture: Capture, id: Any) -> Iterator[Finding]:
     if isinstance(id, str) and correlation != id:
         problem = f"is {shown(correlation)}, not the task id" if correlation else "is not set"
         yield Finding("properties.correlation_id", problem, "TASK-009")
-    if capture.carrier == "redis" and capture.properties.get("body_encoding") != "base64":
+    if capture.transport == "redis" and capture.properties.get("body_encoding") != "base64":
         yield Finding("properties.body_encoding", "is not base64", "REDIS-004")
-    if capture.carrier == "rabbitmq" and capture.properties.get("delivery_mode") != 2:
+    if capture.transport == "rabbitmq" and capture.properties.get("delivery_mode") != 2:
         yield Finding("properties.delivery_mode", "is not 2", "AMQP-006")

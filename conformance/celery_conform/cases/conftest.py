@@ -1,54 +1,54 @@
-"""The adapters that most cases share. `bench` gives any other."""
+"""The adapters that most cases share. `harness` gives any other."""
 
 import pytest
 
-from celery_conform.workflows import Flow
+from celery_conform.drivers.workflows import Flow
 
 
 @pytest.fixture
-def producer(bench):
-    return bench.producer()
+def producer(harness):
+    return harness.producer()
 
 
 @pytest.fixture
-def reader(bench):
-    return bench.reader()
+def reader(harness):
+    return harness.reader()
 
 
 @pytest.fixture
-def worker(bench):
-    return bench.worker()
+def worker(harness):
+    return harness.worker()
 
 
 @pytest.fixture
-def storing_worker(bench):
-    return bench.worker(results="redis")
+def storing_worker(harness):
+    return harness.worker(results="redis")
 
 
 @pytest.fixture
-def node(bench):
-    return bench.node()
+def node(harness):
+    return harness.node()
 
 
 @pytest.fixture
-def wide_node(bench):
+def wide_node(harness):
     """Has processes to spare, since Celery can take 5 s to replace one that was terminated."""
-    return bench.node(concurrency=6)
+    return harness.node(concurrency=6)
 
 
 @pytest.fixture
-def storing_node(bench):
-    return bench.node(results="redis")
+def storing_node(harness):
+    return harness.node(results="redis")
 
 
 @pytest.fixture
-def controller(bench):
-    return bench.controller()
+def controller(harness):
+    return harness.controller()
 
 
 @pytest.fixture
-def monitor(bench):
-    return bench.monitor()
+def monitor(harness):
+    return harness.monitor()
 
 
 @pytest.fixture

@@ -7,15 +7,15 @@ import zlib
 import pytest
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import ABSENT, ZLIB, present
-from celery_conform.wire.redis import wrap
+from celery_conform.wire.messages import ABSENT, ZLIB, present
+from celery_conform.wire.redis_envelope import wrap
 
 
 def headers(**changes):
-    def spoil(message):
+    def corrupt(message):
         message.headers = present(message.headers | changes)
 
-    return spoil
+    return corrupt
 
 
 def body(change):
@@ -29,12 +29,12 @@ def attributes(**changes):
 def half_compressed(label):
     """No worker can read this body, whether or not it knows the header."""
 
-    def spoil(message):
+    def corrupt(message):
         compressed = zlib.compress(message.body)
         message.body = compressed[: len(compressed) // 2]
         headers(compression=label)(message)
 
-    return spoil
+    return corrupt
 
 
 def no_task(payload):
@@ -76,16 +76,16 @@ MALFORMED = {
 
 
 @pytest.fixture
-def worker(bench):
-    """Kept apart from other files' workers, and replaced when a case fails."""
-    worker = bench.worker(group="bad messages")
-    worker.settle()
+def worker(harness):
+    """QuarantinedMessage apart from other files' workers, and replaced when a case fails."""
+    worker = harness.worker(group="bad messages")
+    worker.wait_past_startup()
     return worker
 
 
-def send_spoiled(worker, spoil):
+def send_corrupted(worker, corrupt):
     task = worker.prepare()
-    spoil(task.message)
+    corrupt(task.message)
     return task.send()
 
 
@@ -95,9 +95,9 @@ def test_survives_an_unknown_task(worker):
 
 
 @checks("TASK-028")
-@variants("spoil", UNDECODABLE)
-def test_survives_a_body_that_it_cannot_decode(worker, spoil):
-    send_spoiled(worker, spoil).never_runs()
+@variants("corrupt", UNDECODABLE)
+def test_survives_a_body_that_it_cannot_decode(worker, corrupt):
+    send_corrupted(worker, corrupt).never_runs()
 
 
 @checks("ENC-008")
@@ -110,23 +110,23 @@ def test_refuses_pickle(worker):
 
 
 @checks("TASK-029")
-@variants("spoil", NO_TASK)
-def test_survives_a_message_that_is_no_task(worker, spoil):
-    send_spoiled(worker, spoil)
+@variants("corrupt", NO_TASK)
+def test_survives_a_message_that_is_no_task(worker, corrupt):
+    send_corrupted(worker, corrupt)
     worker.catch_up()
 
 
 @checks("TASK-030")
-@variants("spoil", FAULTY)
-def test_survives_a_faulty_field(worker, spoil):
-    send_spoiled(worker, spoil)
+@variants("corrupt", FAULTY)
+def test_survives_a_faulty_field(worker, corrupt):
+    send_corrupted(worker, corrupt)
     worker.catch_up()
 
 
 @checks("TASK-027", "TASK-028", "TASK-029", "TASK-030")
 def test_settles_what_it_cannot_run(worker):
-    spoils = [headers(task="conform.unknown"), *(UNDECODABLE | NO_TASK | FAULTY).values()]
-    worker.has_settled(*(send_spoiled(worker, spoil) for spoil in spoils))
+    corruptions = [headers(task="conform.unknown"), *(UNDECODABLE | NO_TASK | FAULTY).values()]
+    worker.has_settled(*(send_corrupted(worker, corrupt) for corrupt in corruptions))
 
 
 @checks("REDIS-012")
@@ -140,7 +140,7 @@ def test_survives_an_envelope_that_lacks(worker, key):
 
 @checks("REDIS-013")
 @variants(
-    "spoil",
+    "corrupt",
     {
         "not-json": lambda envelope: "not JSON",
         "not-an-object": lambda envelope: "[1, 2]",
@@ -148,19 +148,19 @@ def test_survives_an_envelope_that_lacks(worker, key):
         "text-headers": lambda envelope: json.dumps(envelope | {"headers": "text"}),
     },
 )
-def test_survives_a_broken_envelope(worker, spoil):
-    worker.wire.push(worker.queue, spoil(wrap(worker.prepare().message, worker.queue)).encode())
+def test_survives_a_broken_envelope(worker, corrupt):
+    worker.wire.push(worker.queue, corrupt(wrap(worker.prepare().message, worker.queue)).encode())
     worker.catch_up()
 
 
 @checks("TASK-031")
-@variants("spoil", MALFORMED)
-def test_survives_a_malformed_message(worker, spoil):
-    send_spoiled(worker, spoil)
+@variants("corrupt", MALFORMED)
+def test_survives_a_malformed_message(worker, corrupt):
+    send_corrupted(worker, corrupt)
     worker.catch_up()
     worker.catch_up()  # Some of these do their harm only once the task has started.
 
 
 @checks("TASK-031")
 def test_settles_malformed_messages(worker):
-    worker.has_settled(*(send_spoiled(worker, spoil) for spoil in MALFORMED.values()))
+    worker.has_settled(*(send_corrupted(worker, corrupt) for corrupt in MALFORMED.values()))

@@ -1,10 +1,10 @@
 """How a worker takes requests: replies, addressing, errors and shutdown."""
 
 from celery_conform.cases import checks, checks_command, variants
-from celery_conform.messages import ABSENT, JSON, Message, json_message, new_id
-from celery_conform.probe import returns
-from celery_conform.remote import NODE, REPLIES, REQUESTS, Inbox, is_error
-from celery_conform.schemas import assert_valid
+from celery_conform.drivers.broadcasts import NODE, REPLIES, REQUESTS, Subscription, is_error
+from celery_conform.drivers.probe import returns
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import ABSENT, JSON, Message, json_message, new_id
 
 PONG = {"ok": "pong"}
 
@@ -48,7 +48,7 @@ def test_answers_a_ping_once(node):
 def test_replies_to_the_address_in_the_request(node):
     node.listens()
     address = {"exchange": "reply.elsewhere", "routing_key": new_id()}
-    elsewhere = Inbox(node.wire.expect_replies(*address.values()))
+    elsewhere = Subscription(node.wire.expect_replies(*address.values()))
     request = node.broadcast(node.request("ping", reply_to=address))
     [reply] = node.adapter.until(elsewhere.messages, "a reply at the other address")
     assert_valid("control-reply", reply.payload)
@@ -174,23 +174,23 @@ def test_shuts_down_after_its_running_task(node):
     node.listens()
     running = node.hold().runs()
     node.broadcast({"method": "shutdown"})
-    node.give_time()
+    node.wait_briefly()
     assert not running.hung_up
     running.answer(returns(None))
     node.exits()
 
 
 @checks_command("CTRL-010", only="redis")
-def test_survives_a_request_without_an_envelope(bench):
-    node = bench.node(peers=True)
+def test_survives_a_request_without_an_envelope(harness):
+    node = harness.node(peers=True)
     node.listens()
     node.wire.client.publish(node.wire.channel(REQUESTS), b"{not json")
     assert_goes_on(node)
 
 
 @checks_command("CTRL-011")
-def test_survives_an_election(bench):
-    node = bench.node(peers=True)
+def test_survives_an_election(harness):
+    node = harness.node(peers=True)
     node.try_command("election", id=new_id(), topic="conform", action=None)
-    node.give_time()
+    node.wait_briefly()
     assert_goes_on(node)

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 import psutil
 
 from celery_conform.cases import checks_command
-from celery_conform.messages import from_now, new_id, read_time
-from celery_conform.probe import returns
-from celery_conform.remote import OTHER_TASK
-from celery_conform.roles import PROBE_TASK
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.node import OTHER_TASK
+from celery_conform.drivers.probe import returns
+from celery_conform.wire.messages import from_now, new_id, read_time
 
 
 def lists(node, command, *tasks):
@@ -120,10 +120,12 @@ def with_password(url):
 
 
 @checks_command("CTRL-030", needs=["redis-results"])
-def test_keeps_passwords_out_of_replies(bench):
-    site = bench.site("redis")
-    urls = {name: with_password(site.settings[name]) for name in ("broker_url", "result_backend")}
-    node = bench.node(site=site, **urls)
+def test_keeps_passwords_out_of_replies(harness):
+    namespace = harness.namespace("redis")
+    urls = {
+        name: with_password(namespace.settings[name]) for name in ("broker_url", "result_backend")
+    }
+    node = harness.node(namespace=namespace, **urls)
     replies = [node.command("conf"), node.command("conf", with_defaults=True)]
     shown = json.dumps([*replies, node.command("report")])
     for url in map(urlsplit, urls.values()):

@@ -4,11 +4,11 @@ import threading
 from contextlib import contextmanager
 
 from celery_conform.cases import checks_command, variants
-from celery_conform.messages import from_now, new_id, task_message
-from celery_conform.probe import returns
-from celery_conform.remote import NODE, REQUESTS, send_reply
-from celery_conform.roles import PROBE_TASK
-from celery_conform.schemas import assert_valid
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.broadcasts import NODE, REQUESTS, send_reply
+from celery_conform.drivers.probe import returns
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import from_now, new_id, task_message
 
 PEER = "peer@example.com"
 FORMS_OF_REVOKED = {"array": lambda id: [id], "object": lambda id: {id: [835.06, id]}}
@@ -19,7 +19,7 @@ def stamped(**stamps):
 
 
 def assert_still_runs(node, task):
-    node.give_time()
+    node.wait_briefly()
     assert not task.runs().hung_up
 
 
@@ -42,7 +42,7 @@ def test_discards_revoked_tasks_that_arrive_later(node):
 @checks_command("CTRL-032")
 def test_discards_a_reserved_task(node):
     running, revoked, other = node.hold(), node.send(), node.send()
-    node.give_time()
+    node.wait_briefly()
     node.command("revoke", task_id=revoked.id)
     running.runs().answer(returns(None))
     other.runs()
@@ -207,15 +207,17 @@ def peers_that_know(wire, revoked_by_peer):
 
 
 @checks_command("CTRL-043")
-def test_learns_revokes_as_it_starts(bench):
-    site = bench.site()
+def test_learns_revokes_as_it_starts(harness):
+    namespace = harness.namespace()
     ids = {f"{name}@example.com": (new_id(), form) for name, form in FORMS_OF_REVOKED.items()}
-    script = bench.lab.probe.script(returns(None))
+    script = harness.run.probe.script(returns(None))
     for id, _ in ids.values():
-        site.wire.publish(site.settings["queue"], task_message(PROBE_TASK, id, [script.token], {}))
+        namespace.wire.publish(
+            namespace.settings["queue"], task_message(PROBE_TASK, id, [script.token], {})
+        )
     known = {peer: form(id) for peer, (id, form) in ids.items()}
-    with peers_that_know(bench.second_wire(site), known) as heard:
-        node = bench.node(site=site, peers=True)
+    with peers_that_know(harness.second_wire(namespace), known) as heard:
+        node = harness.node(namespace=namespace, peers=True)
     hellos = [request for request in heard if request["method"] == "hello"]
     assert hellos
     assert_valid("control-request", hellos[0])

@@ -3,10 +3,11 @@
 from datetime import timedelta
 
 from celery_conform.cases import checks_command, variants
-from celery_conform.messages import from_now, new_id
-from celery_conform.probe import HOLD, returns
-from celery_conform.remote import OTHER_TASK, is_error
-from celery_conform.roles import PROBE_TASK
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.broadcasts import is_error
+from celery_conform.drivers.node import OTHER_TASK
+from celery_conform.drivers.probe import HOLD, returns
+from celery_conform.wire.messages import from_now, new_id
 
 
 def assert_runs_at_once(node, count):
@@ -17,7 +18,7 @@ def assert_runs_at_once(node, count):
         return sum(bool(task.calls) for task in tasks)
 
     node.adapter.until(lambda: running() >= count, f"{count} tasks to run at once")
-    node.give_time()
+    node.wait_briefly()
     assert running() == count
     return tasks
 
@@ -74,15 +75,15 @@ def test_limits_one_task_until_the_limit_is_lifted(node):
 
 
 @checks_command("CTRL-047", "CTRL-049")
-def test_adds_and_cancels_a_queue(bench):
-    node = bench.node(group="consumers")
+def test_adds_and_cancels_a_queue(harness):
+    node = harness.node(group="consumers")
     queue = f"added-{new_id()}"
     node.command("add_consumer", queue=queue)
     node.consumes(queue)
     node.prepare().send(queue).runs()
     node.catch_up()
     node.command("cancel_consumer", queue=queue)
-    node.give_time()  # The reply can come before the effect.
+    node.wait_briefly()  # The reply can come before the effect.
     node.catch_up()  # On Redis, this ends a pop that still names the queue.
     node.prepare().send(queue).never_runs()
     assert node.wire.waiting(queue) == 1
@@ -90,8 +91,8 @@ def test_adds_and_cancels_a_queue(bench):
 
 @checks_command("CTRL-048")
 @variants("binding", {"direct": (None, "a.b", "a.b"), "topic": ("topic", "a.*", "a.b")})
-def test_binds_an_added_queue(bench, binding):
-    node = bench.node(group="consumers")
+def test_binds_an_added_queue(harness, binding):
+    node = harness.node(group="consumers")
     type, bound_key, key = binding
     queue, exchange = f"added-{new_id()}", f"exchange-{new_id()}"
     node.command(
@@ -99,7 +100,7 @@ def test_binds_an_added_queue(bench, binding):
     )
     node.consumes(queue)
     task = node.prepare()
-    if bench.broker == "redis":
+    if harness.broker == "redis":
         [(found_key, _, found_queue)] = node.adapter.until(
             lambda: node.wire.bindings(exchange), f"a binding to {exchange}"
         )
@@ -111,8 +112,8 @@ def test_binds_an_added_queue(bench, binding):
 
 
 @checks_command("CTRL-050", "CTRL-051")
-def test_grows_and_shrinks_its_pool(bench):
-    node = bench.node(pool_restarts=True)
+def test_grows_and_shrinks_its_pool(harness):
+    node = harness.node(pool_restarts=True)
     node.command("pool_grow", n=2)
     release(assert_runs_at_once(node, 3))
     running = node.hold()
@@ -120,9 +121,9 @@ def test_grows_and_shrinks_its_pool(bench):
         node.adapter.until(
             lambda: not is_error(node.try_command("pool_shrink")), "pool_shrink to be accepted"
         )
-        node.give_time()
+        node.wait_briefly()
     waiting = node.send()
-    node.give_time()
+    node.wait_briefly()
     assert not running.runs().hung_up
     assert not waiting.calls
     release([running])
@@ -130,12 +131,12 @@ def test_grows_and_shrinks_its_pool(bench):
 
 
 @checks_command("CTRL-052")
-def test_replaces_its_processes(bench):
-    node = bench.node(pool_restarts=True)
+def test_replaces_its_processes(harness):
+    node = harness.node(pool_restarts=True)
     running = node.hold()
     waiting = [node.send() for _ in range(2)]
     node.command("pool_restart")
-    node.give_time()
+    node.wait_briefly()
     assert not running.runs().hung_up
     release([running])
     for task in waiting:
@@ -144,8 +145,8 @@ def test_replaces_its_processes(bench):
 
 
 @checks_command("CTRL-053")
-def test_scales_within_its_range(bench):
-    node = bench.node(site=bench.site(), autoscale=[2, 1])
+def test_scales_within_its_range(harness):
+    node = harness.node(namespace=harness.namespace(), autoscale=[2, 1])
     tasks = assert_runs_at_once(node, 2)
     node.command("autoscale", max=3, min=1)
     tasks.append(node.send(HOLD))
@@ -154,5 +155,5 @@ def test_scales_within_its_range(bench):
         return sum(bool(task.calls) for task in tasks)
 
     node.adapter.until(lambda: running() >= 3, "3 tasks to run at once")
-    node.give_time()
+    node.wait_briefly()
     assert running() == 3

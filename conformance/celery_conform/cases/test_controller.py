@@ -3,10 +3,10 @@
 from contextlib import closing
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import JSON, new_id
-from celery_conform.remote import REPLIES, REQUESTS
-from celery_conform.schemas import assert_valid
-from celery_conform.wire.redis import Watch
+from celery_conform.drivers.broadcasts import REPLIES, REQUESTS
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import JSON, new_id
+from celery_conform.wire.redis_monitor import CommandLog
 
 ONE, TWO = "one@example.com", "two@example.com"
 PONG = {"ok": "pong"}
@@ -66,7 +66,7 @@ def test_uses_a_new_ticket_for_each_request(controller):
 def test_binds_before_it_publishes(controller):
     wire = controller.wire
     bound_before = [key for key, *_ in wire.bindings(REPLIES)]
-    with closing(Watch(wire.client)) as watch:
+    with closing(CommandLog(wire.client)) as watch:
         request = ping_one(controller)
         commands = watch.commands(f"_kombu.binding.{REPLIES}", wire.channel(REQUESTS))
     verbs = [verb for verb, *_ in commands if verb in (b"SADD", b"PUBLISH")]
@@ -127,8 +127,8 @@ def test_leaves_no_binding_behind(controller):
 
 
 @checks("CTRL-020")
-def test_leaves_no_key_for_good_when_killed(bench):
-    controller = bench.controller(site=bench.site())
+def test_leaves_no_key_for_good_when_killed(harness):
+    controller = harness.controller(namespace=harness.namespace())
     request = controller.start("ping")
     controller.adapter.kill()
     controller.answer(request, ONE, PONG)
@@ -137,8 +137,8 @@ def test_leaves_no_key_for_good_when_killed(bench):
 
 
 @checks("CTRL-022")
-def test_declares_the_exchanges(bench):
-    controller = bench.controller(site=bench.site())
+def test_declares_the_exchanges(harness):
+    controller = harness.controller(namespace=harness.namespace())
     controller.adapter.request(
         "broadcast", command="ping", arguments={}, reply=True, timeout=SHORT_SECONDS
     )

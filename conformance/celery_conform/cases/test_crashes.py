@@ -3,20 +3,21 @@
 import signal
 
 from celery_conform.cases import checks
-from celery_conform.messages import result_record
-from celery_conform.probe import DIE, HOLD, returns
-from celery_conform.roles import PROBE_TASK, SOON_SECONDS
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.probe import DIE, HOLD, returns
+from celery_conform.drivers.worker import SOON_SECONDS
+from celery_conform.wire.messages import result_record
 
 RECOVERY_SECONDS = 30
 ATTEMPTS = 3
 
 
-def kill_and_find(bench, worker, tasks):
+def kill_and_find(harness, worker, tasks):
     """Kills the worker, and fails early if that has lost one of the tasks."""
-    worker.give_time()
+    worker.wait_briefly()
     worker.kill()
     wire, queue = worker.wire, worker.queue
-    if bench.broker == "redis":
+    if harness.broker == "redis":
         assert [task.id for task in tasks if not wire.has(queue, task.tag)] == []
     else:
         worker.adapter.until(
@@ -28,30 +29,30 @@ def kill_and_find(bench, worker, tasks):
 
 
 @checks("SAFE-001", "SAFE-002", "SAFE-007", needs=["redis-results"])
-def test_loses_and_repeats_nothing_when_killed(bench):
-    worker = bench.worker(site=bench.site("redis"), concurrency=2)
+def test_loses_and_repeats_nothing_when_killed(harness):
+    worker = harness.worker(namespace=harness.namespace("redis"), concurrency=2)
     interrupted, finished = (worker.send(HOLD, returns(None)) for _ in range(2))
     interrupted.runs()
     finished.runs()
     waiting = [worker.send() for _ in range(18)]
-    kill_and_find(bench, worker, [interrupted, finished, *waiting])
+    kill_and_find(harness, worker, [interrupted, finished, *waiting])
     # As if the worker had died between storing the outcome and acknowledging.
     worker.results.write(finished.id, result_record(finished.id, "SUCCESS", "stored"))
     worker.start_again()
     interrupted.runs(2, within=RECOVERY_SECONDS)
     assert {task.result()["status"] for task in [interrupted, *waiting]} == {"SUCCESS"}
-    worker.give_time()
+    worker.wait_briefly()
     worker.has_settled(finished)
     assert (len(finished.calls), finished.result()["result"]) == (1, "stored")
 
 
 @checks("SAFE-003", "SAFE-004", needs=["redis-results"])
-def test_loses_nothing_when_every_process_gets_sigterm(bench):
-    worker = bench.worker(site=bench.site("redis"))
+def test_loses_nothing_when_every_process_gets_sigterm(harness):
+    worker = harness.worker(namespace=harness.namespace("redis"))
     running = worker.send(HOLD)
     call = running.runs()
     waiting = [worker.send() for _ in range(3)]
-    worker.give_time()
+    worker.wait_briefly()
     worker.adapter.signal_all(signal.SIGTERM)
     worker.adapter.until(
         lambda: worker.wire.waiting(worker.queue) >= len(waiting),
@@ -66,8 +67,8 @@ def test_loses_nothing_when_every_process_gets_sigterm(bench):
 
 
 @checks("SAFE-005", "SAFE-006", needs=["redis-results"])
-def test_gives_up_only_on_a_task_that_always_kills_its_process(bench):
-    worker = bench.worker(site=bench.site("redis"), concurrency=2)
+def test_gives_up_only_on_a_task_that_always_kills_its_process(harness):
+    worker = harness.worker(namespace=harness.namespace("redis"), concurrency=2)
     bystander = worker.send(HOLD, returns(None))
     beside = bystander.runs()
     poison, unlucky = worker.send(DIE), worker.send(DIE, DIE, returns(None))
@@ -81,20 +82,20 @@ def test_gives_up_only_on_a_task_that_always_kills_its_process(bench):
 
 
 @checks("SAFE-006", needs=["redis-results"])
-def test_gives_up_on_a_task_that_always_kills_its_worker(bench):
-    worker = bench.worker(site=bench.site("redis"))
+def test_gives_up_on_a_task_that_always_kills_its_worker(harness):
+    worker = harness.worker(namespace=harness.namespace("redis"))
     poison = worker.send(HOLD)
     poison.runs()
     bystander = worker.send(HOLD)
     for attempt in range(1, ATTEMPTS + 1):
         poison.runs(attempt)
-        kill_and_find(bench, worker, [poison, bystander])
+        kill_and_find(harness, worker, [poison, bystander])
         for task in (bystander, poison):
-            if bench.broker == "redis" and worker.wire.unacked(task.tag):
+            if harness.broker == "redis" and worker.wire.unacked(task.tag):
                 worker.wire.restore(task.tag)  # Spares the wait for the next worker to do it.
         worker.start_again()
     assert poison.result()["status"] == "FAILURE"
-    if bench.broker == "redis":  # Restoring has marked the envelope.
+    if harness.broker == "redis":  # Restoring has marked the envelope.
         poison.message.headers["redelivered"] = True
         info = {"exchange": "", "routing_key": worker.queue, "redelivered": True}
         poison.message.properties["delivery_info"] = info
@@ -105,8 +106,8 @@ def test_gives_up_on_a_task_that_always_kills_its_worker(bench):
 
 
 @checks("SAFE-008")
-def test_starts_an_at_most_once_task_once(bench):
-    worker = bench.worker(site=bench.site(), tasks={PROBE_TASK: {"acks_late": False}})
+def test_starts_an_at_most_once_task_once(harness):
+    worker = harness.worker(namespace=harness.namespace(), tasks={PROBE_TASK: {"acks_late": False}})
     task = worker.send(DIE)
     task.runs()
     worker.has_settled(task)

@@ -6,19 +6,19 @@ import time
 import pytest
 
 from celery_conform.cases import checks, checks_command
-from celery_conform.messages import JSON, from_now, new_id, read_time
-from celery_conform.probe import raises, retries, returns
-from celery_conform.remote import EVENTS, NODE, EventLog, unbatch
-from celery_conform.roles import PROBE_TASK
-from celery_conform.schemas import assert_valid
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.broadcasts import EVENTS, NODE, EventLog, unbatch
+from celery_conform.drivers.probe import raises, retries, returns
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import JSON, from_now, new_id, read_time
 
 CLOCK_SLACK_SECONDS = 1
 
 
 @pytest.fixture
-def telling(bench):
+def telling(harness):
     """A worker that was started with task events on, and to which the suite listens."""
-    node = bench.node(task_events=True)
+    node = harness.node(task_events=True)
     node.events.forget()
     return node
 
@@ -172,10 +172,10 @@ def test_tells_of_a_terminated_task(telling):
 
 
 @checks("EVENT-012", "EVENT-015")
-def test_says_when_it_comes_and_goes(bench):
-    site = bench.site()
-    log = EventLog.of(site.wire)
-    node = bench.node(site=site)
+def test_says_when_it_comes_and_goes(harness):
+    namespace = harness.namespace()
+    log = EventLog.of(namespace.wire)
+    node = harness.node(namespace=namespace)
     [online] = node.adapter.until(lambda: log.find("worker-online"), "the event worker-online")
     assert log.find("worker-offline") == []
     node.adapter.signal(signal.SIGTERM)
@@ -189,8 +189,8 @@ def test_says_when_it_comes_and_goes(bench):
 
 
 @checks("EVENT-011")
-def test_announces_a_sent_task(bench):
-    producer = bench.producer(sent_events=True)
+def test_announces_a_sent_task(harness):
+    producer = harness.producer(sent_events=True)
     log = EventLog.of(producer.wire)
     id = producer.submit(1)
     [event] = producer.adapter.until(lambda: log.find("task-sent"), "the event task-sent")

@@ -5,9 +5,9 @@ from datetime import timedelta, timezone
 from itertools import takewhile
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import from_now, read_time
-from celery_conform.probe import HOLD, raises, returns
-from celery_conform.schemas import assert_valid
+from celery_conform.drivers.probe import HOLD, raises, returns
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import from_now, read_time
 
 LONG_QUEUE = 200
 
@@ -85,7 +85,7 @@ def test_discards_a_task_that_expires_before_its_eta(worker):
 def test_lets_a_task_finish_within_its_limits(worker, limits):
     task = worker.send(HOLD, timelimit=limits)
     call = task.runs()
-    worker.give_time()
+    worker.wait_briefly()
     assert not call.hung_up
     call.answer(returns(None))
     task.runs_no_more_than(1)
@@ -115,12 +115,12 @@ def test_settles_tasks_that_have_ended(worker):
 
 
 @checks("LIFE-004", "AMQP-011")
-def test_leaves_most_of_a_long_queue(bench):
-    worker = bench.worker(site=bench.site())
+def test_leaves_most_of_a_long_queue(harness):
+    worker = harness.worker(namespace=harness.namespace())
     worker.send(HOLD).runs()
     for _ in range(LONG_QUEUE):
         worker.send(HOLD)
-    worker.give_time()
+    worker.wait_briefly()
     assert worker.wire.waiting(worker.queue) >= LONG_QUEUE / 2
 
 
@@ -134,9 +134,9 @@ def test_does_not_acknowledge_what_it_has_not_started(worker):
 def test_shuts_down_warmly_on_sigterm(worker):
     running = worker.send(HOLD).runs()
     waiting = [worker.send() for _ in range(3)]
-    worker.give_time()
+    worker.wait_briefly()
     worker.adapter.signal(signal.SIGTERM)
-    worker.give_time()
+    worker.wait_briefly()
     assert not running.hung_up
     running.answer(returns(None))
     worker.exits()
@@ -150,8 +150,8 @@ def test_runs_due_tasks_while_one_waits(worker):
 
 
 @checks("LIFE-015")
-def test_leaves_a_waiting_task_for_the_next_worker(bench):
-    worker = bench.worker(site=bench.site())
+def test_leaves_a_waiting_task_for_the_next_worker(harness):
+    worker = harness.worker(namespace=harness.namespace())
     eta = from_now(3)
     tasks = [worker.send(eta=eta.isoformat()) for _ in range(3)]
     worker.catch_up()
@@ -162,16 +162,16 @@ def test_leaves_a_waiting_task_for_the_next_worker(bench):
 
 
 @checks("LIFE-006")
-def test_does_not_acknowledge_a_running_task(bench):
-    worker = bench.worker(acks_late=True)
+def test_does_not_acknowledge_a_running_task(harness):
+    worker = harness.worker(acks_late=True)
     task = worker.send(HOLD)
     task.runs()
     worker.has_not_settled(task)
 
 
 @checks("LIFE-006", needs=["redis-results"], only="redis")
-def test_stores_the_result_before_it_acknowledges(bench):
-    worker = bench.worker(acks_late=True, results="redis")
+def test_stores_the_result_before_it_acknowledges(harness):
+    worker = harness.worker(acks_late=True, results="redis")
     task = worker.prepare()
     key = worker.results.key(task.id)
     with worker.results.watch(every_database=True) as watch:
@@ -185,12 +185,12 @@ def test_stores_the_result_before_it_acknowledges(bench):
 
 
 @checks("LIFE-007")
-def test_runs_the_task_of_a_worker_that_died(bench):
-    worker = bench.worker(site=bench.site(), acks_late=True)
+def test_runs_the_task_of_a_worker_that_died(harness):
+    worker = harness.worker(namespace=harness.namespace(), acks_late=True)
     task = worker.send(HOLD, returns(None))
     task.runs()
     worker.kill()
-    if bench.broker == "redis":
+    if harness.broker == "redis":
         worker.wire.restore(task.tag)
     worker.start_again()
     task.runs(2)

@@ -4,8 +4,8 @@ import time
 from itertools import permutations
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import ABSENT, new_id
-from celery_conform.remote import EVENTS
+from celery_conform.drivers.broadcasts import EVENTS
+from celery_conform.wire.messages import ABSENT, new_id
 
 NAME = "proj.add"
 OUTCOMES = {
@@ -110,10 +110,10 @@ def test_notices_a_lost_worker(monitor):
 
 
 @checks("EVENT-025")
-def test_has_a_queue_of_its_own(bench):
-    site = bench.site()
-    monitors = [bench.monitor(site=site), bench.monitor(site=site)]
-    assert site.wire.has_exchange(EVENTS)
+def test_has_a_queue_of_its_own(harness):
+    namespace = harness.namespace()
+    monitors = [harness.monitor(namespace=namespace), harness.monitor(namespace=namespace)]
+    assert namespace.wire.has_exchange(EVENTS)
     events = story(monitors[0], new_id())
     monitors[0].publish(*events)
     for monitor in monitors:

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta, timezone
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import BIG_INTEGERS, PLAIN_VALUES, WRITTEN_FORMS, exactly
-from celery_conform.messages import JSON, MSGPACK, ZLIB, from_now, read_json, read_time
-from celery_conform.roles import PROBE_TASK
-from celery_conform.schemas import assert_valid
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import JSON, MSGPACK, ZLIB, from_now, read_json, read_time
 
 INDIA = timezone(timedelta(hours=5, minutes=30))
 ROUNDING = timedelta(seconds=1)
@@ -135,8 +135,8 @@ def test_sends_a_delay_as_eta(producer):
 
 
 @checks("LIFE-010", needs=["eta"])
-def test_refuses_an_eta_without_a_zone(bench):
-    producer = bench.producer(site=bench.site())
+def test_refuses_an_eta_without_a_zone(harness):
+    producer = harness.producer(namespace=harness.namespace())
     assert "error" in producer.try_to_submit(eta="2035-01-02T03:04:05")
     twin = producer.submit(eta="2035-01-02T03:04:05+00:00")
     assert producer.take().headers["id"] == twin
@@ -177,26 +177,26 @@ def test_asks_for_no_result(producer):
 
 @checks("TASK-022")
 @variants("call", {"no-arguments": ([], None), "both": ([2, 3], {"x": 1})})
-def test_sends_protocol_1_as_an_object(bench, call):
+def test_sends_protocol_1_as_an_object(harness, call):
     args, kwargs = call
-    body = bench.producer(protocol=1).send(*args, kwargs=kwargs).payload
+    body = harness.producer(protocol=1).send(*args, kwargs=kwargs).payload
     assert_valid("task-body-v1", body)
     assert body["task"] == PROBE_TASK
     assert (body.get("args", []), body.get("kwargs", {})) == (args, kwargs or {})
 
 
 @checks("TASK-023")
-def test_sends_protocol_1_without_the_task_header(bench):
-    assert "task" not in bench.producer(protocol=1).send().headers
+def test_sends_protocol_1_without_the_task_header(harness):
+    assert "task" not in harness.producer(protocol=1).send().headers
 
 
 @checks("RESULT-021")
-def test_names_a_reply_queue_that_exists(bench):
-    producer = bench.producer(results="rpc")
+def test_names_a_reply_queue_that_exists(harness):
+    producer = harness.producer(results="rpc")
     reply_to = producer.send().properties["reply_to"]
     assert isinstance(reply_to, str)
     assert reply_to != ""
-    assert bench.broker == "redis" or producer.wire.exists(reply_to)
+    assert harness.broker == "redis" or producer.wire.exists(reply_to)
 
 
 def time_with_offset(text):

@@ -9,9 +9,9 @@ from celery_conform.cases.samples import (
     ROUTED_QUEUES,
     wrong_key_types,
 )
-from celery_conform.messages import from_now, read_time
-from celery_conform.schemas import assert_valid
-from celery_conform.wire.redis import priority_list
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import from_now, read_time
+from celery_conform.wire.redis_keys import priority_list
 
 
 @checks("AMQP-003")
@@ -32,24 +32,24 @@ def test_does_not_consume(producer):
 
 
 @checks("AMQP-004")
-def test_declares_the_queue_first(bench):
-    producer = bench.producer(site=bench.site(declared=False))
+def test_declares_the_queue_first(harness):
+    producer = harness.producer(namespace=harness.namespace(declared=False))
     producer.submit("marker")
     assert b"marker" in producer.take().body
 
 
 @checks("AMQP-005")
-def test_agrees_with_a_peer_on_the_default_topology(bench):
-    site = bench.site()
-    site.wire.bind("celery", "celery", "celery")
-    producer = bench.producer(site=site)
+def test_agrees_with_a_peer_on_the_default_topology(harness):
+    namespace = harness.namespace()
+    namespace.wire.bind("celery", "celery", "celery")
+    producer = harness.producer(namespace=namespace)
     producer.submit("marker")
     assert b"marker" in producer.take().body
 
 
 @checks("AMQP-012")
-def test_agrees_with_a_peer_on_a_quorum_queue(bench):
-    assert bench.producer(queues=QUORUM_QUEUE).send(2, 3).arguments[0] == [2, 3]
+def test_agrees_with_a_peer_on_a_quorum_queue(harness):
+    assert harness.producer(queues=QUORUM_QUEUE).send(2, 3).arguments[0] == [2, 3]
 
 
 @checks("AMQP-014")
@@ -63,8 +63,8 @@ def test_writes_expiration_as_the_milliseconds_left(producer):
 
 
 @checks("AMQP-015")
-def test_delivers_a_task_that_expires_in_decades(bench):
-    producer = bench.producer(site=bench.site())
+def test_delivers_a_task_that_expires_in_decades(harness):
+    producer = harness.producer(namespace=harness.namespace())
     producer.submit("marker", expires=from_now(50 * 365 * 86400).isoformat())
     producer.submit()
     assert b"marker" in producer.take().body
@@ -93,9 +93,9 @@ def test_sends_the_body_in_base64(producer):
 
 
 @checks("REDIS-005")
-def test_never_repeats_a_delivery_tag(bench):
+def test_never_repeats_a_delivery_tag(harness):
     # Two new processes, because a counter starts at the same number in each.
-    producers = [bench.producer(site=bench.site()) for _ in range(2)]
+    producers = [harness.producer(namespace=harness.namespace()) for _ in range(2)]
     tags = [each.send().properties["delivery_tag"] for each in producers for _ in range(3)]
     assert all(isinstance(tag, str) for tag in tags)
     assert len(set(tags)) == len(tags)
@@ -116,8 +116,8 @@ def test_keeps_the_types_of_keys(producer):
 
 
 @checks("REDIS-019")
-def test_prefixes_keys_but_not_delivery_info(bench):
-    producer = bench.producer(key_prefix="app1")
+def test_prefixes_keys_but_not_delivery_info(harness):
+    producer = harness.producer(key_prefix="app1")
     message = producer.send()
     assert (message.exchange, message.routing_key) in [("", "celery"), ("celery", "celery")]
     assert [key for key in producer.wire.key_types() if not key.startswith("app1")] == []
@@ -138,19 +138,19 @@ def test_gives_delivery_info_that_leads_to_the_queue(producer):
 
 
 @checks("ROUTE-003")
-def test_routes_through_a_direct_exchange(bench):
+def test_routes_through_a_direct_exchange(harness):
     bindings = {"first": "invoice", "second": "invoice", "other": "invoice.copy"}
-    assert queues_reached(bench, "office", "direct", bindings, "invoice") == ["first", "second"]
+    assert queues_reached(harness, "office", "direct", bindings, "invoice") == ["first", "second"]
 
 
 @checks("ROUTE-004")
-def test_routes_through_a_topic_exchange(bench):
+def test_routes_through_a_topic_exchange(harness):
     bindings = {"star": "bond.*.us", "hash": "bond.#", "short": "bond.*", "other": "bond.*.eu"}
-    assert queues_reached(bench, "market", "topic", bindings, "bond.gov.us") == ["star", "hash"]
+    assert queues_reached(harness, "market", "topic", bindings, "bond.gov.us") == ["star", "hash"]
 
 
-def queues_reached(bench, exchange, type, bindings, routing_key):
-    producer = bench.producer(queues=ROUTED_QUEUES)
+def queues_reached(harness, exchange, type, bindings, routing_key):
+    producer = harness.producer(queues=ROUTED_QUEUES)
     for queue, key in bindings.items():
         producer.wire.bind(f"{exchange}-{queue}", exchange, key, type)
     producer.submit(exchange=exchange, routing_key=routing_key)
@@ -174,5 +174,5 @@ def test_chooses_the_list_by_priority(producer, priority):
 
 
 @checks("ROUTE-010")
-def test_agrees_with_a_peer_on_a_priority_queue(bench):
-    assert bench.producer(queues=PRIORITY_QUEUE).send(priority=5).properties["priority"] == 5
+def test_agrees_with_a_peer_on_a_priority_queue(harness):
+    assert harness.producer(queues=PRIORITY_QUEUE).send(priority=5).properties["priority"] == 5

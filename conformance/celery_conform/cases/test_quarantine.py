@@ -15,10 +15,10 @@ from celery_conform.cases.test_bad_messages import (
     body,
     headers,
     nested,
-    send_spoiled,
+    send_corrupted,
 )
-from celery_conform.messages import ZLIB
-from celery_conform.schemas import assert_valid
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import ZLIB
 
 MIB = 2**20
 REFUSED = [
@@ -31,8 +31,8 @@ REFUSED = [
 
 
 @pytest.fixture
-def worker(bench):
-    return bench.worker(results="redis", group="quarantine")
+def worker(harness):
+    return harness.worker(results="redis", group="quarantine")
 
 
 def assert_quarantined(task):
@@ -52,13 +52,13 @@ def bomb():
 
 @checks("SAFE-019", "SAFE-020", needs=["redis-results"])
 def test_keeps_what_it_cannot_run_and_tells_the_caller(worker):
-    for spoil in REFUSED:
-        task = send_spoiled(worker, spoil)
+    for corrupt in REFUSED:
+        task = send_corrupted(worker, corrupt)
         assert_quarantined(task)
         assert task.result()["status"] == "FAILURE"
         assert_valid("exception", task.result()["result"])
-    for spoil in NO_TASK.values():
-        assert_quarantined(send_spoiled(worker, spoil))
+    for corrupt in NO_TASK.values():
+        assert_quarantined(send_corrupted(worker, corrupt))
     worker.catch_up()
 
 
@@ -74,8 +74,8 @@ def test_refuses_a_body_that_is_too_deep(worker):
     worker.send(args=[nested(100)]).runs()
     just_over = body(lambda args, kwargs, embed: [[*args, nested(199)], kwargs, embed])
     far_over = attributes(body=b"[" * 100_000 + b"]" * 100_000)
-    for spoil in (just_over, far_over):
-        task = send_spoiled(worker, spoil)
+    for corrupt in (just_over, far_over):
+        task = send_corrupted(worker, corrupt)
         assert task.result()["status"] == "FAILURE"
         assert_quarantined(task)
         task.never_runs()

@@ -4,7 +4,7 @@ import pytest
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import PLAIN_VALUES, RESULT_PREFIXES, TYPED_VALUES, exactly
-from celery_conform.messages import ABSENT, Fields, Message, exception, new_id, result_record
+from celery_conform.wire.messages import ABSENT, Fields, Message, exception, new_id, result_record
 
 VALUES = {"null": None, "false": False, "object": PLAIN_VALUES, "like-an-error": exception("no")}
 ERRORS = {
@@ -144,8 +144,8 @@ def test_decodes_typed_values(reader, sample):
 
 @checks("RESULT-020", needs=["redis-results"])
 @variants("prefix", RESULT_PREFIXES)
-def test_prefixes_the_key_and_the_channel(bench, prefix):
-    reader = bench.reader(result_key_prefix=prefix[0])
+def test_prefixes_the_key_and_the_channel(harness, prefix):
+    reader = harness.reader(result_key_prefix=prefix[0])
     reader.results.prefix = prefix[1]
     id = new_id()
     begin_waiting(reader, id)
@@ -154,8 +154,8 @@ def test_prefixes_the_key_and_the_channel(bench, prefix):
 
 
 @pytest.fixture
-def caller(bench):
-    return bench.reader(results="rpc")
+def caller(harness):
+    return harness.reader(results="rpc")
 
 
 def reply(caller, request, status, result):

@@ -4,10 +4,10 @@ import pytest
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import PLAIN_VALUES, RESULT_PREFIXES, WRITTEN_FORMS, exactly
-from celery_conform.messages import ABSENT, JSON, new_id, present, result_record
-from celery_conform.probe import raises, returns
-from celery_conform.schemas import assert_valid
-from celery_conform.wire.redis import read_record
+from celery_conform.drivers.probe import raises, returns
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import ABSENT, JSON, new_id, present, result_record
+from celery_conform.wire.results import read_record
 
 VALUES = {"nothing": None, "false": False, "object": PLAIN_VALUES}
 ENDINGS = {"returns": returns(5), "raises": raises("it broke")}
@@ -121,15 +121,15 @@ def test_stores_failure_for_an_unknown_task(worker):
 
 @checks("RESULT-011", needs=["redis-results"])
 @variants("prefix", RESULT_PREFIXES)
-def test_prefixes_the_key_and_the_channel(bench, prefix):
-    worker = bench.worker(results="redis", result_key_prefix=prefix[0])
+def test_prefixes_the_key_and_the_channel(harness, prefix):
+    worker = harness.worker(results="redis", result_key_prefix=prefix[0])
     worker.results.prefix = prefix[1]
     assert_published_once_set(worker, worker.prepare())
 
 
 @pytest.fixture
-def replying_worker(bench):
-    return bench.worker(results="rpc")
+def replying_worker(harness):
+    return harness.worker(results="rpc")
 
 
 def final_reply(task):

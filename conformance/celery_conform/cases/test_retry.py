@@ -4,11 +4,12 @@ from datetime import timedelta
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import ROUTED_QUEUES, SIGNATURE
-from celery_conform.messages import ABSENT, EMPTY_EMBED, from_now, new_id, read_time
-from celery_conform.probe import HOLD, retries, returns
-from celery_conform.roles import FINISHED, PROBE_TASK
-from celery_conform.schemas import assert_valid
-from celery_conform.wire.redis import read_record
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.probe import HOLD, retries, returns
+from celery_conform.drivers.worker import FINISHED
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import ABSENT, EMPTY_EMBED, from_now, new_id, read_time
+from celery_conform.wire.results import read_record
 
 ROUNDING = timedelta(seconds=1)
 
@@ -80,15 +81,15 @@ def test_keeps_custom_headers_root_and_priority(worker):
 
 
 @checks("LIFE-022")
-def test_sends_the_retry_to_the_queue_that_it_came_from(bench):
-    worker = bench.worker(queue="not-the-default")
+def test_sends_the_retry_to_the_queue_that_it_came_from(harness):
+    worker = harness.worker(queue="not-the-default")
     task = prepare(worker)
     assert retry_of(task, queue=worker.queue).headers["id"] == task.id
 
 
 @checks("LIFE-022", needs=["routing"])
-def test_sends_the_retry_to_the_second_queue_that_it_came_from(bench):
-    worker = bench.worker(queues=ROUTED_QUEUES)
+def test_sends_the_retry_to_the_second_queue_that_it_came_from(harness):
+    worker = harness.worker(queues=ROUTED_QUEUES)
     worker.consumes("reports")
     task = prepare(worker)
     assert retry_of(task, queue="reports").headers["id"] == task.id
@@ -100,7 +101,7 @@ def test_stores_no_final_state_for_a_retried_attempt(storing_worker):
     key = storing_worker.results.key(task.id)
     with storing_worker.results.watch() as watch:
         task.send().runs(2)
-        storing_worker.give_time()
+        storing_worker.wait_briefly()
         published = [read_record(each[2]) for each in watch.commands(key) if each[0] == b"PUBLISH"]
     records = filter(None, [*published, storing_worker.results.read(task.id)])
     assert [record for record in records if record["status"] in FINISHED] == []
@@ -125,6 +126,6 @@ def test_stops_at_the_limit(worker):
 
 
 @checks("AMQP-016")
-def test_retries_a_task_that_expires_in_decades(bench):
-    worker = bench.worker(site=bench.site())
+def test_retries_a_task_that_expires_in_decades(harness):
+    worker = harness.worker(namespace=harness.namespace())
     worker.send(retries(), returns(None), expires=from_now(50 * 365 * 86400).isoformat()).runs(2)

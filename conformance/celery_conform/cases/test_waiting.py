@@ -4,10 +4,10 @@ import signal
 import time
 
 from celery_conform.cases import checks, checks_command
-from celery_conform.messages import from_now
-from celery_conform.probe import HOLD, returns
-from celery_conform.remote import OTHER_TASK
-from celery_conform.roles import SOON_SECONDS
+from celery_conform.drivers.node import OTHER_TASK
+from celery_conform.drivers.probe import HOLD, returns
+from celery_conform.drivers.worker import SOON_SECONDS
+from celery_conform.wire.messages import from_now
 
 TIMEOUT_SECONDS = 3
 WEEK = 7 * 86400
@@ -33,8 +33,8 @@ def outlast_the_timeout(worker, look):
 
 
 @checks("SAFE-009", needs=["eta"])
-def test_outlasts_the_visibility_timeout(bench):
-    worker = bench.worker(site=bench.site(), visibility_timeout=TIMEOUT_SECONDS)
+def test_outlasts_the_visibility_timeout(harness):
+    worker = harness.worker(namespace=harness.namespace(), visibility_timeout=TIMEOUT_SECONDS)
 
     def sweep():
         oldest_allowed = time.time() - TIMEOUT_SECONDS
@@ -45,16 +45,16 @@ def test_outlasts_the_visibility_timeout(bench):
 
 
 @checks("SAFE-010", needs=["eta"])
-def test_outlasts_the_consumer_timeout(bench):
-    site = bench.site()
-    bench.set_policy(site, {"consumer-timeout": TIMEOUT_SECONDS * 1000})
-    worker = bench.worker(site=site)
+def test_outlasts_the_consumer_timeout(harness):
+    namespace = harness.namespace()
+    harness.set_policy(namespace, {"consumer-timeout": TIMEOUT_SECONDS * 1000})
+    worker = harness.worker(namespace=namespace)
     outlast_the_timeout(worker, lambda: None)
 
 
 @checks("SAFE-011", "SAFE-012", needs=["eta"])
-def test_is_not_burdened_by_future_tasks(bench):
-    worker = bench.worker(site=bench.site())
+def test_is_not_burdened_by_future_tasks(harness):
+    worker = harness.worker(namespace=harness.namespace())
     eta = from_now(WEEK).isoformat()
     before = worker.adapter.memory()
     future = [worker.send(eta=eta) for _ in range(100)]
@@ -78,8 +78,8 @@ def test_lists_a_task_that_it_has_put_aside(node):
 
 
 @checks_command("SAFE-017", needs=["eta", "revoke"])
-def test_remembers_a_revoke_after_a_restart(bench):
-    node = bench.node(site=bench.site())
+def test_remembers_a_revoke_after_a_restart(harness):
+    node = harness.node(namespace=harness.namespace())
     running = node.hold()  # So that a slow machine cannot start the task before the revoke.
     waiting, unsent = node.send(eta=from_now(1).isoformat()), node.prepare()
     node.command("revoke", task_id=[waiting.id, unsent.id])
@@ -94,8 +94,8 @@ def test_remembers_a_revoke_after_a_restart(bench):
 
 
 @checks_command("SAFE-018", needs=["rate-limit"])
-def test_runs_other_tasks_past_a_rate_limited_backlog(bench):
-    node = bench.node(site=bench.site())
+def test_runs_other_tasks_past_a_rate_limited_backlog(harness):
+    node = harness.node(namespace=harness.namespace())
     node.command("rate_limit", task_name=OTHER_TASK, rate_limit="1/h")
     limited = [node.send(name=OTHER_TASK) for _ in range(30)]
     node.send().runs(within=SOON_SECONDS)

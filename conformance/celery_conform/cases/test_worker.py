@@ -13,8 +13,8 @@ from celery_conform.cases.samples import (
     exactly,
     typed,
 )
-from celery_conform.messages import ABSENT, EMPTY_EMBED, MSGPACK, ZLIB, Fields, new_id
-from celery_conform.roles import PROBE_TASK
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.wire.messages import ABSENT, EMPTY_EMBED, MSGPACK, ZLIB, Fields, new_id
 
 NULLABLE_HEADERS = """lang eta expires timelimit ignore_result root_id parent_id group group_index
     shadow argsrepr kwargsrepr origin stamped_headers stamps"""
@@ -190,8 +190,8 @@ def test_knows_the_short_names_for_compression(worker, name):
 
 
 @checks("ENC-015")
-def test_runs_msgpack_beside_json(bench):
-    worker = bench.worker(accept=["json", "msgpack"])
+def test_runs_msgpack_beside_json(harness):
+    worker = harness.worker(accept=["json", "msgpack"])
     task = worker.prepare(args=["é", 2**40], kwargs={"y": 0.5})
     payload, task.message.content_type = task.message.payload, MSGPACK
     task.message.encode(payload)
@@ -201,6 +201,6 @@ def test_runs_msgpack_beside_json(bench):
 
 
 @checks("TASK-011", "TASK-018")
-def test_finds_each_task_by_its_name(bench):
-    worker = bench.worker(tasks={name: {} for name in [PROBE_TASK, *ODD_NAMES]})
+def test_finds_each_task_by_its_name(harness):
+    worker = harness.worker(tasks={name: {} for name in [PROBE_TASK, *ODD_NAMES]})
     assert [worker.send(name=name).runs().report["task"] for name in ODD_NAMES] == ODD_NAMES

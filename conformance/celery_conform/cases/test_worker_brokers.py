@@ -13,9 +13,10 @@ from celery_conform.cases.samples import (
     ROUTED_QUEUES,
     wrong_key_types,
 )
-from celery_conform.probe import HOLD, returns
-from celery_conform.schemas import assert_valid
-from celery_conform.wire.redis import topic_pattern, wrap
+from celery_conform.drivers.probe import HOLD, returns
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.redis_envelope import wrap
+from celery_conform.wire.redis_keys import topic_pattern
 
 
 def through(task, exchange, routing_key):
@@ -42,8 +43,8 @@ def assert_claimed(worker, task, since):
 
 
 @checks("AMQP-009")
-def test_declares_the_default_topology(bench):
-    worker = bench.worker(declared=False)
+def test_declares_the_default_topology(harness):
+    worker = harness.worker(declared=False)
     through(worker.prepare(), "celery", "celery").send().runs()
 
 
@@ -96,7 +97,7 @@ def test_runs_a_restored_envelope_with_unknown_keys(worker):
 def test_keeps_the_types_of_keys(worker):
     worker.send(HOLD).runs()
     worker.send()
-    worker.give_time()
+    worker.wait_briefly()
     assert wrong_key_types(worker.wire.key_types()) == {}
 
 
@@ -104,7 +105,7 @@ def test_keeps_the_types_of_keys(worker):
 def test_records_what_it_has_taken_and_not_started(worker):
     worker.send(HOLD).runs()
     since, task = time.time(), worker.send()
-    worker.give_time()
+    worker.wait_briefly()
     if not worker.wire.waiting(worker.queue):
         assert_claimed(worker, task, since)
 
@@ -135,17 +136,17 @@ def test_reads_every_priority_list(worker, priority):
 
 
 @checks("REDIS-015")
-def test_keeps_the_claim_of_a_running_task(bench):
-    worker = bench.worker(acks_late=True)
+def test_keeps_the_claim_of_a_running_task(harness):
+    worker = harness.worker(acks_late=True)
     since, task = time.time(), worker.send(HOLD)
     task.runs()
-    worker.give_time()
+    worker.wait_briefly()
     assert_claimed(worker, task, since)
 
 
 @checks("REDIS-017")
-def test_restores_an_old_claim_when_it_starts(bench):
-    worker = bench.worker(acks_late=True)
+def test_restores_an_old_claim_when_it_starts(harness):
+    worker = harness.worker(acks_late=True)
     worker.kill()
     task = plant_claim(worker, age=2 * 3600)
     worker.start_again()
@@ -153,8 +154,8 @@ def test_restores_an_old_claim_when_it_starts(bench):
 
 
 @checks("REDIS-018")
-def test_leaves_a_young_claim_alone(bench):
-    worker = bench.worker(site=bench.site())
+def test_leaves_a_young_claim_alone(harness):
+    worker = harness.worker(namespace=harness.namespace())
     worker.kill()
     task, old = plant_claim(worker, age=1800), plant_claim(worker, age=2 * 3600)
     worker.start_again()
@@ -162,37 +163,37 @@ def test_leaves_a_young_claim_alone(bench):
     with suppress(AssertionError):
         old.runs()
     worker.catch_up()
-    worker.give_time()
+    worker.wait_briefly()
     task.never_runs()
     assert worker.wire.unacked(task.tag)
     assert worker.wire.claimed_at(task.tag)
 
 
 @checks("REDIS-020")
-def test_prefixes_every_key(bench):
-    worker = bench.worker(key_prefix="app1")
+def test_prefixes_every_key(harness):
+    worker = harness.worker(key_prefix="app1")
     worker.send(HOLD).runs()
     worker.send()
-    worker.give_time()
+    worker.wait_briefly()
     assert [key for key in worker.wire.key_types() if not key.startswith("app1")] == []
 
 
 @checks("AMQP-013")
-def test_runs_tasks_from_a_quorum_queue(bench):
-    bench.worker(queues=QUORUM_QUEUE).send().runs()
+def test_runs_tasks_from_a_quorum_queue(harness):
+    harness.worker(queues=QUORUM_QUEUE).send().runs()
 
 
 @checks("ROUTE-005")
-def test_consumes_every_queue_that_it_is_given(bench):
-    worker = bench.worker(queues=ROUTED_QUEUES)
+def test_consumes_every_queue_that_it_is_given(harness):
+    worker = harness.worker(queues=ROUTED_QUEUES)
     for queue in ("reports", "stocks", "celery"):
         worker.consumes(queue)
         worker.prepare().send(queue).runs()
 
 
 @checks("ROUTE-007", only="rabbitmq")
-def test_binds_its_queues(bench):
-    worker = bench.worker(queues=ROUTED_QUEUES)
+def test_binds_its_queues(harness):
+    worker = harness.worker(queues=ROUTED_QUEUES)
     worker.consumes("reports")
     worker.consumes("stocks")
     through(worker.prepare(), "office", "report").send().runs()
@@ -200,20 +201,20 @@ def test_binds_its_queues(bench):
 
 
 @checks("ROUTE-007", only="redis")
-def test_writes_its_bindings(bench):
-    wire = bench.worker(queues=ROUTED_QUEUES).wire
+def test_writes_its_bindings(harness):
+    wire = harness.worker(queues=ROUTED_QUEUES).wire
     assert ["report", "", "reports"] in wire.bindings("office")
     assert ["stock.*.eu", topic_pattern("stock.*.eu"), "stocks"] in wire.bindings("market")
 
 
 @checks("ROUTE-013")
-def test_agrees_with_a_peer_on_a_priority_queue(bench):
-    bench.worker(queues=PRIORITY_QUEUE).send().runs()
+def test_agrees_with_a_peer_on_a_priority_queue(harness):
+    harness.worker(queues=PRIORITY_QUEUE).send().runs()
 
 
 @checks("ROUTE-012")
-def test_starts_the_more_urgent_first(bench):
-    worker = bench.worker(queues=PRIORITY_QUEUE)
+def test_starts_the_more_urgent_first(harness):
+    worker = harness.worker(queues=PRIORITY_QUEUE)
     worker.kill()
     tasks = {priority: worker.prepare(returns(None)) for priority in (3, 9, 0, 6)}
     for priority, task in tasks.items():
@@ -221,4 +222,4 @@ def test_starts_the_more_urgent_first(bench):
         task.send()
     worker.start_again()
     order = sorted(tasks, key=lambda priority: tasks[priority].runs().at)
-    assert order == ([0, 3, 6, 9] if bench.broker == "redis" else [9, 6, 3, 0])
+    assert order == ([0, 3, 6, 9] if harness.broker == "redis" else [9, 6, 3, 0])

@@ -1,9 +1,9 @@
 """What a worker sends after a task: callbacks, steps, groups and replacements."""
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import ABSENT, new_id
-from celery_conform.probe import raises, replaces, returns, sends
-from celery_conform.workflows import NEXT_TASK, composite, embedded, id_of, ids_in, place_of
+from celery_conform.drivers.probe import raises, replaces, returns, sends
+from celery_conform.drivers.workflows import NEXT_TASK, composite, embedded, id_of, ids_in, place_of
+from celery_conform.wire.messages import ABSENT, new_id
 
 
 @checks("FLOW-002", "FLOW-003")

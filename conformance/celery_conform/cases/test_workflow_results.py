@@ -5,9 +5,8 @@ import json
 import pytest
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import exception, new_id, result_record, task_message
-from celery_conform.probe import raises, replaces, retries, returns, sends
-from celery_conform.workflows import (
+from celery_conform.drivers.probe import raises, replaces, retries, returns, sends
+from celery_conform.drivers.workflows import (
     composite,
     embedded,
     entry,
@@ -17,6 +16,7 @@ from celery_conform.workflows import (
     place_of,
     stored,
 )
+from celery_conform.wire.messages import exception, new_id, result_record, task_message
 
 RESULTS = ["redis-results"]
 REVOKED = exception("revoked", type="TaskRevokedError", module="celery.exceptions")

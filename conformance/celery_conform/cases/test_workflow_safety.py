@@ -1,10 +1,10 @@
 """The safety profile: every workflow ends."""
 
 from celery_conform.cases import checks, checks_command
-from celery_conform.messages import from_now, result_record
-from celery_conform.probe import DIE, HOLD, returns
+from celery_conform.drivers.probe import DIE, HOLD, returns
+from celery_conform.drivers.workflows import Flow, id_of
 from celery_conform.wire import RedisWire
-from celery_conform.workflows import Flow, id_of
+from celery_conform.wire.messages import from_now, result_record
 
 FORMS = ["redis-results", "chains", "chords"]
 
@@ -15,7 +15,7 @@ def state_by_now(flow, task, step):
     flow.worker.send().result()
     flow.sent(0)
     if flow.worker.results.read(id_of(step)) is None:
-        flow.worker.give_time()
+        flow.worker.wait_briefly()
     return (flow.worker.results.read(id_of(step)) or {}).get("status")
 
 

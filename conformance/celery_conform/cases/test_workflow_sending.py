@@ -5,10 +5,8 @@ import json
 import pytest
 
 from celery_conform.cases import checks, variants
-from celery_conform.messages import exception, new_id, read_json, result_record
-from celery_conform.roles import PROBE_TASK
-from celery_conform.schemas import assert_valid
-from celery_conform.workflows import (
+from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.workflows import (
     embedded,
     entry,
     group_key,
@@ -19,6 +17,8 @@ from celery_conform.workflows import (
     submit,
     take_all,
 )
+from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire.messages import exception, new_id, read_json, result_record
 
 
 def call(*args, **fields):
@@ -30,8 +30,8 @@ CHORD = {"chord": CALLS, "body": call("body")}
 
 
 @pytest.fixture
-def storing_producer(bench):
-    return bench.producer(results="redis")
+def storing_producer(harness):
+    return harness.producer(results="redis")
 
 
 @checks("FLOW-001")
@@ -95,8 +95,8 @@ def test_refuses_a_chord_without_a_backend(producer):
 
 
 @checks("FLOW-051", needs=["chords", "rpc-results"])
-def test_refuses_a_chord_over_rpc(bench):
-    producer = bench.producer(results="rpc")
+def test_refuses_a_chord_over_rpc(harness):
+    producer = harness.producer(results="rpc")
     assert "error" in producer.adapter.ask("workflow", workflow=CHORD)
     assert take_all(producer, 0) == []
 

@@ -22,7 +22,7 @@ from celery_conform.servers.watchdog import Watchdog
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ContainerConfig:
     """`ports` maps a port in the container to ours, and `files` a path in it to its text."""
 
     image: str
@@ -35,25 +35,25 @@ class Recipe:
 class Container:
     """A container that can be stopped and started again."""
 
-    def __init__(self, engine: DockerClient, recipe: Recipe, name: str) -> None:
-        self.origin = f"docker: {recipe.image}"
+    def __init__(self, engine: DockerClient, config: ContainerConfig, name: str) -> None:
+        self.origin = f"docker: {config.image}"
         self._engine = engine
         self._api = engine.client.api
-        self._recipe = recipe
+        self._config = config
         self._name = name
 
     def create(self) -> None:
         # Not DockerContainer: it also starts Ryuk, which publishes a port on every interface.
         with self._attempt("create"):
             created = self._engine.create(
-                self._recipe.image,
+                self._config.image,
                 name=self._name,
-                command=self._recipe.command,
-                environment=self._recipe.env,
+                command=self._config.command,
+                environment=self._config.env,
                 # Ports that the engine picks would change at each start.
-                ports={f"{port}/tcp": (LOOPBACK, to) for port, to in self._recipe.ports.items()},
+                ports={f"{port}/tcp": (LOOPBACK, to) for port, to in self._config.ports.items()},
             )
-            for path, text in self._recipe.files.items():
+            for path, text in self._config.files.items():
                 created.put_archive("/", build_transfer_tar(text.encode(), path, 0o644))
 
     def start(self) -> None:
@@ -86,7 +86,7 @@ class Container:
             yield
         except (DockerException, OSError) as error:
             raise ServerError(
-                f"Docker could not {action} a container of {self._recipe.image}: {error}\n"
+                f"Docker could not {action} a container of {self._config.image}: {error}\n"
                 "--brokers-from=local needs neither Docker nor an image."
             ) from None
 
@@ -125,27 +125,27 @@ def prepare(engine: DockerClient, broker: Broker, image: str, persistent: bool) 
 
 
 @contextmanager
-def _created(engine: DockerClient, recipe: Recipe) -> Iterator[Container]:
+def _created(engine: DockerClient, config: ContainerConfig) -> Iterator[Container]:
     name = f"celery-conform-{uuid.uuid4().hex[:12]}"
-    container = Container(engine, recipe, name)
+    container = Container(engine, config, name)
     watchdog = Watchdog("container", name)
     try:
         container.create()
         yield container
     finally:
         container.remove()
-        watchdog.dismiss()  # If a second Ctrl-C cut the removal short, the watchdog stays.
+        watchdog.cancel()  # If a second Ctrl-C cut the removal short, the watchdog stays.
 
 
-def _redis(image: str, port: int, persistent: bool) -> Recipe:
+def _redis(image: str, port: int, persistent: bool) -> ContainerConfig:
     # A published port's clients do not come from the container's own loopback.
     command = ["redis-server", "--protected-mode", "no", *redis_server.options(persistent)]
-    return Recipe(image, {6379: port}, command)
+    return ContainerConfig(image, {6379: port}, command)
 
 
-def _rabbitmq(image: str, port: int, api_port: int) -> Recipe:
+def _rabbitmq(image: str, port: int, api_port: int) -> ContainerConfig:
     settings, plugins = "/etc/celery-conform/rabbitmq.conf", "/etc/celery-conform/enabled_plugins"
-    return Recipe(
+    return ContainerConfig(
         image,
         {5672: port, 15672: api_port},
         env={

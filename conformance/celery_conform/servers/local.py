@@ -78,7 +78,7 @@ class Workspace:
         temporary = tempfile.TemporaryDirectory(prefix=f"celery-conform-{broker}-")
         self.directory = Path(stack.enter_context(temporary))
         watchdog = Watchdog("directory", str(self.directory))
-        stack.callback(watchdog.dismiss)
+        stack.callback(watchdog.cancel)
         self._group = watchdog.group
         self._stack = stack
 

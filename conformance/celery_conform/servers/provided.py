@@ -19,7 +19,7 @@ DATABASES = range(1, 16)
 PRESENCE_CHANNEL = "celery-conform"
 
 
-class _Elsewhere:
+class _ExternalRunner:
     """Stands for a broker's process that is not ours."""
 
     origin = "provided"
@@ -51,7 +51,7 @@ class ProvidedRedis(_Provided):
 
     def __init__(self, url: str, cleanup: ExitStack) -> None:
         parts = parse(url, "--redis-url", "redis")
-        super().__init__(_Elsewhere(), parts.port or 6379)
+        super().__init__(_ExternalRunner(), parts.port or 6379)
         self._address = f"redis://{parts.netloc}"
         self.url = f"{self._address}/0"
         self._free = deque(DATABASES)
@@ -101,7 +101,7 @@ class ProvidedRabbitMQ(_Provided, RabbitMQServer):
     def __init__(self, url: str, management_url: str) -> None:
         parts = parse(url, "--amqp-url", "amqp")
         api = parse(management_url, "--amqp-management-url", "http", "https")
-        Server.__init__(self, _Elsewhere(), parts.port or 5672)
+        Server.__init__(self, _ExternalRunner(), parts.port or 5672)
         self.url = url
         self._address = f"amqp://{parts.netloc}"
         self._api = f"{api.scheme}://{api.netloc.rpartition('@')[2]}{api.path.rstrip('/')}/api"

@@ -30,7 +30,7 @@ class Watchdog:
         )
         self.group = self._process.pid
 
-    def dismiss(self) -> None:
+    def cancel(self) -> None:
         os.killpg(self.group, signal.SIGKILL)
         self._process.wait()
 

@@ -3,30 +3,33 @@
 from dataclasses import dataclass
 from typing import Any
 
-from celery_conform.messages import Fields
 from celery_conform.wire import RedisWire, Wire
+from celery_conform.wire.messages import Fields
 
 LABEL_HEADER = "celery-wire-quarantine"
 
 
 @dataclass
-class Kept:
+class QuarantinedMessage:
     label: Any
     original: bytes
     headers: Fields | None = None
     """On RabbitMQ, where they are not part of `original`."""
 
 
-def take_quarantined(wire: Wire, queue: str) -> list[Kept]:
+def take_quarantined(wire: Wire, queue: str) -> list[QuarantinedMessage]:
     name = f"celery-wire.quarantine.{queue}"
     if not isinstance(wire, RedisWire):
         messages = iter(lambda: wire.take(name), None)
-        return [Kept(each.headers[LABEL_HEADER], each.body, each.headers) for each in messages]
+        return [
+            QuarantinedMessage(each.headers[LABEL_HEADER], each.body, each.headers)
+            for each in messages
+        ]
     kept = []
     for id, fields in wire.client.xrange(wire.prefix + name):
         wire.client.xdel(wire.prefix + name, id)
         original = fields.pop(b"original", b"")
         label = {key.decode(): value.decode(errors="replace") for key, value in fields.items()}
         wire.traffic.append(f"in the stream {name!r}: {label} {original!r}")
-        kept.append(Kept(label, original))
+        kept.append(QuarantinedMessage(label, original))
     return kept

@@ -10,7 +10,7 @@ import pika
 import pika.data
 from pika.exceptions import AMQPError, ChannelClosedByBroker, UnroutableError
 
-from celery_conform.messages import ABSENT, Fields, Message, new_id
+from celery_conform.wire.messages import ABSENT, Fields, Message, new_id
 
 PROPERTIES = ("correlation_id", "reply_to", "delivery_mode", "priority", "expiration", "app_id")
 NOT_FOUND = 404

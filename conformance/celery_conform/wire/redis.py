@@ -1,8 +1,6 @@
-"""Queues, bindings and results in Redis. Each class notes what passes in `traffic`."""
+"""Queues, bindings, broadcasts and claims in one Redis database."""
 
-import base64
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -10,87 +8,16 @@ from typing import Any
 
 import redis
 
-from celery_conform.messages import ABSENT, Fields, Message, new_id, present, read_json
-
-SEPARATOR = "\x06\x16"
-PRIORITY_STEPS = (0, 3, 6, 9)
-
-
-def priority_list(queue: str, priority: int) -> str:
-    step = max(step for step in PRIORITY_STEPS if step <= priority)
-    return f"{queue}{SEPARATOR}{step}" if step else queue
-
-
-def topic_pattern(key: str) -> str:
-    wildcards = {"*": r"[^\.]+", "#": ".*?"}
-    return "^" + r"\.".join(wildcards.get(word, re.escape(word)) for word in key.split(".")) + "$"
-
-
-def wrap(message: Message, queue: str) -> Fields:
-    delivery_info = {
-        "exchange": message.exchange or "",
-        "routing_key": message.routing_key or queue,
-    }
-    usual = {"delivery_info": delivery_info, "delivery_tag": new_id(), "body_encoding": "base64"}
-    return present(
-        {
-            "body": base64.b64encode(message.body).decode(),
-            "content-type": message.content_type or ABSENT,
-            "content-encoding": message.content_encoding or ABSENT,
-            "headers": message.headers,
-            "properties": present(usual | message.properties),
-        }
-    )
-
-
-def unwrap(entry: bytes) -> Message:
-    """As lenient as a worker has to be, so that one defect fails only the case about it."""
-    envelope = read_json(entry)
-    try:
-        properties = Fields(envelope["properties"])
-        delivery_info = properties.get("delivery_info") or {}
-        body = envelope["body"].encode()
-        return Message(
-            base64.b64decode(body) if properties.get("body_encoding") == "base64" else body,
-            Fields(envelope.get("headers") or {}),
-            properties,
-            envelope.get("content-type"),
-            envelope.get("content-encoding"),
-            delivery_info.get("exchange"),
-            delivery_info.get("routing_key"),
-            envelope,
-        )
-    except (AttributeError, TypeError, ValueError) as error:
-        raise AssertionError(f"an envelope, but this one cannot be opened: {error}") from None
-
-
-class Watch:
-    """The commands that any client, or its Lua script, runs from now on."""
-
-    _LINE = re.compile(rb"[\d.]+ \[(\d+) ")
-    _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
-
-    def __init__(self, client: Any, *, every_database: bool = False) -> None:
-        self._every_database = every_database
-        self._connection = client.connection_pool.make_connection()
-        self._connection.send_command("MONITOR")
-        self._connection.read_response()
-        self._commands: list[list[bytes]] = []
-
-    def close(self) -> None:
-        self._connection.disconnect()
-
-    def commands(self, *names: str) -> list[list[bytes]]:
-        """Those so far that name one of these keys, fields or channels; the verb is in capitals."""
-        while self._connection.can_read(0):
-            line = self._connection.read_response()
-            start = self._LINE.match(line)
-            if start and (self._every_database or int(start[1]) == self._connection.db):
-                quoted = self._QUOTED.findall(line)
-                name, *rest = (each.decode("unicode_escape").encode("latin-1") for each in quoted)
-                self._commands.append([name.upper(), *rest])
-        wanted = {name.encode() for name in names}
-        return [command for command in self._commands if wanted.intersection(command[1:])]
+from celery_conform.wire.messages import Message, read_json
+from celery_conform.wire.redis_envelope import unwrap, wrap
+from celery_conform.wire.redis_keys import (
+    PRIORITY_STEPS,
+    SEPARATOR,
+    holds,
+    priority_list,
+    topic_pattern,
+)
+from celery_conform.wire.redis_monitor import CommandLog
 
 
 class RedisWire:
@@ -201,7 +128,7 @@ class RedisWire:
         """Polls for what is sent to the queue. The worker gets it too."""
         keys = [self.prefix + priority_list(queue, step) for step in PRIORITY_STEPS]
         caught: list[bytes] = []
-        with closing(Watch(self.client)) as watch:
+        with closing(CommandLog(self.client)) as watch:
 
             def poll() -> Message | None:
                 for name, key, *entries in watch.commands(*keys):
@@ -255,49 +182,3 @@ class RedisWire:
     def _note(self, line: str) -> None:
         if line not in self.traffic[-8:]:  # Cases poll.
             self.traffic.append(line)
-
-
-class ResultStore:
-    def __init__(self, url: str, traffic: list[str]) -> None:
-        self.client: Any = redis.Redis.from_url(url, socket_timeout=None, protocol=2)
-        self.traffic = traffic
-        self.prefix = ""
-
-    def close(self) -> None:
-        self.client.close()
-
-    def key(self, id: str) -> str:
-        return f"{self.prefix}celery-task-meta-{id}"
-
-    def watch(self, *, every_database: bool = False) -> "closing[Watch]":
-        return closing(Watch(self.client, every_database=every_database))
-
-    def read(self, id: str) -> Fields | None:
-        key = self.key(id)
-        value = self.client.get(key) if holds(self.client, key, "string") else None
-        if value is None:
-            return None
-        if (line := f"GET {key} -> {value!r}") not in self.traffic:
-            self.traffic.append(line)
-        return read_record(value)
-
-    def write(self, id: str, record: Fields) -> None:
-        value = json.dumps(record).encode()
-        self.traffic.append(f"SET and PUBLISH {self.key(id)} {value!r}")
-        self.client.set(self.key(id), value, ex=3600)
-        self.client.publish(self.key(id), value)
-
-
-def read_record(value: bytes) -> Fields:
-    record = read_json(value)
-    if not isinstance(record, Fields):
-        raise AssertionError(f"a result record, which is an object, but it is {record!r}")
-    return record
-
-
-def holds(client: Any, key: str, type: str) -> bool:
-    """Whether the key exists. Fails the case if it has another type."""
-    found = client.type(key).decode()
-    if found not in (type, "none"):
-        raise AssertionError(f"the key {key!r} to be a {type}, but it is a {found}")
-    return bool(found == type)

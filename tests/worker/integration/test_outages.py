@@ -94,7 +94,7 @@ def test_a_reply_that_a_cut_connection_swallowed_comes_again(amqp_url, proxy_to,
     result = project.app(proxy.url, "rpc://").send_task("echo", [1])
     proxy.silence()
     project.worker(project.app(amqp_url, "rpc://"))
-    wait_until(lambda: proxy.swallowed)
+    wait_until(lambda: proxy.dropped_bytes)
     proxy.restore()
     proxy.cut()
     assert result.get(timeout=TIMEOUT) == 1

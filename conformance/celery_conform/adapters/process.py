@@ -1,0 +1,220 @@
+"""One adapter process: starting it, exchanging JSON lines with it, and ending it."""
+
+import contextlib
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from signal import Signals
+from typing import Any, TypeVar
+
+import psutil
+
+from celery_conform.adapters.container import AdapterContainer
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.printable import printable
+from celery_conform.servers.watchdog import Watchdog
+from celery_conform.wire.messages import Fields, read_json
+
+SETTINGS_VARIABLE = "CELERY_CONFORM"
+MARKER = b"@conform "
+# Far from UTC, so that taking local time for UTC shows.
+TIME_ZONE = "Asia/Tokyo"
+LOG_LINES_KEPT = 40
+POLL_SECONDS = 0.01
+STEP_SECONDS = 20
+START_SECONDS = 60
+
+T = TypeVar("T")
+
+
+class AdapterWillNotStart(Exception):
+    """The adapter never said that it was ready."""
+
+
+class Adapter:
+    def __init__(
+        self, manifest: Manifest, role: str, settings: Mapping[str, Any], timeout_scale: float
+    ) -> None:
+        self.role = role
+        self.timeout_scale = timeout_scale
+        self.timeout = STEP_SECONDS * timeout_scale
+        self.start_timeout = START_SECONDS * timeout_scale
+        self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
+        self._replies: deque[bytes] = deque()
+        self._command = manifest.command_for(role)
+        self._image = manifest.image
+        self._directory = manifest.directory
+        self._environment = {**os.environ, "TZ": TIME_ZONE, SETTINGS_VARIABLE: json.dumps(settings)}
+        self.start()
+
+    def start(self) -> None:
+        # The watchdog ends the adapter and removes its temporary files even if we are killed.
+        self._temporary = tempfile.TemporaryDirectory(prefix="conform-", ignore_cleanup_errors=True)
+        self._watchdog = Watchdog("directory", self._temporary.name)
+        self._container = AdapterContainer(self._image) if self._image else None
+        prefix = self._container.command(["TZ", SETTINGS_VARIABLE]) if self._container else []
+        self._started_as = [*prefix, *self._command]
+        try:
+            self._process = subprocess.Popen(
+                self._started_as,
+                cwd=self._directory,
+                env=self._environment | {"TMPDIR": self._temporary.name},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=self._watchdog.group,
+            )
+        except OSError as error:
+            self._watchdog.cancel()
+            self._clean_up()
+            raise self._will_not_start(str(error)) from None
+        self._killed = False
+        self._reader = threading.Thread(target=self._read_output, daemon=True)
+        self._reader.start()
+
+    def _clean_up(self) -> None:
+        if self._container:
+            self._container.remove()
+        self._temporary.cleanup()
+
+    def _read_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            for line in output:
+                self.log.append(line.decode(errors="backslashreplace").rstrip())
+                # The library's log may have left a line unfinished.
+                _, marker, reply = line.partition(MARKER)
+                if marker:
+                    self._replies.append(reply)
+
+    def _will_not_start(self, cause: str) -> AdapterWillNotStart:
+        lines = [f"The adapter will not start: {cause}", f"Command: {shlex.join(self._started_as)}"]
+        lines += ["Output:", *(f"    {line}" for line in list(self.log) or ["(none)"])]
+        return AdapterWillNotStart("\n".join(map(printable, lines)))
+
+    def wait_until_ready(self) -> None:
+        try:
+            self.until(lambda: self._replies, 'the line @conform {"ready": true}', starting=True)
+            if not self.reply().get("ready"):
+                raise AssertionError('its first reply is not {"ready": true}')
+        except AssertionError as error:
+            self.kill()
+            raise self._will_not_start(str(error)) from None
+
+    @property
+    def pid(self) -> int:
+        return self._container.pid() if self._container else self._process.pid
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def until(
+        self,
+        condition: Callable[[], T | None],
+        what: str,
+        *,
+        starting: bool = False,
+        outlives_adapter: bool = False,
+        within: float = STEP_SECONDS,
+    ) -> T:
+        """The condition's first true value. Fails on a timeout, or as soon as the adapter exits."""
+        timeout = self.start_timeout if starting else within * self.timeout_scale
+        deadline = time.monotonic() + timeout
+        while True:
+            status = None if outlives_adapter else self.exit_status
+            if status is not None:
+                self._reader.join(timeout=1)
+            if value := condition():
+                return value
+            if status is not None:
+                raise AssertionError(
+                    f"waited for {what}, but the {self.role} exited with status {status}"
+                )
+            if time.monotonic() > deadline:
+                raise AssertionError(f"waited {timeout:g} s in vain for {what}")
+            time.sleep(POLL_SECONDS)
+
+    def request(self, op: str, **fields: Any) -> None:
+        assert self._process.stdin
+        line = json.dumps({"op": op, **fields})
+        self.log.append(f"(the suite asked: {line})")
+        # If the adapter has gone, waiting for its reply says so.
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
+
+    def reply(self) -> Fields:
+        self.until(lambda: self._replies, "the adapter's reply")
+        reply = read_json(self._replies.popleft())
+        if not isinstance(reply, Fields):
+            raise AssertionError(f"the adapter's reply is not a JSON object: {reply!r}")
+        return reply
+
+    def ask(self, op: str, **fields: Any) -> Fields:
+        self.request(op, **fields)
+        return self.reply()
+
+    def close_input(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def signal(self, number: Signals) -> None:
+        """Signals the main process only."""
+        if self._container:
+            self._container.signal(number)
+        else:
+            self._process.send_signal(number)
+
+    def signal_all(self, number: Signals) -> None:
+        """As a signal to the process group would, but sparing the watchdog."""
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def memory(self) -> int:
+        """The resident bytes of all its processes."""
+        total = 0
+        for process in self._processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+    def _processes(self) -> list[psutil.Process]:
+        if self.exit_status is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                main = psutil.Process(self.pid)
+                return [main, *main.children(recursive=True)]
+        return []
+
+    def kill(self) -> None:
+        """SIGKILL for the adapter and all that it started. Does nothing the second time."""
+        if self._killed:
+            return
+        self._killed = True
+        processes = [] if self._container else self._processes()
+        self._watchdog.cancel()
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._process.wait()
+        # Under a wrapper such as `uv run`, a dying worker could still swallow the next message.
+        while any(map(_holds_its_sockets, processes)):
+            time.sleep(0.005)
+        self._clean_up()
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+
+
+def _holds_its_sockets(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

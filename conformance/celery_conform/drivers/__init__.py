@@ -1,0 +1,1 @@
+"""The objects through which a case controls and observes an adapter, one for each role."""

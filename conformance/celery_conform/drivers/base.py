@@ -1,0 +1,47 @@
+"""The base class of the drivers, and the name of the task that every adapter has."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from celery_conform.adapters.process import Adapter
+from celery_conform.drivers.probe import Probe
+from celery_conform.wire import ResultStore, Wire
+from celery_conform.wire.messages import Message
+
+PROBE_TASK = "conform.probe"
+
+
+@dataclass
+class Driver:
+    adapter: Adapter
+    wire: Wire
+    result_store: ResultStore | None
+    probe: Probe
+    settings: dict[str, Any]
+
+    @property
+    def queue(self) -> str:
+        return str(self.settings["queue"])
+
+    @property
+    def results(self) -> ResultStore:
+        if self.result_store is None:
+            raise RuntimeError('the case did not ask for results="redis"')
+        return self.result_store
+
+    def warm_up(self) -> None:
+        """Called once, when the adapter has said that it is ready."""
+
+    def check_again(self) -> None:
+        """Called when a case has passed so far."""
+
+    def clear(self) -> None:
+        """Called between cases that share the adapter."""
+        self.wire.traffic.clear()
+
+    def take(self, queue: str | None = None) -> Message:
+        name = queue or self.queue
+        return self.adapter.until(lambda: self.wire.take(name), f"a message in the queue {name!r}")
+
+
+DriverT = TypeVar("DriverT", bound=Driver)

@@ -1,0 +1,44 @@
+"""The drivers for the producer and result-reader roles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from celery_conform.drivers.base import PROBE_TASK, Driver
+from celery_conform.wire.messages import Fields, Message
+
+
+class Producer(Driver):
+    def submit(self, *args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any) -> str:
+        """Has the library send a task, and gives the id that the library reports."""
+        reply = self.try_to_submit(*args, kwargs=kwargs, **options)
+        if "error" in reply:
+            raise AssertionError(f"the task to be sent, but the library said: {reply['error']}")
+        return str(reply["id"])
+
+    def try_to_submit(
+        self, *args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> Fields:
+        given = {"args": args or None, "kwargs": kwargs}
+        fields = {name: value for name, value in given.items() if value is not None}
+        return self.adapter.ask("send", task=PROBE_TASK, options=options, **fields)
+
+    def send(self, *args: Any, **options: Any) -> Message:
+        """Has the library send a task, and takes it from the queue."""
+        if queue := options.get("queue"):
+            self.wire.declare(queue)
+        self.submit(*args, **options)
+        return self.take(queue)
+
+    def clear(self) -> None:
+        while self.wire.waiting(self.queue):
+            self.wire.take(self.queue)
+        super().clear()
+
+
+class ResultReader(Producer):
+    def start_waiting(self, id: str, timeout: float | None = None) -> None:
+        self.adapter.request("wait", id=id, timeout=timeout or self.adapter.timeout)
+
+    def wait(self, id: str, timeout: float | None = None) -> Fields:
+        self.start_waiting(id, timeout)
+        return self.adapter.reply()

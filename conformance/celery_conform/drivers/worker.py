@@ -1,0 +1,204 @@
+"""The driver for the worker role, and the tasks that a case sends through it."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from celery_conform.adapters.process import STEP_SECONDS
+from celery_conform.drivers.base import PROBE_TASK, Driver
+from celery_conform.drivers.probe import Answer, Call, Script, returns
+from celery_conform.wire import RedisWire
+from celery_conform.wire.messages import Fields, Message, new_id, task_message, task_message_v1
+from celery_conform.wire.quarantine import QuarantinedMessage, take_quarantined
+from celery_conform.wire.redis_envelope import wrap
+
+FINISHED = ("SUCCESS", "FAILURE", "REVOKED")
+# Celery on RabbitMQ can swallow an error that comes in its first second.
+STARTUP_SECONDS = 1.5
+GRACE_SECONDS = 0.5
+# For what takes a moment if it happens at all, and where a failure has no other sign.
+SOON_SECONDS = 6
+
+
+@dataclass
+class Task:
+    """A message for the probe task. Unless told otherwise, it returns the random `value`."""
+
+    worker: "Worker"
+    id: str
+    value: str
+    script: Script
+    message: Message
+
+    @property
+    def tag(self) -> str:
+        return str(self.message.properties["delivery_tag"])
+
+    @property
+    def calls(self) -> list[Call]:
+        return self.script.calls
+
+    def send(self, queue: str | None = None) -> "Task":
+        self.worker.wire.publish(queue or self.worker.queue, self.message)
+        return self
+
+    def runs(self, times: int = 1, within: float = STEP_SECONDS) -> Call:
+        """Waits for that many reports from the task, and gives the last of them."""
+        what = f"the task {self.id} to run" + (f" {times} times" if times > 1 else "")
+        return self.worker.adapter.until(lambda: self.calls[times - 1 :], what, within=within)[0]
+
+    def runs_no_more_than(self, times: int) -> None:
+        """Checks behind a task sent after this one, and again when the case ends."""
+        self.worker.limits.append((self, times))
+        self.worker.check_again()
+
+    def never_runs(self) -> None:
+        self.runs_no_more_than(0)
+
+    def result(self, *states: str) -> Fields:
+        """Waits until Redis holds one of these states; by default, any final one."""
+        wanted = states or FINISHED
+
+        def stored() -> Fields | None:
+            record = self.worker.results.read(self.id)
+            return record if record is not None and record["status"] in wanted else None
+
+        return self.worker.adapter.until(stored, f"{' or '.join(wanted)} for the task {self.id}")
+
+    def is_quarantined(self) -> QuarantinedMessage:
+        return self.worker.quarantines(self.original)
+
+    @property
+    def original(self) -> bytes:
+        """What quarantine has to keep: on Redis the list element, and on RabbitMQ the body."""
+        if isinstance(self.worker.wire, RedisWire):
+            return json.dumps(wrap(self.message, self.worker.queue)).encode()
+        return self.message.body
+
+
+@dataclass
+class Worker(Driver):
+    tasks: list[Task] = field(default_factory=list)
+    limits: list[tuple[Task, int]] = field(default_factory=list)
+    first_ran_at: float = 0
+    quarantine: list[QuarantinedMessage] = field(default_factory=list)
+
+    def prepare(
+        self,
+        *answers: Answer,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        name: str = PROBE_TASK,
+        protocol: int = 2,
+        task_id: str | None = None,
+        **fields: Any,
+    ) -> Task:
+        """A task yet to be sent. `fields` are headers, or in protocol 1 fields of the body."""
+        id, value = task_id or new_id(), f"value-{new_id()}"
+        script = self.probe.script(*(answers or [returns(value)]))
+        args = [script.token, *args]
+        if protocol == 1:
+            message = task_message_v1(name, id, args, **{"kwargs": kwargs or {}, **fields})
+        else:
+            message = task_message(name, id, args, kwargs or {}, **fields)
+        self.tasks.append(Task(self, id, value, script, message))
+        return self.tasks[-1]
+
+    def send(self, *answers: Answer, **options: Any) -> Task:
+        return self.prepare(*answers, **options).send()
+
+    def catch_up(self) -> None:
+        """With one process, all that was sent before has been dealt with when this returns."""
+        self.send().runs()
+
+    def warm_up(self) -> None:
+        self.consumes(self.queue)
+        task = self.send()
+        self.adapter.until(lambda: task.calls, "the worker to run its first task", starting=True)
+        self.first_ran_at = time.monotonic()
+
+    def consumes(self, queue: str) -> None:
+        what = f"the worker to consume from {queue!r}"
+        self.adapter.until(lambda: self.wire.is_consumed(queue), what, starting=True)
+
+    def wait_past_startup(self) -> None:
+        if not isinstance(self.wire, RedisWire):
+            time.sleep(max(0, self.first_ran_at + STARTUP_SECONDS - time.monotonic()))
+
+    def wait_briefly(self) -> None:
+        """Time to do wrong, where no event marks the chance as gone. Never needed for a pass."""
+        time.sleep(GRACE_SECONDS)
+
+    def exits(self) -> None:
+        self.adapter.until(lambda: self.adapter.exit_status is not None, "the worker to exit")
+        self.kill()
+
+    def kill(self) -> None:
+        """SIGKILL. Waits for RabbitMQ to notice; beside other workers use `adapter.kill`."""
+        self.adapter.kill()
+        if not isinstance(self.wire, RedisWire):
+            self.adapter.until(
+                lambda: not self.wire.is_consumed(self.queue),
+                "the dead worker's consumer to go",
+                outlives_adapter=True,
+            )
+
+    def start_again(self) -> None:
+        """A new process with the same settings, after `kill` or `exits`."""
+        self.adapter.start()
+        self.adapter.wait_until_ready()
+        self.consumes(self.queue)
+
+    def quarantines(self, original: bytes) -> QuarantinedMessage:
+        def kept() -> QuarantinedMessage | None:
+            self.quarantine += take_quarantined(self.wire, self.queue)
+            return next((each for each in self.quarantine if each.original == original), None)
+
+        return self.adapter.until(kept, f"{original[:200]!r} in quarantine", within=SOON_SECONDS)
+
+    def has_settled(self, *tasks: Task) -> None:
+        self.catch_up()
+        self.catch_up()  # A late acknowledgement may follow the start of the next task.
+        self._expect_on_broker(tasks, present=False)
+
+    def has_not_settled(self, *tasks: Task) -> None:
+        self.wait_briefly()
+        self._expect_on_broker(tasks, present=True)
+
+    def _expect_on_broker(self, tasks: Sequence[Task], present: bool) -> None:
+        """RabbitMQ shows a claim only by giving it back, so there this kills the worker."""
+        wire, what = self.wire, "queued or claimed" if present else "neither queued nor claimed"
+        if isinstance(wire, RedisWire):
+            self.adapter.until(
+                lambda: all(wire.has(self.queue, task.tag) == present for task in tasks),
+                f"the messages to be {what}",
+                outlives_adapter=True,
+            )
+            return
+        self.kill()
+        returned = iter(lambda: wire.take(self.queue), None)
+        ids = {message.properties.get("correlation_id") for message in returned}
+        if wrong := [task.id for task in tasks if (task.id in ids) != present]:
+            raise AssertionError(f"the messages of the tasks {wrong} to be {what}")
+
+    def check_again(self) -> None:
+        if self.limits and self.adapter.exit_status is None:
+            self.catch_up()
+        for task, times in self.limits:
+            if len(task.calls) > times:
+                raise AssertionError(
+                    f"the task {task.id} to run at most {times} times, not {len(task.calls)}"
+                )
+
+    def clear(self) -> None:
+        for task in self.tasks:
+            task.script.answers = (returns(None),)
+            for call in task.calls:
+                if not call.answered.is_set():
+                    call.answer(returns(None))
+        self.tasks.clear()
+        self.limits.clear()
+        self.quarantine.clear()
+        super().clear()

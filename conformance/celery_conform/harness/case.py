@@ -1,0 +1,188 @@
+"""The `harness` fixture, from which a case gets its drivers and namespaces."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from typing import Any, Literal, cast
+
+from celery_conform import servers
+from celery_conform.drivers.base import PROBE_TASK, Driver, DriverT
+from celery_conform.drivers.broadcasts import NODE
+from celery_conform.drivers.controller import Controller
+from celery_conform.drivers.monitor import Monitor
+from celery_conform.drivers.node import OTHER_TASK, Node
+from celery_conform.drivers.producer import Producer, ResultReader
+from celery_conform.drivers.worker import Worker
+from celery_conform.harness.namespace import Namespace
+from celery_conform.harness.run import RunHarness
+from celery_conform.servers.proxy import Proxy
+from celery_conform.servers.rabbitmq_server import RabbitMQServer
+from celery_conform.wire import Wire
+
+IDLE_ADAPTERS_KEPT = 4
+DIAGNOSTIC_LINES = 30
+
+
+class NeedsOwnBroker(Exception):
+    """The case does something that the suite cannot do to a broker that the user provides."""
+
+
+class CaseHarness:
+    """Gives one case its drivers.
+
+    Cases that ask for the same role and settings share an adapter until one of them fails or ends
+    it. `namespace=harness.namespace()` gives an adapter that no other case uses. Several adapters
+    may share that namespace.
+    """
+
+    def __init__(self, run: RunHarness, broker: str) -> None:
+        self.run = run
+        self.broker = broker
+        self.case_failed = False
+        self._own: list[Namespace] = []
+        self._shared: dict[str, Namespace] = {}
+        self._earlier_output: list[str] = []
+        run.probe.seen.clear()
+
+    def namespace(
+        self,
+        results: Literal["redis", "rpc"] | None = None,
+        *,
+        declared: bool = True,
+        server: servers.Server | None = None,
+        **settings: Any,
+    ) -> Namespace:
+        """Its queues exist, as if a peer had come first, unless `declared` is false."""
+        self._own.append(self.run.open_namespace(self.broker, results, declared, settings, server))
+        return self._own[-1]
+
+    def server_to_restart(self) -> servers.Server:
+        """One that keeps its data. No shared adapter is connected to it."""
+        if self.broker in self.run.provided:
+            raise NeedsOwnBroker("a provided broker cannot be restarted")
+        if self.broker == "redis":
+            return self.run.persistent_redis
+        self.run.close_idle()
+        return self.run.server(self.broker)
+
+    def proxy(self, namespace: Namespace, setting: str) -> Proxy:
+        """Stands between the server whose URL is in that setting and adapters started later."""
+        proxy = namespace.cleanup.enter_context(closing(Proxy(namespace.settings[setting])))
+        namespace.settings[setting] = proxy.url
+        return proxy
+
+    def set_policy(self, namespace: Namespace, definition: Mapping[str, Any]) -> None:
+        """A RabbitMQ policy for the namespace's default queue."""
+        if "consumer-timeout" in definition and "rabbitmq" in self.run.provided:
+            raise NeedsOwnBroker("a provided RabbitMQ may look for timeouts only once a minute")
+        server = cast(RabbitMQServer, self.run.server("rabbitmq"))
+        server.set_policy(namespace.settings["broker_url"], namespace.settings["queue"], definition)
+
+    def second_wire(self, namespace: Namespace) -> Wire:
+        """For use in another thread."""
+        wire = type(namespace.wire)(namespace.settings["broker_url"], namespace.wire.traffic)
+        namespace.cleanup.callback(wire.close)
+        return wire
+
+    def producer(self, **settings: Any) -> Producer:
+        return self.driver(Producer, "producer", **settings)
+
+    def reader(self, results: str = "redis", **settings: Any) -> ResultReader:
+        return self.driver(ResultReader, "result-reader", results=results, **settings)
+
+    def worker(self, **settings: Any) -> Worker:
+        usual: dict[str, Any] = {
+            "probe_url": self.run.probe.url,
+            "concurrency": 1,
+            "tasks": {PROBE_TASK: {"max_retries": 3}},
+        }
+        return self.driver(Worker, "worker", **(usual | settings))
+
+    def node(self, **settings: Any) -> Node:
+        """A worker for cases about control and events."""
+        usual: dict[str, Any] = {
+            "probe_url": self.run.probe.url,
+            "concurrency": 1,
+            "tasks": {PROBE_TASK: {"max_retries": 3}, OTHER_TASK: {}},
+            "node_name": NODE,
+        }
+        return self.driver(Node, "worker", **(usual | settings))
+
+    def controller(self, **settings: Any) -> Controller:
+        return self.driver(Controller, "controller", **settings)
+
+    def monitor(self, **settings: Any) -> Monitor:
+        return self.driver(Monitor, "monitor", **settings)
+
+    def driver(
+        self,
+        kind: type[DriverT],
+        role: str,
+        *,
+        namespace: Namespace | None = None,
+        results: str | None = None,
+        declared: bool = True,
+        group: str = "",
+        **settings: Any,
+    ) -> DriverT:
+        """Only cases that name the same `group` share an adapter."""
+        key = json.dumps([self.broker, role, results, declared, group, settings], sort_keys=True)
+        if namespace is not None:
+            own_key = json.dumps(
+                [key, namespace.settings | {"broker_url": "", "result_backend": ""}]
+            )
+            return self._launch_once(
+                own_key, lambda: self.run.launch(kind, role, namespace, settings)
+            )
+        if key not in self._shared and key in self.run.idle:
+            self._shared[key] = self.run.idle.pop(key)
+        if key not in self._shared:
+            new = self._shared[key] = self.run.open_namespace(
+                self.broker, results, declared, settings
+            )
+            self._launch_once(key, lambda: self.run.launch(kind, role, new, settings))
+        return cast(DriverT, self._shared[key].drivers[0])
+
+    def _launch_once(self, key: str, launch: Callable[[], DriverT]) -> DriverT:
+        """Settings that an adapter could not start with cost one timeout, not one for each case."""
+        if key in self.run.failed_starts:
+            problem, self._earlier_output = self.run.failed_starts[key]
+            raise AssertionError(f"{problem} (in an earlier case with the same settings)")
+        try:
+            return launch()
+        except AssertionError as error:
+            output = [line for driver in self._drivers() for line in list(driver.adapter.log)]
+            self.run.failed_starts[key] = (str(error), output)
+            raise
+
+    def _namespaces(self) -> list[Namespace]:
+        return [*self._own, *self._shared.values()]
+
+    def _drivers(self) -> list[Driver]:
+        return [driver for namespace in self._namespaces() for driver in namespace.drivers]
+
+    def check_again(self) -> None:
+        for driver in self._drivers():
+            driver.check_again()
+
+    def diagnostics(self) -> Iterator[tuple[str, list[str]]]:
+        for namespace in self._namespaces():
+            yield "Seen on the wire", namespace.wire.traffic[-DIAGNOSTIC_LINES:]
+        yield "Reported by tasks", self.run.probe.seen[-DIAGNOSTIC_LINES:]
+        yield "Output in that earlier case", self._earlier_output
+        for driver in self._drivers():
+            yield f"Last output of the {driver.adapter.role}", list(driver.adapter.log)
+
+    def clear(self) -> None:
+        with ExitStack() as ending:
+            for namespace in self._own:
+                ending.callback(namespace.cleanup.close)
+            for key, namespace in self._shared.items():
+                if self.case_failed or any(
+                    a.adapter.exit_status is not None for a in namespace.drivers
+                ):
+                    ending.callback(namespace.cleanup.close)
+                else:
+                    self.run.idle[key] = namespace
+                    namespace.drivers[0].clear()
+        self.run.close_idle(keep=IDLE_ADAPTERS_KEPT)

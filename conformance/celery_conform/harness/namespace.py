@@ -1,0 +1,19 @@
+"""The isolated part of a broker in which a case's adapters run."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from celery_conform.drivers.base import Driver
+from celery_conform.wire import ResultStore, Wire
+
+
+@dataclass
+class Namespace:
+    """An empty namespace on a broker, and a place for results. Its adapters end with it."""
+
+    settings: dict[str, Any]
+    wire: Wire
+    result_store: ResultStore | None
+    cleanup: ExitStack
+    drivers: list[Driver] = field(default_factory=list)

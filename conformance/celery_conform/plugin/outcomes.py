@@ -1,0 +1,105 @@
+"""Gives each case that has run its outcome, and attaches it to pytest's test report."""
+
+from collections.abc import Generator
+from dataclasses import asdict
+from typing import Any
+
+import pytest
+
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.adapters.process import AdapterWillNotStart
+from celery_conform.harness.case import CaseHarness, NeedsOwnBroker
+from celery_conform.plugin.collection import CASE
+from celery_conform.printable import printable, printable_lines
+from celery_conform.reports.text import describe_failure
+from celery_conform.reports.verdicts import Outcome, Result, decide
+from celery_conform.servers import ServerError
+
+HARNESS = pytest.StashKey[CaseHarness]()
+
+# pytest's category, progress letter and word for the outcomes that it has no name for.
+STATUS = {
+    Outcome.FAIL: ("failed", "F", "FAILED"),  # In a fixture too, where pytest says "error".
+    Outcome.WARNING: ("warned", "w", "WARNING"),
+    Outcome.KNOWN_FAILURE: ("known to fail", "k", "KNOWN FAILURE"),
+    Outcome.UNSUPPORTED: ("unsupported", "u", "UNSUPPORTED"),
+    Outcome.HARNESS_ERROR: ("error", "E", "HARNESS ERROR"),
+}
+
+
+class OutcomePlugin:
+    """Decides each case's outcome in the process that ran it, and how pytest shows it."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        yield
+        if HARNESS in item.stash:
+            item.stash[HARNESS].check_again()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        made = yield
+        if CASE in item.stash and (call.when == "call" or call.excinfo):
+            self._record(item, call.excinfo, made)
+        return made
+
+    def _record(
+        self, item: pytest.Item, raised: pytest.ExceptionInfo[Any] | None, made: pytest.TestReport
+    ) -> None:
+        case, harness = item.stash[CASE], item.stash.get(HARNESS, None)
+        error = raised.value if raised else None
+        ids = [each.id for each in case.requirements]
+        if reason := case.why_unsupported(self.manifest):
+            outcome = Outcome.UNSUPPORTED
+        elif isinstance(error, NeedsOwnBroker):
+            outcome, reason = Outcome.UNSUPPORTED, str(error)
+            made.outcome, made.longrepr = "skipped", (str(item.path), 0, reason)
+            ids = []  # They are claimed but not checked, so the verdict is "incomplete".
+        else:
+            reason = self.manifest.why_known_to_fail(case.id, case.broker)
+            outcome = decide(error, is_must=case.is_must, known_to_fail=reason is not None)
+
+        if isinstance(error, AdapterWillNotStart | ServerError):
+            made.longrepr = printable_lines(str(error))
+            item.session.shouldfail = "nothing can be checked without the adapter and the broker"
+        elif raised and isinstance(error, AssertionError):
+            lines = raised.traceback.cut(path=item.path)
+            expected = f"{str(lines[0].statement).strip()}\n{error}"
+            made.longrepr = describe_failure(
+                case, expected, harness.diagnostics() if harness else []
+            )
+        elif outcome is Outcome.HARNESS_ERROR:
+            made.longrepr = printable_lines(made.longreprtext)
+        elif outcome is Outcome.FAIL:
+            made.outcome = "failed"
+            made.longrepr = f"{case.id} passes on {case.broker}: take it out of known_failures"
+        if outcome in (Outcome.WARNING, Outcome.KNOWN_FAILURE):
+            made.outcome = "skipped"
+            made.wasxfail = printable(f"{outcome}: {reason or 'a SHOULD is not followed'}")
+        if harness and error:
+            harness.case_failed = True
+
+        account = None if outcome in (Outcome.PASS, Outcome.UNSUPPORTED) else made.longreprtext
+        result = Result(
+            case.id, case.broker, case.role, case.feature, ids, outcome.value, reason, account
+        )
+        item.user_properties += [  # For pytest's JUnit file.
+            ("case", case.id),
+            ("broker", case.broker),
+            ("requirements", " ".join(ids)),
+            ("outcome", outcome.value),
+        ]
+        # pytest-xdist carries a report's extra attributes to the process that sums up.
+        vars(made).update(
+            conformance=asdict(result), servers=harness.run.versions if harness else {}
+        )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        result = getattr(report, "conformance", None)
+        return STATUS.get(result["outcome"]) if result else None

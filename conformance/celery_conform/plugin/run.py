@@ -1,0 +1,93 @@
+"""Sets up a conformance run: the manifest, the brokers, the harness and the other plugins."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import pytest
+
+from celery_conform.adapters.install import InstallError, in_writable_folder, install
+from celery_conform.adapters.manifest import Manifest, ManifestError, load_manifest
+from celery_conform.harness.case import CaseHarness
+from celery_conform.harness.run import RunHarness
+from celery_conform.plugin.collection import CollectionPlugin
+from celery_conform.plugin.outcomes import HARNESS, OutcomePlugin
+from celery_conform.plugin.reporting import ReportPlugin
+from celery_conform.printable import printable, printable_lines
+from celery_conform.servers import ServerError
+from celery_conform.spec.requirements import BROKERS, SpecError, load_spec
+
+
+def register_plugins(config: pytest.Config) -> None:
+    """Checks the options, and registers the plugins that make pytest run the suite."""
+    try:
+        spec = load_spec()
+        manifest = load_manifest(config.getoption("impl"), spec.features)
+    except (SpecError, ManifestError) as error:
+        raise pytest.UsageError(printable(str(error))) from error
+    manifest = in_writable_folder(manifest)
+    if not config.getoption("timeout_scale") > 0:
+        raise pytest.UsageError("--timeout-scale must be above 0")
+    # Some pika 1.x releases lack the class that replaces BlockingConnection.
+    config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
+    # With pytest-xdist, the main process installs and reports, and the others run the cases.
+    is_main = not hasattr(config, "workerinput") and not config.getoption("collectonly")
+    plugins = {
+        "conformance-harness": HarnessPlugin(config, manifest, is_main),
+        "conformance-collection": CollectionPlugin(config, spec, manifest),
+        "conformance-outcomes": OutcomePlugin(manifest),
+        "conformance-reports": ReportPlugin(config, spec, manifest, is_main),
+    }
+    for name, plugin in plugins.items():
+        config.pluginmanager.register(plugin, name)
+
+
+class HarnessPlugin:
+    """Installs the adapter, connects to provided brokers, and defines the `harness` fixture."""
+
+    def __init__(self, config: pytest.Config, manifest: Manifest, is_main: bool) -> None:
+        self.config = config
+        self.manifest = manifest
+        self.is_main = is_main
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if not self.is_main:
+            return
+        try:
+            self._use_provided_brokers()
+            if self.manifest.install:
+                install(self.manifest)
+        except (InstallError, ServerError) as error:
+            raise pytest.UsageError(printable_lines(str(error))) from None
+
+    def _use_provided_brokers(self) -> None:
+        redis, amqp, api = map(
+            self.config.getoption, ["redis_url", "amqp_url", "amqp_management_url"]
+        )
+        if (amqp is None) != (api is None):
+            raise pytest.UsageError(
+                "--amqp-url and --amqp-management-url (often on port 15672) go together: only the "
+                "management API can show that a RabbitMQ is empty, and keep cases apart"
+            )
+        if (redis or amqp) and self.config.getoption("numprocesses", None):
+            raise pytest.UsageError("-n cannot be used with --redis-url or --amqp-url")
+        if redis is not None:
+            self.run_harness.use_redis(redis)
+        if amqp is not None:
+            self.run_harness.use_rabbitmq(amqp, api)
+
+    @cached_property
+    def run_harness(self) -> RunHarness:
+        option = self.config.getoption
+        images = {broker: option(f"{broker}_image") for broker in BROKERS}
+        run_harness = RunHarness(
+            self.manifest, option("brokers_from"), images, option("timeout_scale")
+        )
+        self.config.add_cleanup(run_harness.close)
+        return run_harness
+
+    @pytest.fixture
+    def harness(self, request: pytest.FixtureRequest, broker: str) -> Iterator[CaseHarness]:
+        harness = request.node.stash[HARNESS] = CaseHarness(self.run_harness, broker)
+        yield harness
+        harness.clear()

@@ -1,0 +1,1 @@
+"""Works out a run's verdicts, and writes them as text, JSON and HTML."""

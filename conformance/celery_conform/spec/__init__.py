@@ -1,0 +1,1 @@
+"""Loads the spec's requirements and JSON Schemas."""
