@@ -2,11 +2,10 @@
 
 from celery_wire.client.app import App
 from celery_wire.client.canvas import Signature, chain, chord, group
-from celery_wire.client.custom_commands import WorkerContext
-from celery_wire.client.group_result import GroupResult
 from celery_wire.client.request import Request
-from celery_wire.client.result import AsyncResult
+from celery_wire.client.result import AsyncResult, GroupResult
 from celery_wire.client.task import Task
+from celery_wire.client.worker_context import WorkerContext
 from celery_wire.errors import (
     BackendUnavailable,
     BrokerUnavailable,

@@ -8,6 +8,7 @@ import time
 from celery_wire.beat.signals import Signals
 from celery_wire.client.app import App
 from celery_wire.client.periodic import Entry, periodic_entries
+from celery_wire.client.publishing import open_chords, plan_workflow
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefused
 from celery_wire.outage import Outage
 from celery_wire.protocol import schedules
@@ -80,10 +81,10 @@ class Beat:
         )
         updated = marks | {entry.name: verdict.mark}
         if verdict.send:
-            launch = self._app.workflows.plan(entry.signature, replies=False).launch
-            self._app.workflows.open_chords(launch)
+            plan = plan_workflow(self._app, entry.signature.__json__(), replies=False).plan
+            open_chords(self._app, plan)
             try:
-                self._lead.commit(schedules.write_marks(updated), launch.sends)
+                self._lead.commit(schedules.write_marks(updated), plan.sends)
                 logger.info("Beat sent %s", name)
             except SendRefused as error:
                 # One entry's bad route must not hold up the others.

@@ -3,22 +3,18 @@
 import copy
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
+from celery_wire.client.base_app import BaseApp
+from celery_wire.client.publishing import plain_options, plan_workflow, send_workflow
+from celery_wire.client.result import AsyncResult, GroupResult
 from celery_wire.client.waiting import in_thread
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import SendOptions
-from celery_wire.protocol.routing import Exchange, Queue
 from celery_wire.protocol.task import SignatureFields
 from celery_wire.protocol.workflows import steps
 from celery_wire.settings import check_names
-
-if TYPE_CHECKING:
-    from celery_wire.client.app import App
-    from celery_wire.client.group_result import GroupResult
-    from celery_wire.client.result import AsyncResult
 
 Signatures: TypeAlias = "Signature | Iterable[Signature]"
 
@@ -33,7 +29,7 @@ class Signature:
         kwargs: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
         immutable: bool = False,
-        app: "App | None" = None,
+        app: BaseApp | None = None,
     ) -> None:
         self.task = task
         self.args = _arguments(args)
@@ -58,7 +54,7 @@ class Signature:
         return []
 
     @property
-    def app(self) -> "App":
+    def app(self) -> BaseApp:
         if found := next((each._app for each in self._walk() if each._app), None):
             return found
         raise ConfigurationError("this workflow holds no task, so give it an app with app=")
@@ -109,14 +105,14 @@ class Signature:
                     each.options[option] = [s.clone().stamp(**stamps) for s in linked]
         return self
 
-    def freeze(self) -> "AsyncResult[Any]":
+    def freeze(self) -> AsyncResult[Any]:
         """Fix the ids now, and return the result that sending will give."""
         for each in self._walk():
             if not isinstance(each, chain | chord):
                 each.options["task_id"] = each.id or str(uuid.uuid4())
-        return self.app.workflows.plan(self).result  # type: ignore[return-value]
+        return plan_workflow(self.app, self.__json__()).result  # type: ignore[return-value]
 
-    def delay(self, *args: Any, **kwargs: Any) -> "AsyncResult[Any]":
+    def delay(self, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
         return self.apply_async(args, kwargs)
 
     def apply_async(
@@ -124,15 +120,15 @@ class Signature:
         args: Sequence[Any] | None = None,
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[SendOptions],
-    ) -> "AsyncResult[Any]":
+    ) -> AsyncResult[Any]:
         """A workflow that ends in a group gives a GroupResult."""
         signature = self.clone(args or (), kwargs)
         for option in ("link", "link_error"):
             if option in options:
                 options[option] = [*signature._linked(option), *listed(options[option] or [])]
-        return self.app.workflows.send(signature.set(**options))  # type: ignore[return-value]
+        return send_workflow(self.app, signature.set(**options).__json__())  # type: ignore[return-value]
 
-    async def adelay(self, *args: Any, **kwargs: Any) -> "AsyncResult[Any]":
+    async def adelay(self, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
         return await in_thread(self.apply_async, args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -164,7 +160,7 @@ class _Composite(Signature):
     """Holds copies of its parts, so that one signature can be used in many places."""
 
     def __init__(
-        self, *parts: Signatures, app: "App | None" = None, **options: Unpack[SendOptions]
+        self, *parts: Signatures, app: BaseApp | None = None, **options: Unpack[SendOptions]
     ) -> None:
         super().__init__(f"celery.{type(self).__name__}", app=app)
         given = parts[0] if len(parts) == 1 and isinstance(parts[0], Iterable) else parts
@@ -202,14 +198,14 @@ class group(_Composite):
 
     if TYPE_CHECKING:
 
-        def delay(self, *args: Any, **kwargs: Any) -> "GroupResult": ...  # type: ignore[override]
+        def delay(self, *args: Any, **kwargs: Any) -> GroupResult: ...  # type: ignore[override]
 
         def apply_async(  # type: ignore[override]
             self,
             args: Sequence[Any] | None = None,
             kwargs: Mapping[str, Any] | None = None,
             **options: Unpack[SendOptions],
-        ) -> "GroupResult": ...
+        ) -> GroupResult: ...
 
 
 class chord(_Composite):
@@ -219,7 +215,7 @@ class chord(_Composite):
         self,
         header: Signatures,
         body: Signature | None = None,
-        app: "App | None" = None,
+        app: BaseApp | None = None,
         **options: Unpack[SendOptions],
     ) -> None:
         members = header if isinstance(header, group) else group(header)
@@ -238,7 +234,7 @@ class chord(_Composite):
         return {"header": header, "body": body, "kwargs": self.kwargs}
 
 
-def read_signature(fields: Mapping[str, Any], app: "App") -> Signature:
+def read_signature(fields: Mapping[str, Any], app: BaseApp) -> Signature:
     """The reverse of `__json__`."""
     kwargs, options = dict(fields.get("kwargs") or {}), dict(fields.get("options") or {})
 
@@ -279,18 +275,3 @@ def _checked(part: object) -> Signature:
     if not isinstance(part, Signature):
         raise TypeError(f"a workflow is made of signatures, such as task.s(), not {part!r}")
     return part
-
-
-def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options as JSON can carry them."""
-    return {name: _plain(value) for name, value in options.items() if value is not None}
-
-
-def _plain(option: Any) -> Any:
-    if isinstance(option, Signature):
-        return option.__json__()
-    if isinstance(option, list | tuple):
-        return [_plain(each) for each in option]
-    if isinstance(option, Queue | Exchange):
-        return option.name
-    return option.total_seconds() if isinstance(option, timedelta) else option

@@ -6,8 +6,9 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
+from celery_wire.client.base_app import BaseApp
 from celery_wire.client.inspection import Inspect
 from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.control import requests
@@ -15,9 +16,6 @@ from celery_wire.protocol.control.commands import listed, stamp_values
 from celery_wire.protocol.control.requests import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
 from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.protocol.text import brief
-
-if TYPE_CHECKING:
-    from celery_wire.client.app import App
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ class Options(Addressing, total=False):
 
 
 class Control:
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: BaseApp) -> None:
         self._app = app
 
     def broadcast(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
@@ -10,17 +10,7 @@ from msgspec import Struct
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.control.commands import CONTROL, INSPECT
 
-if TYPE_CHECKING:
-    from celery_wire.client.app import App
-
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class WorkerContext(Struct, frozen=True):
-    """The first argument of a custom command."""
-
-    app: "App"
-    hostname: str
 
 
 class CustomCommand(Struct, frozen=True):

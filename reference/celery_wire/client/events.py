@@ -6,18 +6,16 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from celery_wire.brokers import Listener
+from celery_wire.client.base_app import BaseApp
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.events import messages
 from celery_wire.protocol.events.messages import EVENT_EXCHANGE, Event
 from celery_wire.protocol.events.monitor_state import State
 from celery_wire.protocol.routing import Route
 from celery_wire.protocol.task import TaskMessage
-
-if TYPE_CHECKING:
-    from celery_wire.client.app import App
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ _TURN = 0.25
 class Receiver:
     """Hears every event from the moment that it is made. It reconnects by itself."""
 
-    def __init__(self, app: "App", handlers: Handlers | None = None) -> None:
+    def __init__(self, app: BaseApp, handlers: Handlers | None = None) -> None:
         self._app = app
         self._handlers = handlers or {}
         self._listener: Listener | None = app.broker.subscribe(EVENT_EXCHANGE, "#")
@@ -94,7 +92,7 @@ class Receiver:
 class Events:
     State = State
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: BaseApp) -> None:
         self._app = app
 
     def Receiver(self, handlers: Handlers | None = None) -> Receiver:

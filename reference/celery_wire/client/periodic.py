@@ -1,17 +1,16 @@
 """An app's periodic tasks, from wherever they are declared."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
+from celery_wire.client.app import App
 from celery_wire.client.canvas import Signature
+from celery_wire.client.publishing import plan_workflow
 from celery_wire.errors import CeleryWireError, ConfigurationError
 from celery_wire.protocol.schedules import Schedule, read_schedule
 from celery_wire.settings import check_names
-
-if TYPE_CHECKING:
-    from celery_wire.client.app import App
 
 _ENTRY_KEYS = ("task", "schedule", "args", "kwargs", "options", "catch_up")
 
@@ -23,7 +22,7 @@ class Entry(Struct, frozen=True):
     catch_up: bool
 
 
-def periodic_entries(app: "App") -> list[Entry]:
+def periodic_entries(app: App) -> list[Entry]:
     """Raises ConfigurationError, naming the entry, for one that could never be sent."""
     on_tasks = {
         name: {"task": name, **{k: v for k, v in task.options.items() if k in _ENTRY_KEYS}}
@@ -41,7 +40,7 @@ def periodic_entries(app: "App") -> list[Entry]:
     return list(entries.values())
 
 
-def _entry(app: "App", name: str, fields: Mapping[str, Any]) -> Entry:
+def _entry(app: App, name: str, fields: Mapping[str, Any]) -> Entry:
     check_names("key", fields, _ENTRY_KEYS)
     if not isinstance(task := fields.get("task"), str | Signature):
         raise ConfigurationError(f"`task` must be a task's name or a signature, not {task!r}")
@@ -50,5 +49,5 @@ def _entry(app: "App", name: str, fields: Mapping[str, Any]) -> Entry:
     schedule = read_schedule(fields.get("schedule"), app.conf.timezone)
     if known := app.tasks.get(signature.task):
         known.check_arguments(signature.args, signature.kwargs)
-    app.workflows.plan(signature, replies=False)
+    plan_workflow(app, signature.__json__(), replies=False)
     return Entry(name, schedule, signature, bool(fields.get("catch_up", True)))

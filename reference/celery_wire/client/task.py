@@ -4,11 +4,12 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
 
 from msgspec import structs
 
 from celery_wire.client.canvas import Signature
+from celery_wire.client.producer import Producer
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task_options import TaskOptions, backoff
@@ -22,9 +23,6 @@ from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import Send, merge_options
 from celery_wire.protocol.task import write_task
 from celery_wire.settings import check_names
-
-if TYPE_CHECKING:
-    from celery_wire.client.app import App
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,7 +47,7 @@ class Replaced(Ignore):
 
 class Task(Generic[P, R]):
     def __init__(
-        self, app: "App", function: Callable[..., R], name: str, bind: bool, options: TaskOptions
+        self, app: Producer, function: Callable[..., R], name: str, bind: bool, options: TaskOptions
     ) -> None:
         functools.update_wrapper(self, function)
         self.app = app

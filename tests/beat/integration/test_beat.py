@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 import redis
 
+from celery_wire.client.publishing import plan_workflow
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol.schedules import Mark, read_marks, write_marks
 from tests.support.project import OURS
@@ -78,7 +79,7 @@ def test_two_beats_send_each_tick_once_through_a_takeover(broker_url, project):
 
 def test_a_beat_that_has_lost_the_lead_cannot_send(redis_url, project):
     app = project.app(redis_url)
-    sends = app.workflows.plan(app.tasks["echo"].s(1)).launch.sends
+    sends = plan_workflow(app, app.tasks["echo"].s(1).__json__()).plan.sends
     old, new = app.broker.beat_lock("app"), app.broker.beat_lock("app")
     assert (old.hold(), new.hold()) == ((True, False), (False, False))
     with redis.from_url(redis_url) as client:

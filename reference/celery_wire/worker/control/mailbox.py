@@ -11,7 +11,7 @@ import msgspec
 
 from celery_wire.brokers import Subscription
 from celery_wire.client.app import App
-from celery_wire.client.custom_commands import WorkerContext
+from celery_wire.client.worker_context import WorkerContext
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError, DecodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.control import commands, requests

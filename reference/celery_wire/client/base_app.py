@@ -1,0 +1,140 @@
+"""The part of an app that the rest of the client depends on."""
+
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, Protocol, Self, TypeVar
+
+from msgspec import structs
+
+from celery_wire.backends import Backend, open_backend
+from celery_wire.backends.base import Chords
+from celery_wire.brokers import Broker, open_broker
+from celery_wire.client.request import Request
+from celery_wire.client.task_options import TaskOptions
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.events.messages import Clock
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.options import MessageBuilder
+from celery_wire.protocol.routing import Router
+from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.task_reader import read_task
+from celery_wire.settings import Settings
+
+R = TypeVar("R")
+
+
+class RegisteredTask(Protocol):
+    """What the modules that `Task` imports need of a task."""
+
+    options: TaskOptions
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class BaseApp:
+    """An app's settings, connections and task registry, and the request that is running.
+
+    Results, signatures, control and events use only this much of an app. `Producer` adds the
+    methods that create those objects, and `App` adds the decorators.
+    """
+
+    def __init__(self, main: str | None, conf: Settings) -> None:
+        self.main = main
+        self.conf = conf
+        self.limits = conf.limits
+        self.router = Router(conf.task_queues, conf.task_routes, conf.task_default_queue)
+        self.clock = Clock()
+        self.tasks: Mapping[str, RegisteredTask] = {}
+        self._send_options: dict[str, Mapping[str, Any]] = {}
+        self._request: ContextVar[Request | None] = ContextVar("request", default=None)
+
+    def __repr__(self) -> str:
+        return f"<App {self.main}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def broker(self) -> Broker:
+        return self._first("broker", open_broker(self.conf))
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        return self._first("backend", open_backend(self.conf, lambda: self.broker))
+
+    def _first(self, name: str, candidate: R) -> R:
+        # From Python 3.12 cached_property has no lock, and each rpc backend has its own queue.
+        kept: R = vars(self).setdefault(name, candidate)
+        return kept
+
+    def require_backend(self) -> Backend:
+        if self.backend is None:
+            raise ConfigurationError(
+                "results need a backend: pass backend=URL, or set CELERY_RESULT_BACKEND"
+            )
+        return self.backend
+
+    def require_chords(self) -> Chords:
+        if self.backend is None or self.backend.chords is None:
+            has = self.backend.location if self.backend else "none"
+            raise ConfigurationError(
+                f"chords and saved groups need a Redis result backend, and this app has {has}"
+            )
+        return self.backend.chords
+
+    @cached_property
+    def message_builder(self) -> MessageBuilder:
+        conf, origin = self.conf, f"gen{os.getpid()}@{socket.gethostname()}"
+        return MessageBuilder(
+            self.router,
+            origin,
+            conf.task_protocol,
+            conf.task_serializer,
+            conf.task_compression,
+            self._send_options,
+        )
+
+    @property
+    def queue_names(self) -> list[str]:
+        """Every queue that the settings or the tasks name."""
+        options = [*self.conf.task_routes.values(), *(t.options for t in self.tasks.values())]
+        routed = [
+            self.router.route({"queue": o["queue"]}).routing_key for o in options if "queue" in o
+        ]
+        return sorted({self.conf.task_default_queue, *self.router.queues, *routed})
+
+    def override(self, **settings: Any) -> None:
+        """Replace the URLs or the worker's settings, as a command line does."""
+        if settings:
+            self.close()
+            self.conf = structs.replace(self.conf, **settings)
+            for name in ("backend", "broker"):
+                vars(self).pop(name, None)
+
+    def close(self) -> None:
+        """Close this process's connections. They open again if they are needed."""
+        for name in ("backend", "broker"):
+            if opened := vars(self).get(name):
+                opened.close()
+
+    @property
+    def current_request(self) -> Request | None:
+        return self._request.get()
+
+    @contextmanager
+    def running(self, request: Request) -> Iterator[None]:
+        token = self._request.set(request)
+        try:
+            yield
+        finally:
+            self._request.reset(token)
+
+    def read(self, delivery: Delivery) -> TaskMessage:
+        return read_task(delivery.message, self.limits)
