@@ -1,0 +1,104 @@
+"""Manifests, the install command and reports."""
+
+import tomllib
+from xml.etree import ElementTree
+
+import pytest
+
+from celery_conform.adapters.manifest import load_manifest
+from celery_conform.bundled_files import ADAPTERS
+from celery_conform.drivers import probe
+from celery_conform.spec.requirements import load_spec
+from tests.support.conform_command import (
+    ONE_CASE,
+    TOY,
+    conform,
+    report,
+    run,
+    validate,
+    write_manifest,
+)
+
+MARKUP = "<script>alert(1)</script>\x1b[2J"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ADAPTERS.glob("*/manifest.toml")), ids=lambda p: p.parent.name
+)
+def test_bundled_manifests_fit_the_schema(path):
+    validate("manifest", tomllib.loads(path.read_text()))
+
+
+def test_the_probes_answers_fit_the_schema():
+    for answer in (probe.returns(1), probe.raises("no")):
+        validate("probe-answer", answer)
+
+
+def test_init_writes_a_valid_manifest_and_overwrites_none(tmp_path):
+    assert conform(tmp_path, "init")[0] == 0
+    assert load_manifest(str(tmp_path), load_spec().features).claims("producer", "core")
+    (tmp_path / "manifest.toml").write_text("mine")
+    status, output = conform(tmp_path, "init")
+    assert (status, (tmp_path / "manifest.toml").read_text()) == (1, "mine")
+    assert "File exists" in output
+
+
+def test_a_failed_install_is_one_message_with_its_output(tmp_path):
+    write_manifest(tmp_path, command=["true"], install=["sh", "-c", "echo no $0; exit 3", "luck"])
+    status, output = run(tmp_path)
+    assert status == pytest.ExitCode.USAGE_ERROR
+    assert output.count("install command failed: it exited with status 3") == 1
+    assert "    no luck" in output
+
+
+@pytest.fixture(scope="module")
+def failed_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    (folder / "pytest.ini").write_text("[pytest]\naddopts = --not-for-the-suite\n")
+    write_manifest(
+        folder,
+        'producer = ["time-limits"]',
+        name=MARKUP,
+        install=["sh", "-c", "echo built >>installs"],
+        command=["sh", "-c", 'echo "$0"; exec "$@"', MARKUP, *TOY, "swaps"],
+    )
+    cases = "gives_each_task_its_own_id or sends_time_limits_as_hard_then_soft"
+    reports = ["--report-html=out/report.html", "--junitxml=junit.xml"]
+    status, output = run(folder, "--broker=redis", "-k", cases, "-n2", *reports)
+    assert status == 1, output
+    return folder, output
+
+
+def test_install_runs_once_for_several_processes(failed_run):
+    assert (failed_run[0] / "installs").read_text() == "built\n"
+
+
+def test_the_json_report_has_versions_verdicts_and_cases(failed_run):
+    written = report(failed_run[0])
+    assert written["implementation"] == {"name": MARKUP, "version": "1"}
+    assert written["brokers"]["redis"]["version"][0].isdigit()
+    verdicts = [(each["feature"], each["verdict"], each["ran"]) for each in written["verdicts"]]
+    assert verdicts == [("core", "incomplete", 1), ("time-limits", "fail", 3)]
+    assert written["cases"]["producer.gives_each_task_its_own_id"]["redis"]["outcome"] == "pass"
+
+
+def test_the_page_and_the_terminal_show_an_implementations_text_as_text(failed_run):
+    folder, output = failed_run
+    page = (folder / "out" / "report.html").read_text()
+    assert "producer:\n    &lt;script&gt;alert(1)&lt;/script&gt;\\x1b[2J" in page
+    assert "A producer MUST send time limits" in page
+    assert "timelimit&#34;: [20, 30]" in page
+    assert "<script" not in page
+    assert "\x1b[2J" not in page + output
+
+
+def test_the_junit_file_names_requirements(failed_run):
+    case = ElementTree.parse(failed_run[0] / "junit.xml").find(".//testcase[failure]")
+    assert case.find(".//property[@name='requirements']").get("value") == "LIFE-027"
+    assert "A producer MUST send time limits" in case.find("failure").text
+
+
+def test_a_report_that_cannot_be_written_stops_the_run_at_once(tmp_path):
+    status, output = run(tmp_path, *ONE_CASE, "--report-html=.", impl="reference")
+    assert status == pytest.ExitCode.USAGE_ERROR
+    assert "cannot write the report" in output

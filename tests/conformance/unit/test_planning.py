@@ -1,0 +1,27 @@
+"""Which requirements a case checks on each broker."""
+
+import pytest
+
+from celery_conform.harness.planning import CaseError, plan_case
+from tests.support.sample_spec import SPEC
+
+
+@pytest.mark.parametrize(
+    ("ids", "needs"),
+    [
+        (["TASK-999"], []),
+        (["TASK-001"], ["magic"]),
+        (["TASK-001", "TASK-003"], []),
+        (["TASK-001", "TASK-004"], []),
+        ([], []),
+    ],
+)
+def test_a_case_with_unknown_or_mixed_requirements_is_refused(ids, needs):
+    with pytest.raises(CaseError):
+        plan_case(SPEC, "a.b", "redis", ids, needs)
+
+
+def test_a_case_keeps_the_requirements_of_its_broker():
+    case = plan_case(SPEC, "a.b", "rabbitmq", ["TASK-001", "TASK-002"])
+    assert [each.id for each in case.requirements] == ["TASK-001"]
+    assert plan_case(SPEC, "a.b", "rabbitmq", ["TASK-002"]) is None
