@@ -1,4 +1,4 @@
-"""The half of a Python adapter that does not depend on the library: JSON lines and the probe."""
+"""The part of a Python adapter that does not depend on the library: JSON lines and the probe."""
 
 import http.client
 import json

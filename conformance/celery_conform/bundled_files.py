@@ -1,4 +1,4 @@
-"""Where the spec, the schemas and the adapters are: inside the wheel, or else in the clone."""
+"""The paths of the spec, the schemas and the adapters, in the wheel or else in the clone."""
 
 from pathlib import Path
 

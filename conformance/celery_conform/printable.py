@@ -11,7 +11,7 @@ def printable_lines(text: str) -> str:
 
 
 def printable(line: str) -> str:
-    """Keeps an implementation's bytes from acting as terminal codes, or filling the screen."""
+    """Hides passwords in URLs, escapes terminal control codes and shortens a very long line."""
     line = PASSWORD_IN_URL.sub(r"\1***@", line)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:LONGEST_LINE])
     hidden = len(line) - LONGEST_LINE

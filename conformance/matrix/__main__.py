@@ -1,3 +1,5 @@
+"""The command behind `tox -e matrix`: runs the suite on each adapter and updates the tables."""
+
 import subprocess
 import sys
 from pathlib import Path
@@ -6,13 +8,14 @@ import click
 import msgspec
 
 from celery_conform.spec.requirements import load_spec
-from conformance.matrix.tables import Report, render, with_tables
+
+from .tables import Report, render, with_tables
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
-# Each bundled adapter's options, in the order of the tables. Where many cases fail by waiting in
-# vain, the timeouts are shorter; gopher-celery needs 5 s to stop.
+# Each bundled adapter's options, in the order of the tables. Where many cases fail by timing
+# out, the timeouts are shorter; gopher-celery needs 5 s to stop.
 IMPLEMENTATIONS = {
     "celery-node": ["--timeout-scale=0.2"],
     "celery-rs": ["--timeout-scale=0.4"],

@@ -1,4 +1,4 @@
-"""JSON reports as Markdown tables."""
+"""Renders the suite's JSON reports as Markdown tables."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -16,16 +16,20 @@ NOT_CLAIMED = "-"
 
 
 class Implementation(msgspec.Struct):
+    """The implementation that a report is about."""
+
     name: str
     version: str
 
 
 class Broker(msgspec.Struct):
+    """A broker that a run used."""
+
     version: str
 
 
 class Report(msgspec.Struct):
-    """What the tables need of schemas/suite/report.json."""
+    """The fields of schemas/suite/report.json that the tables use."""
 
     implementation: Implementation
     exit_status: int

@@ -1,4 +1,4 @@
-"""python -m conformance.mutants [NAME]..."""
+"""The command behind `tox -e mutants`: checks that the suite catches each mutant."""
 
 import sys
 import textwrap
@@ -10,14 +10,18 @@ import click
 
 from celery_conform.bundled_files import SPEC
 from celery_conform.spec.requirements import BROKERS, parse_requirements
-from conformance.mutants.catalog import Mutant, load_mutants
-from conformance.mutants.runner import CAUGHT, run_cases, try_mutant
+
+from .catalog import Mutant, load_mutants
+from .runner import CAUGHT, run_cases, try_mutant
 
 
 def baseline_failures(
     broker: str, mutants: Collection[Mutant], options: Sequence[str]
 ) -> list[str]:
-    """A case that fails without a mutant, as on too short a timeout, proves nothing with one."""
+    """Describes each of the mutants' cases that fails on the unchanged reference.
+
+    Such a case, for example one whose timeout is too short, proves nothing about a mutant.
+    """
     cases = sorted({mutant.case for mutant in mutants if mutant.broker == broker})
     results = run_cases(None, cases, broker, options) if cases else []
     return [

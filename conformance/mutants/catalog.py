@@ -1,4 +1,4 @@
-"""The mutants, and how one is made from the reference."""
+"""Loads the mutants from faults/, and applies one to a copy of the reference."""
 
 import shutil
 from pathlib import Path
@@ -12,7 +12,7 @@ REFERENCE = ROOT / "reference" / "celery_wire"
 FAULTS = Path(__file__).parent / "faults"
 REQUIREMENTS = load_spec().requirements
 
-# For each role, a case that shows that the mutant still does its everyday work.
+# For each role, a case that shows that the mutant still works apart from its one fault.
 UNRELATED = {
     "producer": "producer.names_the_task_in_a_message_on_the_default_queue",
     "result-reader": "reader.reads_any_form_of_id",
@@ -27,6 +27,8 @@ class StaleMutant(Exception):
 
 
 class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One text replacement in the reference, the requirement it breaks and the case to catch it."""
+
     requirement: str
     case: str
     file: str

@@ -1,4 +1,4 @@
-"""Runs chosen cases on a copy of the reference, and reads what became of them."""
+"""Runs chosen cases on a copy of the reference, and reads their results from a JUnit file."""
 
 import os
 import subprocess
@@ -9,14 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
-from conformance.mutants.catalog import ROOT, Mutant, StaleMutant, copy_reference
+from .catalog import ROOT, Mutant, StaleMutant, copy_reference
 
 CAUGHT = "caught"
 
 
 @dataclass(frozen=True)
 class CaseResult:
-    """`kind` is passed, or JUnit's failure, error or skipped."""
+    """How a case ended. `kind` is passed, or JUnit's failure, error or skipped."""
 
     kind: str
     text: str

@@ -1,4 +1,7 @@
-"""Usage: python -m schemas.portability FOLDER. Installs the tools and writes the types there."""
+"""Checks the schemas with Ajv, and compiles TypeScript and Go types that are made from them.
+
+Usage: python -m schemas.portability FOLDER. The tools and the types are written to FOLDER.
+"""
 
 import json
 import shutil

@@ -46,7 +46,7 @@ def reject() -> None:
 
 def retry_once(task: Any, reason: str | None) -> str:
     if task.request.retries == 0:
-        # Left alone, the retry would go to the worker's queue, past the tap.
+        # By default the retry would go to the worker's queue, where the tap cannot see it.
         raise task.retry(exc=reason and ConnectionError(reason), countdown=0, queue="celery")
     return "done"
 

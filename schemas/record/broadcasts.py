@@ -12,7 +12,7 @@ from .taps import TIMEOUT, RedisTap, Tap, wait_for
 
 
 class Broadcasts:
-    """The bodies heard so far, in the order of their arrival."""
+    """The bodies of the requests and events received so far, in the order of their arrival."""
 
     def __init__(self, receive: Callable[[], bytes | None]) -> None:
         self._receive = receive
@@ -26,8 +26,8 @@ class Broadcasts:
         while (body := self._receive()) is not None:
             self.bodies.append(json.loads(body))
         batches = (body if isinstance(body, list) else [body] for body in self.bodies)
-        heard = (item for batch in batches for item in batch)
-        return next((item for item in heard if fields.items() <= item.items()), None)
+        received = (item for batch in batches for item in batch)
+        return next((item for item in received if fields.items() <= item.items()), None)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ _KERNEL_IN_REPORT = re.compile(r"(?<=kernel version:)\S+")
 
 
 class Example(NamedTuple):
+    """A recorded value, the schema that it illustrates, and the stem of its file name."""
+
     schema: str
     name: str
     value: Any

@@ -26,6 +26,8 @@ TYPED_VALUES = (
 
 @dataclass(frozen=True)
 class Scenario:
+    """One call to record, and the number of messages and results that it causes."""
+
     name: str
     # Given Celery's `app.signature`, returns the call to send.
     call: Callable[[Any], Any]

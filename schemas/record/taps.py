@@ -1,7 +1,7 @@
 """Reads what Celery has put on a broker, with the broker's own client and not with kombu.
 
-Celery sends to its default queue, but the worker consumes another. The tap carries each message
-across, and so sees those that the worker sends too.
+Celery sends to its default queue, but the worker consumes another. The tap relays each message
+from the first to the second, and so also sees the messages that the worker sends.
 """
 
 import base64
@@ -37,6 +37,8 @@ def wait_for(what: str, look: Callable[[], T | None]) -> T:
 
 @dataclass(frozen=True)
 class Message:
+    """A task message as it was read from the broker. Only one from Redis has an envelope."""
+
     properties: dict[str, Any]
     headers: dict[str, Any]
     body: bytes
@@ -49,6 +51,8 @@ class Message:
 
 
 class RedisTap:
+    """Takes task messages and results from Redis, and relays messages to the worker."""
+
     broker = "redis"
 
     def __init__(self, url: str) -> None:
@@ -80,6 +84,8 @@ class RedisTap:
 
 
 class RabbitTap:
+    """Takes task messages and rpc results from RabbitMQ, and relays messages to the worker."""
+
     broker = "rabbitmq"
     backend_url = "rpc://"
 

@@ -1,4 +1,4 @@
-"""Records task messages and their results, and cuts them into one example a schema."""
+"""Records task messages and their results, and splits them into an example for each schema."""
 
 from collections.abc import Iterator
 from itertools import groupby

@@ -1,4 +1,4 @@
-"""Records a message that a worker holds on Redis, and then puts back as it shuts down."""
+"""Records a message that a worker claims on Redis, and then restores as it shuts down."""
 
 import json
 from collections.abc import Iterator

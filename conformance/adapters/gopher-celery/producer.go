@@ -1,3 +1,5 @@
+// The producer role of the gopher-celery adapter.
+
 package main
 
 import (

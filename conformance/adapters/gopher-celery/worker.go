@@ -1,3 +1,5 @@
+// The worker role of the gopher-celery adapter.
+
 package main
 
 import (

@@ -1,4 +1,4 @@
-"""An adapter's container, run by the `docker` command so that its input and output are pipes."""
+"""Runs an adapter in a container, through the `docker` command so that it has standard pipes."""
 
 import os
 import subprocess
@@ -12,6 +12,8 @@ from celery_conform.servers.watchdog import Watchdog
 
 
 class AdapterContainer:
+    """The container of one adapter. A watchdog removes it if the suite is killed."""
+
     def __init__(self, image: str) -> None:
         self._image = image
         self._name = f"celery-conform-adapter-{uuid.uuid4().hex[:12]}"
@@ -20,8 +22,8 @@ class AdapterContainer:
     def command(self, variables: Iterable[str]) -> list[str]:
         return [
             *("docker", "run", "--rm", "--interactive", f"--name={self._name}", "--network=host"),
-            # As our user and among our processes, so that cases can signal and measure them. It
-            # also keeps the adapter from being process 1, which signals treat differently.
+            # With our user and the host's process ids, cases can signal and measure the adapter's
+            # processes. The adapter is also not process 1, which has no default signal actions.
             *("--pid=host", f"--user={os.getuid()}:{os.getgid()}"),
             *(f"--env={name}" for name in variables),
             *("--", self._image),
@@ -30,7 +32,7 @@ class AdapterContainer:
     def pid(self) -> int:
         found = self._docker("inspect", "--format={{.Id}} {{.State.Pid}}")
         id, _, pid = found.strip().partition(" ")
-        # The engine's numbers can name other processes here, as inside another container.
+        # If the suite is itself in a container, that id can belong to an unrelated process.
         with suppress(OSError):
             if id and id in Path(f"/proc/{pid}/cgroup").read_text():
                 return int(pid)
@@ -40,7 +42,7 @@ class AdapterContainer:
         self._docker("kill", f"--signal={number.name}")
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):  # With no `docker`, nothing was made.
+        with suppress(FileNotFoundError):  # Without `docker`, no container was created.
             self._docker("kill")
             self._docker("rm", "--force", "--volumes")
         self._watchdog.cancel()

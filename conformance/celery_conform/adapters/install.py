@@ -44,7 +44,7 @@ def in_writable_folder(manifest: Manifest) -> Manifest:
 
 
 def install(manifest: Manifest) -> None:
-    """Runs that share a folder take turns."""
+    """Runs the command under a lock, so that two runs never build in one folder at once."""
     command = expand(manifest.install)
     with FileLock(_cache() / f"install-{_digest(manifest.directory)}.lock"):
         try:

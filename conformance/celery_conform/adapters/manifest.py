@@ -1,4 +1,4 @@
-"""The TOML file in which an implementation says how to start it and what it claims."""
+"""Reads the TOML file in which an implementation says how to start it and what it claims."""
 
 import sys
 from collections.abc import Collection, Iterable
@@ -19,12 +19,16 @@ class ManifestError(Exception):
 
 
 class KnownFailure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Cases that the implementation is expected to fail, and the reason."""
+
     cases: Texts
     reason: Text
     brokers: Texts = BROKERS
 
 
 class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of a manifest.toml. docs/adapters.md describes each key."""
+
     name: Text
     version: Text
     brokers: Texts
@@ -44,7 +48,9 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def why_known_to_fail(self, case_id: str, broker: str) -> str | None:
         for known in self.known_failures:
-            if broker in known.brokers and any(names(entry, case_id) for entry in known.cases):
+            if broker in known.brokers and any(
+                matches_case(entry, case_id) for entry in known.cases
+            ):
                 return known.reason
         return None
 
@@ -56,8 +62,8 @@ def expand(command: Iterable[str]) -> list[str]:
     return [sys.executable if word == "{python}" else word for word in command]
 
 
-def names(entry: str, case_id: str) -> bool:
-    """An entry without brackets names every variant of a case."""
+def matches_case(entry: str, case_id: str) -> bool:
+    """Whether a known failure's entry matches the case. With no brackets it matches any variant."""
     return entry in (case_id, case_id.partition("[")[0])
 
 

@@ -1,4 +1,4 @@
-"""One adapter process: starting it, exchanging JSON lines with it, and ending it."""
+"""Starts an adapter, exchanges JSON lines with it, and ends it."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ from celery_conform.wire.messages import Fields, read_json
 
 SETTINGS_VARIABLE = "CELERY_CONFORM"
 MARKER = b"@conform "
-# Far from UTC, so that taking local time for UTC shows.
+# Far from UTC, so that an implementation that mistakes local time for UTC fails a case.
 TIME_ZONE = "Asia/Tokyo"
 LOG_LINES_KEPT = 40
 POLL_SECONDS = 0.01
@@ -38,6 +38,8 @@ class AdapterWillNotStart(Exception):
 
 
 class Adapter:
+    """A running adapter, with its child processes and its most recent output."""
+
     def __init__(
         self, manifest: Manifest, role: str, settings: Mapping[str, Any], timeout_scale: float
     ) -> None:
@@ -124,7 +126,10 @@ class Adapter:
         outlives_adapter: bool = False,
         within: float = STEP_SECONDS,
     ) -> T:
-        """The condition's first true value. Fails on a timeout, or as soon as the adapter exits."""
+        """Polls until the condition gives a true value, and returns that value.
+
+        Fails the case on a timeout, or as soon as the adapter exits.
+        """
         timeout = self.start_timeout if starting else within * self.timeout_scale
         deadline = time.monotonic() + timeout
         while True:
@@ -145,7 +150,7 @@ class Adapter:
         assert self._process.stdin
         line = json.dumps({"op": op, **fields})
         self.log.append(f"(the suite asked: {line})")
-        # If the adapter has gone, waiting for its reply says so.
+        # If the adapter has exited, `reply` reports that with its exit status.
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(line.encode() + b"\n")
             self._process.stdin.flush()
@@ -173,7 +178,7 @@ class Adapter:
             self._process.send_signal(number)
 
     def signal_all(self, number: Signals) -> None:
-        """As a signal to the process group would, but sparing the watchdog."""
+        """Signals the adapter and its children, but not the watchdog in their process group."""
         for process in self._processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
@@ -204,7 +209,8 @@ class Adapter:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()
-        # Under a wrapper such as `uv run`, a dying worker could still swallow the next message.
+        # Under a wrapper such as `uv run` the worker is a child process. Until it has exited, it
+        # could still consume the next case's message.
         while any(map(_holds_its_sockets, processes)):
             time.sleep(0.005)
         self._clean_up()

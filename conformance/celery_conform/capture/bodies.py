@@ -24,6 +24,8 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 
 class Undecodable(Exception):
+    """A body cannot be decoded. `finding` says why."""
+
     def __init__(self, field: str, problem: str, requirement: str | None = None) -> None:
         self.finding = Finding(field, problem, requirement)
 

@@ -1,4 +1,4 @@
-"""Checks messages in turn, and remembers what shows only from one to another."""
+"""Checks captured messages in order, including the rules that span several messages."""
 
 import hashlib
 from collections import OrderedDict
@@ -22,9 +22,10 @@ _EVENT_FIELDS = {"name": "EVENT-004", "exception": "EVENT-007"}
 
 
 class BoundedDict(OrderedDict[str, Any]):
-    """Forgets the oldest, so that a tap can run for days."""
+    """A dictionary that drops its oldest entries, so that a tap can run for days."""
 
     def first(self, key: str, value: Any) -> Any:
+        """Stores the value unless the key has one, and returns the stored value."""
         kept = self.setdefault(key, value)
         if len(self) > MAX_ENTRIES:
             self.popitem(last=False)
@@ -32,6 +33,8 @@ class BoundedDict(OrderedDict[str, Any]):
 
 
 class Checker:
+    """Checks messages, and remembers delivery tags and tickets to find those that are reused."""
+
     def __init__(self) -> None:
         self._tags = BoundedDict()
         self._tickets = BoundedDict()
@@ -105,7 +108,7 @@ class Checker:
                     yield from check_schema(schema, value, child("body", node), requirement)
 
 
-# The requirements that give the form of an answer. A wrong form of another answer is a note.
+# The requirement that defines each command's reply. For other commands a wrong reply is a note.
 _ANSWERS = {
     "ping": "CTRL-001",
     "active": "CTRL-023",
@@ -123,7 +126,10 @@ _ANSWERS = {
 
 
 def _arguments(schema: str, arguments: dict[str, Any]) -> Iterator[Finding]:
-    """A wrong or missing value can be the caller's, and is a note. A wrong name is not."""
+    """A wrong or missing value may be the caller's mistake, so it is only a note.
+
+    A required argument that is sent under a wrong name breaks CTRL-012.
+    """
     definition = contents(schema)
     unknown = sorted(map(str, arguments.keys() - definition.get("properties", {}).keys()))
     for name in definition.get("required", []):

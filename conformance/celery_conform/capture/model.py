@@ -1,4 +1,4 @@
-"""A captured message, and what is found in it."""
+"""The data types for a captured message and for the problems found in it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,14 +15,18 @@ class CaptureError(Exception):
 
 @dataclass(frozen=True)
 class Finding:
+    """A problem with one field of a message."""
+
     field: str
     problem: str
     requirement: str | None = None
-    """Without one it is a note, which decides nothing."""
+    """A finding with no requirement is a note, and does not affect the exit status."""
 
 
 @dataclass
 class Capture:
+    """One decoded message, with the findings from decoding it."""
+
     kind: Kind = "other"
     body: Any = UNREAD
     transport: Literal["redis", "rabbitmq"] | None = None

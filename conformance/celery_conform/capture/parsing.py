@@ -1,4 +1,4 @@
-"""Takes a message out of what carried it, checks the transport, and tells the message's kind."""
+"""Parses a Redis envelope, an AMQP delivery or a saved body, and works out the message's kind."""
 
 import base64
 from dataclasses import replace
@@ -8,7 +8,8 @@ from celery_conform.capture import bodies
 from celery_conform.capture.model import Capture, CaptureError, Finding, Kind, as_object
 from celery_conform.capture.schema_checks import check_schema
 
-# The requirements on envelopes and encodings speak of producers. These bind the other senders.
+# The requirements on envelopes and encodings apply only to producers. For other kinds of message,
+# the same defects are reported under these requirements.
 _HOW_TO_SEND: dict[Kind, str] = {
     "rpc result": "RESULT-022",
     "event": "EVENT-001",
@@ -33,7 +34,7 @@ def is_envelope(value: Any) -> bool:
 
 
 def from_saved(value: Any) -> Capture:
-    """Any of the forms in which people save a message."""
+    """Parses a message in any of the file formats that `validate` accepts."""
     match value:
         case {"payload": str(text), "payload_encoding": encoding, "properties": properties}:
             try:
@@ -105,7 +106,7 @@ def _looks_like_base64(text: str) -> bool:
 def from_amqp(
     data: bytes, properties: dict[str, Any], exchange: str, routing_key: str, otherwise: Kind
 ) -> Capture:
-    """`properties` includes the headers. `otherwise` is the kind of a message with no telltale."""
+    """`properties` includes the headers. `otherwise` is the kind to assume if none is evident."""
     capture = Capture(
         transport="rabbitmq",
         headers=as_object(properties.get("headers")),
@@ -119,7 +120,7 @@ def from_amqp(
 
 
 def _from_decoded(message: dict[str, Any]) -> Capture:
-    """The form of the schema `task-message`."""
+    """Parses a message in the form of the schema `task-message`."""
     headers = as_object(message.get("headers"))
     capture = Capture("task", message["body"], None, headers, message["properties"])
     _check_properties(capture)

@@ -1,4 +1,4 @@
-"""Prints each message's verdict, and keeps the totals."""
+"""Prints each captured message's verdict, and the totals at the end."""
 
 import json
 from collections import Counter
@@ -15,13 +15,15 @@ _COLOURS = {"ok": "green", "warning": "yellow", "FAIL": "red", "ERROR": "red"}
 
 
 def as_text(text: str) -> str:
-    """So that a message can neither drive the terminal nor forge a line."""
+    """Escapes control characters, so that a message cannot control the terminal or fake a line."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class Printer:
+    """Checks and prints messages one at a time, and counts their verdicts."""
+
     def __init__(self, body_width: int | None) -> None:
         """A width of 0 prints no bodies, and None prints them whole."""
         self._width = body_width

@@ -1,4 +1,4 @@
-"""Watches a virtual host through a queue of its own, which goes when the connection does."""
+"""Watches a virtual host through an exclusive queue, which is deleted when the tap ends."""
 
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -68,7 +68,10 @@ def watch(
 
 
 def _bind(connection: Any, queue: str, bindings: list[Binding]) -> tuple[list[Binding], list[str]]:
-    """Those to try again, and the refusals. Declaring an exchange would leave it behind."""
+    """Returns the bindings whose exchange does not exist yet, and a note for each refused one.
+
+    The tap does not declare a missing exchange, because the exchange would outlive it.
+    """
     waiting, refusals = [], []
     for exchange, key in bindings:
         channel = connection.channel()
@@ -93,7 +96,7 @@ def _observation(
     if exchange == FIREHOSE:
         trace = as_object(basic.headers)
         queues = trace.get("routed_queues", [])
-        if own_queue in queues:  # The message itself comes too.
+        if own_queue in queues:  # The tap also receives the original, so skip the trace.
             return None
         properties = as_object(trace.get("properties"))
         exchange, key = trace.get("exchange_name", ""), trace.get("routing_keys", [""])[0]

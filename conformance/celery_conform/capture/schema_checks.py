@@ -1,4 +1,4 @@
-"""Turns a schema's complaints into findings that name a field and a requirement."""
+"""Turns JSON Schema errors into findings that name a field and a requirement."""
 
 import json
 import reprlib
@@ -97,7 +97,7 @@ def shown(value: Any) -> str:
 
 
 def real_time(value: Any, field: str, requirement: str) -> Iterator[Finding]:
-    """A schema lets February 30 through."""
+    """Reports a time such as February 30, which matches the schema's pattern but does not exist."""
     if isinstance(value, str):
         try:
             datetime.fromisoformat(value)

@@ -1,4 +1,4 @@
-"""What one task message can show of the requirements on producers."""
+"""Checks one task message against the requirements on producers."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Messages that a worker cannot run. A good one behind each shows that the worker lives."""
+"""Messages that a worker cannot run. A valid one follows each, to show that the worker survived."""
 
 import json
 import pickle

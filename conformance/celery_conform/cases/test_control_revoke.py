@@ -181,8 +181,8 @@ def test_keeps_the_outcomes_of_tasks_revoked_too_late(storing_node):
 
 @contextmanager
 def peers_that_know(wire, revoked_by_peer):
-    """Plays running workers in a thread, which has the wire to itself. Gives what they heard."""
-    # Each listens for itself, since a worker can ask the broker how many there are.
+    """Simulates workers in a thread with its own connection. Gives the requests they received."""
+    # Each has its own subscription, since a worker can ask the broker how many there are.
     polls = {peer: wire.subscribe(REQUESTS, "") for peer in revoked_by_peer}
     heard, done = [], threading.Event()
 

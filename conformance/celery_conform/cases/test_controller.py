@@ -70,7 +70,7 @@ def test_binds_before_it_publishes(controller):
         request = ping_one(controller)
         commands = watch.commands(f"_kombu.binding.{REPLIES}", wire.channel(REQUESTS))
     verbs = [verb for verb, *_ in commands if verb in (b"SADD", b"PUBLISH")]
-    # A binding from an earlier request can still stand.
+    # A binding from an earlier request may still exist.
     assert verbs[0] == b"SADD" or request["reply_to"]["routing_key"] in bound_before
 
 

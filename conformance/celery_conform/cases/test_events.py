@@ -69,7 +69,7 @@ def test_sends_a_heartbeat_on_command(node):
         node.events.forget()
         node.command("heartbeat")
         beats.append(node.event("worker-heartbeat", hostname=NODE))
-    # The regular ones alone would have taken twice as long.
+    # The periodic heartbeats alone would have taken twice as long.
     assert beats[-1]["timestamp"] - beats[0]["timestamp"] < 2 * min(b["freq"] for b in beats)
 
 

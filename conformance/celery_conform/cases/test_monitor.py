@@ -1,4 +1,4 @@
-"""What a monitor hands on, and the state that it keeps."""
+"""The events that a monitor gives its caller, and the state that it keeps."""
 
 import time
 from itertools import permutations
@@ -39,7 +39,7 @@ def test_hands_on_the_events_of_every_sender(monitor):
     monitor.publish(*events)
     for event in events:
         given = monitor.gives(event)
-        # A monitor may adjust these two to its own.
+        # A monitor may adjust `clock` and `timestamp`, so they are not compared.
         assert all(given[key] == event[key] for key in event.keys() - {"clock", "timestamp"})
 
 

@@ -1,4 +1,4 @@
-"""The safety profile: a broker or a result store that is away, silent or unwilling."""
+"""The safety profile: a broker or a result store that is down, is silent or refuses writes."""
 
 import signal
 

@@ -159,7 +159,7 @@ def test_leaves_a_young_claim_alone(harness):
     worker.kill()
     task, old = plant_claim(worker, age=1800), plant_claim(worker, age=2 * 3600)
     worker.start_again()
-    # The old one shows when the worker has looked at the claims, which it need not ever do.
+    # The old claim's return shows that the worker has checked the claims. It is not required to.
     with suppress(AssertionError):
         old.runs()
     worker.catch_up()

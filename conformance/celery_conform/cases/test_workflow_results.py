@@ -1,4 +1,4 @@
-"""Workflows in the result backend. The suite plays a chord's other members through its keys."""
+"""Workflows in the result backend. The suite simulates a chord's other members in Redis."""
 
 import json
 

@@ -63,7 +63,10 @@ def tap(url: str, bindings: tuple[tuple[str, str], ...], count: int | None, full
 
 
 def _stop_on_signal() -> Event:
-    """An exception in the midst of pika would keep it from closing. A second signal kills."""
+    """Returns an event that the first SIGINT or SIGTERM sets. A second signal ends the process.
+
+    KeyboardInterrupt is not used, because pika cannot close after an exception inside it.
+    """
     stop = Event()
 
     def handle(signal_number: int, _: object) -> None:

@@ -13,6 +13,8 @@ PROBE_TASK = "conform.probe"
 
 @dataclass
 class Driver:
+    """An adapter in one role, with the suite's own connections to its broker and backend."""
+
     adapter: Adapter
     wire: Wire
     result_store: ResultStore | None
@@ -33,7 +35,7 @@ class Driver:
         """Called once, when the adapter has said that it is ready."""
 
     def check_again(self) -> None:
-        """Called when a case has passed so far."""
+        """Called after the body of a case has passed, to repeat checks that could fail late."""
 
     def clear(self) -> None:
         """Called between cases that share the adapter."""

@@ -15,7 +15,7 @@ NODE = "conform@example.com"
 
 @dataclass
 class Subscription:
-    """All that a subscription has brought."""
+    """The messages that have been received from an exchange so far."""
 
     poll: Callable[[], Message | None]
     _messages: list[Message] = field(default_factory=list)
@@ -29,6 +29,8 @@ class Subscription:
 
 
 class EventLog(Subscription):
+    """A subscription to events, which can be searched by type and field."""
+
     @classmethod
     def of(cls, wire: Wire) -> "EventLog":
         return cls(wire.subscribe(EVENTS))

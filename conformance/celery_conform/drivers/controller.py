@@ -13,7 +13,7 @@ from celery_conform.wire.messages import Fields
 
 @dataclass
 class Controller(Driver):
-    """The suite plays the workers."""
+    """Makes the implementation send control commands. The suite replies as the workers would."""
 
     @cached_property
     def requests(self) -> Subscription:
@@ -36,7 +36,7 @@ class Controller(Driver):
         send_reply(self.wire, request, node, value)
 
     def finish(self) -> Any:
-        """What the library gave its caller."""
+        """Waits for the library's call to return, and gives the replies that it collected."""
         reply = self.adapter.reply()
         if "error" in reply:
             raise AssertionError(f"the call to return, but the library said: {reply['error']}")

@@ -11,7 +11,7 @@ from celery_conform.wire.messages import Fields, json_message, new_id, present
 
 @dataclass
 class Monitor(Driver):
-    """The suite plays the workers."""
+    """Publishes events as workers would, and asks the implementation what it received."""
 
     given: list[Fields] = field(default_factory=list)
     clock: int = 0
@@ -19,11 +19,11 @@ class Monitor(Driver):
     def warm_up(self) -> None:
         """A library can say that it is ready before the broker has its subscription."""
 
-        def hears() -> Any:
+        def has_received() -> Any:
             self.publish(self.event("task-started", uuid=new_id()))
             return self.adapter.ask("events")["events"]
 
-        self.adapter.until(hears, "the monitor to give its first event", starting=True)
+        self.adapter.until(has_received, "the monitor to give its first event", starting=True)
 
     def event(self, type: str, hostname: str = NODE, **fields: Any) -> Fields:
         """An event yet to be sent, later than all those made before."""
@@ -32,7 +32,7 @@ class Monitor(Driver):
         return present({"type": type, "hostname": hostname, **usual, **fields})
 
     def publish(self, *events: Fields | list[Fields]) -> None:
-        """A list goes as one batch."""
+        """Publishes each event. A list of events is published as one batch."""
         for each in events:
             first = each[0] if isinstance(each, list) else each
             key = "task.multi" if isinstance(each, list) else first["type"].replace("-", ".")
@@ -49,13 +49,13 @@ class Monitor(Driver):
         return self.adapter.until(given, f"the caller to be given {event}")
 
     def catch_up(self) -> None:
-        """All that was published before has been dealt with when this returns."""
+        """Waits until the monitor has handled every event that was published earlier."""
         marker = self.event("task-started", uuid=new_id())
         self.publish(marker)
         self.gives(marker)
 
     def task(self, id: str) -> tuple[Any, Any]:
-        """Its state and its name."""
+        """The state and the name that the monitor has for a task."""
         self.catch_up()
         known = self.adapter.ask("task", id=id)
         return known["state"], known["name"]

@@ -35,7 +35,7 @@ class Node(Worker):
 
     @cached_property
     def events(self) -> EventLog:
-        """Listens from its first use on."""
+        """The event log. It subscribes on first use, and so misses earlier events."""
         return EventLog.of(self.wire)
 
     def request(self, method: Any, arguments: Any = None, **fields: Any) -> Fields:
@@ -65,7 +65,7 @@ class Node(Worker):
         return body[NODE]
 
     def listens(self) -> None:
-        """Pings until one is answered: a worker that is not yet listening misses requests."""
+        """Pings until the worker replies, since a request sent before it subscribes is lost."""
         pings: dict[float, Fields] = {}
 
         def answered() -> bool:
@@ -101,7 +101,7 @@ class Node(Worker):
         return event
 
     def hold(self, **options: Any) -> Task:
-        """A task that is running, and goes on until it is answered."""
+        """Sends a task and waits for it to start. It runs until the case answers its call."""
         task = self.send(HOLD, **options)
         task.runs()
         return task

@@ -1,4 +1,4 @@
-"""The HTTP server that a worker's task reports to, and whose answer it obeys."""
+"""The probe: an HTTP server that each running task reports to, and that tells it what to do."""
 
 import contextlib
 import json
@@ -59,7 +59,7 @@ class Call:
 
 @dataclass
 class Script:
-    """What to tell the calls that bear one token. The last answer repeats."""
+    """The answers for the calls that carry one token, in order. The last answer repeats."""
 
     answers: tuple[Answer, ...]
     token: str = field(default_factory=lambda: f"token-{uuid.uuid4().hex}")
@@ -67,6 +67,8 @@ class Script:
 
 
 class Probe(ThreadingHTTPServer):
+    """Records each report from a task, and answers it from the script for the task's token."""
+
     request_queue_size = 128
 
     def __init__(self) -> None:
@@ -100,6 +102,8 @@ class Probe(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Handles one report, and keeps the request open until there is an answer."""
+
     server: Probe
 
     def do_POST(self) -> None:

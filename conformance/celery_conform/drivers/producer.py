@@ -8,6 +8,8 @@ from celery_conform.wire.messages import Fields, Message
 
 
 class Producer(Driver):
+    """Makes the implementation send tasks, and reads them from the broker."""
+
     def submit(self, *args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any) -> str:
         """Has the library send a task, and gives the id that the library reports."""
         reply = self.try_to_submit(*args, kwargs=kwargs, **options)
@@ -36,6 +38,8 @@ class Producer(Driver):
 
 
 class ResultReader(Producer):
+    """A producer that can also wait for a task's result."""
+
     def start_waiting(self, id: str, timeout: float | None = None) -> None:
         self.adapter.request("wait", id=id, timeout=timeout or self.adapter.timeout)
 

@@ -15,10 +15,10 @@ from celery_conform.wire.quarantine import QuarantinedMessage, take_quarantined
 from celery_conform.wire.redis_envelope import wrap
 
 FINISHED = ("SUCCESS", "FAILURE", "REVOKED")
-# Celery on RabbitMQ can swallow an error that comes in its first second.
+# Celery on RabbitMQ can ignore an error that occurs in its first second.
 STARTUP_SECONDS = 1.5
 GRACE_SECONDS = 0.5
-# For what takes a moment if it happens at all, and where a failure has no other sign.
+# A shorter timeout, for something that happens quickly or never. Only the timeout shows a failure.
 SOON_SECONDS = 6
 
 
@@ -50,7 +50,7 @@ class Task:
         return self.worker.adapter.until(lambda: self.calls[times - 1 :], what, within=within)[0]
 
     def runs_no_more_than(self, times: int) -> None:
-        """Checks behind a task sent after this one, and again when the case ends."""
+        """Checks the count once a later task has run, and again when the case ends."""
         self.worker.limits.append((self, times))
         self.worker.check_again()
 
@@ -80,6 +80,8 @@ class Task:
 
 @dataclass
 class Worker(Driver):
+    """Publishes tasks for the implementation's worker, and observes them through the probe."""
+
     tasks: list[Task] = field(default_factory=list)
     limits: list[tuple[Task, int]] = field(default_factory=list)
     first_ran_at: float = 0
@@ -110,7 +112,10 @@ class Worker(Driver):
         return self.prepare(*answers, **options).send()
 
     def catch_up(self) -> None:
-        """With one process, all that was sent before has been dealt with when this returns."""
+        """Sends a task and waits for it to run.
+
+        A worker with one process has by then handled every message that was sent earlier.
+        """
         self.send().runs()
 
     def warm_up(self) -> None:
@@ -128,7 +133,10 @@ class Worker(Driver):
             time.sleep(max(0, self.first_ran_at + STARTUP_SECONDS - time.monotonic()))
 
     def wait_briefly(self) -> None:
-        """Time to do wrong, where no event marks the chance as gone. Never needed for a pass."""
+        """Gives a faulty worker time to misbehave, where no event shows that it can no longer.
+
+        A conforming worker passes without this wait.
+        """
         time.sleep(GRACE_SECONDS)
 
     def exits(self) -> None:
@@ -136,7 +144,10 @@ class Worker(Driver):
         self.kill()
 
     def kill(self) -> None:
-        """SIGKILL. Waits for RabbitMQ to notice; beside other workers use `adapter.kill`."""
+        """Sends SIGKILL, and waits until the queue has no consumer on RabbitMQ.
+
+        Use `adapter.kill` if other workers consume the same queue.
+        """
         self.adapter.kill()
         if not isinstance(self.wire, RedisWire):
             self.adapter.until(
@@ -168,7 +179,7 @@ class Worker(Driver):
         self._expect_on_broker(tasks, present=True)
 
     def _expect_on_broker(self, tasks: Sequence[Task], present: bool) -> None:
-        """RabbitMQ shows a claim only by giving it back, so there this kills the worker."""
+        """On RabbitMQ this kills the worker, since a claimed message shows only once requeued."""
         wire, what = self.wire, "queued or claimed" if present else "neither queued nor claimed"
         if isinstance(wire, RedisWire):
             self.adapter.until(

@@ -1,4 +1,4 @@
-"""The suite's side of a workflow: signatures, what follows a task, and a chord's other members."""
+"""Builds signatures and chords for the workflow cases, and reads the messages that follow."""
 
 import json
 from dataclasses import dataclass, field
@@ -71,7 +71,7 @@ def stored(driver: Driver, key: str) -> Any:
 
 @dataclass
 class Flow:
-    """A worker, and a queue in which the suite catches what follows its tasks."""
+    """A worker, and a queue from which the suite reads the messages that follow its tasks."""
 
     worker: Worker
     queue: str = field(default_factory=lambda: f"next-{new_id()}")
@@ -124,6 +124,8 @@ class Flow:
 
 @dataclass
 class Chord:
+    """A chord in the Redis backend. The suite writes the parts of the members that it simulates."""
+
     flow: Flow
     body: Fields
     id: str = field(default_factory=new_id)
@@ -141,7 +143,7 @@ class Chord:
         return {"group": self.id, "group_index": index, "chord": self.body}
 
     def join(self, index: int, value: Any, state: str = "SUCCESS") -> str:
-        """Plays a member that has ended on another worker."""
+        """Stores the part of a member, as if it had finished on another worker."""
         id = new_id()
         part = json.dumps([1, id, state, value])
         self.flow.worker.results.traffic.append(f"ZADD {group_key(self.id, '.j')} {index} {part}")

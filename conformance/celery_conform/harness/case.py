@@ -52,12 +52,12 @@ class CaseHarness:
         server: servers.Server | None = None,
         **settings: Any,
     ) -> Namespace:
-        """Its queues exist, as if a peer had come first, unless `declared` is false."""
+        """A new namespace for this case. Its queues already exist unless `declared` is false."""
         self._own.append(self.run.open_namespace(self.broker, results, declared, settings, server))
         return self._own[-1]
 
     def server_to_restart(self) -> servers.Server:
-        """One that keeps its data. No shared adapter is connected to it."""
+        """A broker that keeps its data over a restart, and that no shared adapter is using."""
         if self.broker in self.run.provided:
             raise NeedsOwnBroker("a provided broker cannot be restarted")
         if self.broker == "redis":
@@ -66,7 +66,7 @@ class CaseHarness:
         return self.run.server(self.broker)
 
     def proxy(self, namespace: Namespace, setting: str) -> Proxy:
-        """Stands between the server whose URL is in that setting and adapters started later."""
+        """Puts a proxy before the server in that setting, for adapters that start afterwards."""
         proxy = namespace.cleanup.enter_context(closing(Proxy(namespace.settings[setting])))
         namespace.settings[setting] = proxy.url
         return proxy
@@ -79,7 +79,7 @@ class CaseHarness:
         server.set_policy(namespace.settings["broker_url"], namespace.settings["queue"], definition)
 
     def second_wire(self, namespace: Namespace) -> Wire:
-        """For use in another thread."""
+        """Another connection to the namespace, for use in another thread."""
         wire = type(namespace.wire)(namespace.settings["broker_url"], namespace.wire.traffic)
         namespace.cleanup.callback(wire.close)
         return wire
@@ -144,7 +144,7 @@ class CaseHarness:
         return cast(DriverT, self._shared[key].drivers[0])
 
     def _launch_once(self, key: str, launch: Callable[[], DriverT]) -> DriverT:
-        """Settings that an adapter could not start with cost one timeout, not one for each case."""
+        """Remembers a failed start, so that later cases with these settings fail at once."""
         if key in self.run.failed_starts:
             problem, self._earlier_output = self.run.failed_starts[key]
             raise AssertionError(f"{problem} (in an earlier case with the same settings)")

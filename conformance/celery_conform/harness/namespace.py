@@ -10,7 +10,10 @@ from celery_conform.wire import ResultStore, Wire
 
 @dataclass
 class Namespace:
-    """An empty namespace on a broker, and a place for results. Its adapters end with it."""
+    """A Redis database or RabbitMQ virtual host, with a result store if the case asked for one.
+
+    Closing `cleanup` ends the adapters that were started in it.
+    """
 
     settings: dict[str, Any]
     wire: Wire

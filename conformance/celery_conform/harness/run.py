@@ -18,6 +18,8 @@ QUEUE_ARGUMENTS = {"max_priority": "x-max-priority", "type": "x-queue-type"}
 
 
 class RunHarness:
+    """Owns the brokers, the probe, and the idle adapters that later cases can reuse."""
+
     def __init__(
         self,
         manifest: Manifest,
@@ -41,7 +43,7 @@ class RunHarness:
             self.close_idle()
 
     def close_idle(self, keep: int = 0) -> None:
-        """Ends shared adapters, those unused for longest first."""
+        """Ends all but `keep` of the idle adapters, the least recently used first."""
         while len(self.idle) > keep:
             self.idle.pop(next(iter(self.idle))).cleanup.close()
 
@@ -111,7 +113,8 @@ class RunHarness:
         try:
             adapter.wait_until_ready()
         except AdapterWillNotStart as error:
-            if role in self._roles_seen_ready:  # So it is these settings that it cannot take.
+            # If the role has started before, these settings are the cause: fail only this case.
+            if role in self._roles_seen_ready:
                 raise AssertionError(str(error)) from None
             raise
         self._roles_seen_ready.add(role)

@@ -1,4 +1,4 @@
-"""The pytest plugin's options. Without `--impl` it does nothing, and imports next to nothing."""
+"""The pytest plugin and its options. It loads the rest of the suite only if `--impl` is given."""
 
 import pytest
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from celery_conform.adapters.manifest import Manifest, names
+from celery_conform.adapters.manifest import Manifest, matches_case
 from celery_conform.bundled_files import CASES
 from celery_conform.harness.planning import Case, CaseError, plan_case
 from celery_conform.printable import printable
@@ -61,7 +61,7 @@ class CollectionPlugin:
         not_collected = files - {id.partition(".")[0] for id in case_ids}
         for known in self.manifest.known_failures:
             for entry in known.cases:
-                exists = any(names(entry, id) for id in case_ids)
+                exists = any(matches_case(entry, id) for id in case_ids)
                 if not exists and entry.partition(".")[0] not in not_collected:
                     raise pytest.UsageError(
                         f"the manifest's known failure {printable(entry)} is not a case"

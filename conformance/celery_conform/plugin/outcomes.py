@@ -94,7 +94,7 @@ class OutcomePlugin:
             ("requirements", " ".join(ids)),
             ("outcome", outcome.value),
         ]
-        # pytest-xdist carries a report's extra attributes to the process that sums up.
+        # pytest-xdist carries a report's extra attributes to the main process.
         vars(made).update(
             conformance=asdict(result), servers=harness.run.versions if harness else {}
         )

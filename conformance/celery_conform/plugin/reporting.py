@@ -22,7 +22,10 @@ REPORTS: dict[str, Callable[[dict[str, Any]], str]] = {
 
 
 def _writable(path: Path) -> Path:
-    """Finds out now, not after the run. No report of an earlier run can pass for this one's."""
+    """Empties the file before the run.
+
+    A bad path then fails at once, and an earlier run's report cannot be mistaken for this one's.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")

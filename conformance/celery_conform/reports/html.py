@@ -1,4 +1,4 @@
-"""A run's JSON report as one page, with no script and nothing to fetch."""
+"""Renders a run's JSON report as one HTML page, with no script and no external resource."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from celery_conform.spec.requirements import BROKERS
 
 
 def _without_requirements(account: str) -> str:
-    """The page shows their text above the account."""
+    """Removes the quoted requirements from a failure's text, since the page shows them itself."""
     _, heading, rest = account.partition("\nExpected:\n")
     return heading.lstrip() + rest if heading else account
 

@@ -1,4 +1,4 @@
-"""A whole run as plain data, in the shape of schemas/suite/report.json."""
+"""Builds the JSON report of a run, as schemas/suite/report.json defines it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict

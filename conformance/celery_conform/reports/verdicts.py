@@ -9,6 +9,8 @@ from celery_conform.spec.requirements import BROKERS, CORE, ROLES, Requirement, 
 
 
 class Outcome(StrEnum):
+    """How one case ended on one broker."""
+
     PASS = "pass"
     FAIL = "fail"
     WARNING = "warning"
@@ -19,7 +21,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """Plain values only, so that it travels from a pytest-xdist process."""
+    """The record of one case. It holds only plain values, so that pytest-xdist can serialise it."""
 
     case: str
     broker: str
@@ -81,7 +83,7 @@ def verdict(results: Sequence[Result], requirements: Iterable[Requirement]) -> s
 
 
 def cells(spec: Spec, results: Sequence[Result]) -> list[Cell]:
-    """In the order of the grid, without those that have no case."""
+    """The cells that have at least one case, in the order of the grid."""
     found: dict[tuple[str, str, str], Cell] = {}
     for role, feature, broker in product(ROLES, spec.features, BROKERS):
         key = role, feature, broker

@@ -1,4 +1,4 @@
-"""What every throwaway server offers, whichever broker it is and wherever it runs."""
+"""The interface of a throwaway broker, whichever it is and wherever it runs."""
 
 import socket
 import sys
@@ -50,12 +50,12 @@ class Runner(Protocol):
 
 
 class Server(ABC):
-    """A broker of our own. `url` names its default database or virtual host."""
+    """A running broker. `url` names its default database or virtual host."""
 
     name: Broker
     version: str
     url: str
-    # What the broker's clients raise when it is not, or no longer, there.
+    # The exceptions that the broker's client library raises when the broker is unreachable.
     _client_errors: tuple[type[Exception], ...]
 
     def __init__(self, runner: Runner, port: int) -> None:
@@ -124,8 +124,8 @@ def reserved_port() -> Iterator[int]:
         holder.bind((LOOPBACK, 0))
         port = holder.getsockname()[1]
         if sys.platform == "linux":
-            # A server may listen beside a socket that is only bound, and meanwhile the kernel
-            # hands the port to nobody else: not even while that server is stopped.
+            # With this option a server can listen on the port while our socket stays bound. The
+            # kernel then gives the port to no other process, even while the server is stopped.
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         else:
             holder.close()

@@ -1,4 +1,4 @@
-"""Which build of a broker to start: the usual one, or one named in the environment."""
+"""Chooses the build of a broker to start: the default, or one named in the environment."""
 
 import os
 import re
@@ -12,6 +12,8 @@ _FLAVOURS: dict[Broker, tuple[str, ...]] = {"redis": ("redis", "valkey"), "rabbi
 
 @dataclass(frozen=True)
 class Build:
+    """A broker product, such as Redis or Valkey, at one version."""
+
     flavour: str
     version: str
 

@@ -23,7 +23,10 @@ from celery_conform.servers.watchdog import Watchdog
 
 @dataclass(frozen=True)
 class ContainerConfig:
-    """`ports` maps a port in the container to ours, and `files` a path in it to its text."""
+    """What a container is created from.
+
+    `ports` maps each container port to a host port, and `files` maps each path to its text.
+    """
 
     image: str
     ports: dict[int, int]
@@ -96,11 +99,11 @@ def connect() -> DockerClient:
     try:
         engine = DockerClient()
         engine.client.ping()
-        is_ours = engine.host() in ("localhost", LOOPBACK, "::1")
-        is_beside_us = is_ours and engine.find_host_network() in (None, "host")
+        is_local = engine.host() in ("localhost", LOOPBACK, "::1")
+        shares_loopback = is_local and engine.find_host_network() in (None, "host")
     except (DockerException, OSError) as error:
         raise ServerError(f"No Docker engine answers: {error}") from None
-    if not is_beside_us:
+    if not shares_loopback:
         engine.client.close()
         raise ServerError(
             "The Docker engine is on another machine, or outside this container, "
@@ -134,7 +137,7 @@ def _created(engine: DockerClient, config: ContainerConfig) -> Iterator[Containe
         yield container
     finally:
         container.remove()
-        watchdog.cancel()  # If a second Ctrl-C cut the removal short, the watchdog stays.
+        watchdog.cancel()  # Skipped if Ctrl-C interrupts the removal, so the watchdog does it.
 
 
 def _redis(image: str, port: int, persistent: bool) -> ContainerConfig:

@@ -17,7 +17,7 @@ def installed(broker: Broker) -> Path:
     build = chosen(broker)
     name = f"{build.flavour}-{build.version}"
     prefix = cache / name
-    # A prefix cannot be built elsewhere and moved, so a marker tells whole from interrupted.
+    # A conda prefix cannot be moved into place, so a marker file shows that an install finished.
     marker = prefix / ".complete"
     if marker.exists():
         return prefix

@@ -1,4 +1,4 @@
-"""Brokers that the user provides. We remove only what we have put there."""
+"""Connects to brokers that the user provides. The suite removes only data that it created."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -13,14 +13,15 @@ import requests
 from celery_conform.servers.base import REQUEST_TIMEOUT, Server, ServerError
 from celery_conform.servers.rabbitmq_server import RabbitMQServer
 
-# A Redis has 16 unless it is told otherwise.
+# Redis has 16 databases by default.
 DATABASES = range(1, 16)
-# A run subscribes to it, so that a second run sees the first. Unlike a key, that ends with the run.
+# Each run subscribes to this channel, so that a second run can detect the first. Unlike a key, a
+# subscription does not stay behind when a run is killed.
 PRESENCE_CHANNEL = "celery-conform"
 
 
 class _ExternalRunner:
-    """Stands for a broker's process that is not ours."""
+    """The runner of a provided broker, which the suite cannot start or stop."""
 
     origin = "provided"
 
@@ -38,6 +39,8 @@ class _ExternalRunner:
 
 
 class _Provided(Server):
+    """The error messages that both provided brokers share."""
+
     def _error(self, problem: str) -> ServerError:
         return ServerError(f"The provided {self.name} {problem}")
 
@@ -46,6 +49,8 @@ class _Provided(Server):
 
 
 class ProvidedRedis(_Provided):
+    """The Redis of `--redis-url`. It is refused if it has data or other consumers."""
+
     name = "redis"
     _client_errors = (redis.RedisError,)
 
@@ -96,6 +101,8 @@ class ProvidedRedis(_Provided):
 
 
 class ProvidedRabbitMQ(_Provided, RabbitMQServer):
+    """The RabbitMQ of `--amqp-url`. It is refused if it has any queue."""
+
     _client_errors = (OSError, pika.exceptions.AMQPError)  # type: ignore[assignment]
 
     def __init__(self, url: str, management_url: str) -> None:
@@ -129,7 +136,7 @@ class ProvidedRabbitMQ(_Provided, RabbitMQServer):
 
 
 def parse(url: str, option: str, *schemes: str) -> SplitResult:
-    """Its error does not quote the URL, which can hold a password."""
+    """Parses an option's URL. The error does not quote the URL, which can hold a password."""
     try:
         parts = urlsplit(url)
         if parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query:

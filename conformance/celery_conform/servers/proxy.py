@@ -1,4 +1,4 @@
-"""A loopback TCP proxy in front of one of our servers, to play a bad network."""
+"""A loopback TCP proxy in front of a test server, which simulates network faults."""
 
 import socket
 import threading
@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 
 class Proxy:
-    """`url` is the server's URL, through the proxy."""
+    """Forwards connections to one server. `url` is the server's URL with the proxy's address."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -16,7 +16,7 @@ class Proxy:
         self._address = self._listener.getsockname()
         credentials, at, _ = parts.netloc.rpartition("@")
         self.url = url.replace(parts.netloc, f"{credentials}{at}127.0.0.1:{self._address[1]}", 1)
-        # How many bytes from the server have been thrown away in silence.
+        # The number of bytes from the server that were dropped on silenced connections.
         self.dropped_bytes = 0
         self._lock = threading.Lock()
         self._mode = "open"
@@ -26,7 +26,7 @@ class Proxy:
         self._acceptor.start()
 
     def cut(self) -> None:
-        """Close every connection. New ones are treated as before."""
+        """Close every open connection, without changing how new ones are treated."""
         with self._lock:
             sockets, self._sockets = self._sockets, []
         _shut(*sockets)
@@ -38,13 +38,13 @@ class Proxy:
         self.cut()
 
     def silence(self) -> None:
-        """Pass on nothing, not even a close: for good on these connections and on new ones."""
+        """Stop forwarding data and closes. Only connections made after `restore` work again."""
         with self._lock:
             self._mode = "silent"
             self._silenced.update(self._sockets)
 
     def close_server_side(self) -> None:
-        """The server sees every connection close, and its clients hear nothing more."""
+        """Close every connection to the server. Its client stays connected and gets no data."""
         with self._lock:
             self._silenced.update(self._sockets)
             servers = self._sockets[1::2]

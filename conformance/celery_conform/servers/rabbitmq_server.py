@@ -25,6 +25,8 @@ def configuration(settings: dict[str, object]) -> str:
 
 
 class RabbitMQServer(Server):
+    """A RabbitMQ that is managed through its HTTP API. Each namespace is a virtual host."""
+
     name = "rabbitmq"
     _client_errors = (OSError,)  # The errors of requests are among these.
 

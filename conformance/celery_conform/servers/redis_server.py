@@ -19,6 +19,8 @@ def options(persistent: bool) -> list[str]:
 
 
 class RedisServer(Server):
+    """A Redis or Valkey. Each namespace is a numbered database."""
+
     name = "redis"
     _client_errors = (redis.RedisError,)
 
@@ -27,7 +29,7 @@ class RedisServer(Server):
         self._plain_port = port
         self._address = f"{'rediss' if tls_port else 'redis'}://{LOOPBACK}:{self.port}"
         self.url = f"{self._address}/0"
-        # First in, first out: a client that outlives its test is unlikely to meet the next user.
+        # A freed database is reused last, in case a client outlives its test.
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for database in range(1, DATABASES):
             self._free.put(database)
@@ -48,7 +50,7 @@ class RedisServer(Server):
 
     def _empty(self, database: int) -> None:
         with self._attempt(f"empty database {database}"), self._connect(database) as client:
-            # A client left blocked on a list would take the next user's first message.
+            # A client left blocked on a list would take the next test's first message.
             for other in client.client_list():
                 if int(other["db"]) == database:
                     client.client_kill_filter(_id=other["id"], skipme=True)

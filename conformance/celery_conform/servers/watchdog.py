@@ -1,4 +1,4 @@
-"""Cleans up after a process that had no chance to, as when it is killed.
+"""Removes a directory or a container after the process that owned it is killed.
 
 This file is also the watchdog's program, run by path so that it loads nothing else of the suite.
 """
@@ -14,10 +14,10 @@ from typing import Literal
 
 
 class Watchdog:
-    """Removes a directory or a container if we die before dismissing it.
+    """Removes a directory or a container if this process exits before calling `cancel`.
 
     Processes started in its `group` are out of reach of the terminal's Ctrl-C. They are killed
-    when it is dismissed, and before it removes a directory.
+    when it is cancelled, and before it removes a directory.
     """
 
     def __init__(self, kind: Literal["directory", "container"], name: str) -> None:
@@ -37,7 +37,7 @@ class Watchdog:
 
 def _remove_directory(path: str) -> None:
     group = os.getpgrp()
-    # A group's leader cannot leave it, so a child does, and outlives the rest.
+    # The watchdog leads the group and cannot leave it. A child leaves it, and then kills the group.
     if os.fork() == 0:
         os.setsid()
         with suppress(ProcessLookupError):

@@ -24,6 +24,8 @@ class SpecError(Exception):
 
 @dataclass(frozen=True)
 class Requirement:
+    """One numbered requirement. `broker` is None if it applies to both brokers."""
+
     id: str
     role: str
     feature: str
@@ -42,6 +44,8 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Spec:
+    """The spec's requirements by id, and its features in the order of chapter 1."""
+
     requirements: dict[str, Requirement]
     features: tuple[str, ...]
 

@@ -60,7 +60,7 @@ def new_id() -> str:
 
 @dataclass
 class Message:
-    """`properties` has the names of the Redis envelope, which are also pika's."""
+    """One message. The keys of `properties` are those of the Redis envelope and of pika."""
 
     body: bytes
     headers: Fields = field(default_factory=Fields)
@@ -70,7 +70,7 @@ class Message:
     exchange: str | None = None
     routing_key: str | None = None
     envelope: Fields = field(default_factory=Fields, repr=False)
-    """What a message taken from Redis came in."""
+    """The envelope, if the message was taken from Redis."""
     raw_headers: dict[str, bytes] = field(default_factory=dict, repr=False)
     """Further headers for RabbitMQ, each as its type letter and bytes."""
 

@@ -1,4 +1,4 @@
-"""Reading a queue's quarantine, on either broker."""
+"""Reads the messages in a queue's quarantine, on either broker."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,8 @@ LABEL_HEADER = "celery-wire-quarantine"
 
 @dataclass
 class QuarantinedMessage:
+    """A message that a worker quarantined, and the label that says why."""
+
     label: Any
     original: bytes
     headers: Fields | None = None

@@ -1,4 +1,4 @@
-"""Queues and exchanges in one RabbitMQ virtual host. What passes is noted in `traffic`."""
+"""Queues and exchanges in one RabbitMQ virtual host."""
 
 import contextlib
 import struct
@@ -41,6 +41,8 @@ class _Properties(pika.BasicProperties):
 
 
 class RabbitWire:
+    """The suite's connection to RabbitMQ. It logs to `traffic` what it sends and receives."""
+
     def __init__(self, url: str, traffic: list[str]) -> None:
         self._parameters = pika.URLParameters(url)
         self._parameters.heartbeat = 0  # Nothing services the connection between cases.
@@ -53,7 +55,10 @@ class RabbitWire:
             self._connection.close()
 
     def _call(self, method: Callable[[Any], Any], *, may_be_missing: bool = False) -> Any:
-        """The broker refuses us only over what the implementation declared, or did not."""
+        """Calls the method on an open channel.
+
+        A refusal fails the case, since its cause is what the implementation did or did not declare.
+        """
         if self._channel is None or self._channel.is_closed:
             self._channel = self._connection.channel()
             self._channel.confirm_delivery()
@@ -151,7 +156,7 @@ class RabbitWire:
         self._call(lambda channel: channel.basic_publish(exchange, key, message.body, properties))
 
     def redeliver(self, queue: str) -> None:
-        """Takes all that waits in the queue and gives it back, as a worker that dies does."""
+        """Takes every waiting message and requeues it, so that it is marked as redelivered."""
 
         def take_and_return(channel: Any) -> None:
             while channel.basic_get(queue)[0]:
@@ -168,7 +173,7 @@ class RabbitWire:
 
     @contextlib.contextmanager
     def intercept(self, queue: str) -> Iterator[Callable[[], Message | None]]:
-        """Polls for what is sent to the queue, as a consumer that outranks the worker."""
+        """Polls for what is sent to the queue, as a consumer of higher priority than the worker."""
         # On the shared connection, pika would raise every earlier refusal again while polling.
         with pika.BlockingConnection(self._parameters) as connection:
             caught: list[Message] = []

@@ -21,6 +21,8 @@ from celery_conform.wire.redis_monitor import CommandLog
 
 
 class RedisWire:
+    """The suite's connection to a Redis broker. It logs to `traffic` what it reads and writes."""
+
     def __init__(self, url: str, traffic: list[str], prefix: str = "") -> None:
         self.client: Any = redis.Redis.from_url(url, socket_timeout=None, protocol=2)
         self.traffic = traffic
@@ -66,10 +68,10 @@ class RedisWire:
         subscription.get_message(timeout=None)
 
         def poll() -> Message | None:
-            if (heard := subscription.get_message()) is None:
+            if (received := subscription.get_message()) is None:
                 return None
-            channel = heard["channel"].decode()
-            message = self._open(f"on the channel {channel!r}:", heard["data"])
+            channel = received["channel"].decode()
+            message = self._open(f"on the channel {channel!r}:", received["data"])
             return replace(message, routing_key=channel[len(self.channel(exchange)) + 1 :])
 
         return poll
@@ -89,7 +91,7 @@ class RedisWire:
         return any(bound_key == key for bound_key, *_ in self.bindings(exchange))
 
     def is_consumed(self, queue: str) -> bool:
-        """Redis cannot tell, and a message waits in its list for whoever comes."""
+        """Always true: Redis does not track consumers, and keeps a message until one pops it."""
         return True
 
     def publish(self, queue: str, message: Message) -> None:
@@ -163,7 +165,7 @@ class RedisWire:
         return entry and read_json(entry)
 
     def restore(self, tag: str) -> None:
-        """What a Celery worker does with a claim once the visibility timeout has passed."""
+        """Returns a claimed message to its queue, as Celery does after the visibility timeout."""
         entry = self.unacked(tag)
         if not entry:
             raise AssertionError(f"a claim in unacked under the tag {tag}")
@@ -180,5 +182,5 @@ class RedisWire:
         return score
 
     def _note(self, line: str) -> None:
-        if line not in self.traffic[-8:]:  # Cases poll.
+        if line not in self.traffic[-8:]:  # Polling would repeat the same line.
             self.traffic.append(line)

@@ -23,7 +23,7 @@ def wrap(message: Message, queue: str) -> Fields:
 
 
 def unwrap(entry: bytes) -> Message:
-    """As lenient as a worker has to be, so that one defect fails only the case about it."""
+    """Parses as leniently as a worker must, so that a defect fails only the case that checks it."""
     envelope = read_json(entry)
     try:
         properties = Fields(envelope["properties"])

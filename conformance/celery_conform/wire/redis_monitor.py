@@ -21,7 +21,10 @@ class CommandLog:
         self._connection.disconnect()
 
     def commands(self, *names: str) -> list[list[bytes]]:
-        """Those so far that name one of these keys, fields or channels; the verb is in capitals."""
+        """The commands so far that name one of these keys, fields or channels.
+
+        Each is a list of words, with the command's name in capitals.
+        """
         while self._connection.can_read(0):
             line = self._connection.read_response()
             start = self._LINE.match(line)

@@ -12,6 +12,8 @@ from celery_conform.wire.redis_monitor import CommandLog
 
 
 class ResultStore:
+    """The suite's connection to a result backend. It logs to `traffic` what it reads and writes."""
+
     def __init__(self, url: str, traffic: list[str]) -> None:
         self.client: Any = redis.Redis.from_url(url, socket_timeout=None, protocol=2)
         self.traffic = traffic
