@@ -1,6 +1,5 @@
 """Results in Redis: a key for each task, and a channel of the same name."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,14 +8,13 @@ from redis.exceptions import OutOfMemoryError
 
 from celery_wire.backends.base import Chords
 from celery_wire.backends.redis_chords import RedisChords
+from celery_wire.backends.waiting import poll_until_ready, wait_until_ready
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.urls import split_urls
 from celery_wire.errors import BackendUnavailable
 from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
 from celery_wire.settings import Settings
-
-_POLL_INTERVAL = 0.1
 
 # KEYS are result keys. ARGV has the lifetime in seconds (0 for none), 1 if only a waiting state
 # may be replaced, 1 to store even if Redis is full, and then the records.
@@ -96,32 +94,36 @@ class RedisBackend:
         return list(map(self._parse, task_ids, payloads))
 
     def wait(self, task_id: str, timeout: float) -> Result:
-        deadline = time.monotonic() + timeout
-        key = self._key(task_id)
         with self._server.reachable():
             connection: Any = self._server.pool.get_connection()
             try:
-                connection.send_command("SUBSCRIBE", key)
+                connection.send_command("SUBSCRIBE", self._key(task_id))
                 connection.read_response()
-                # Only now is it safe to look: a result stored in between would go unnoticed.
-                result = self.read(task_id)
-                while not result.ready and (remaining := deadline - time.monotonic()) > 0:
-                    if connection.can_read(remaining):
-                        result = self._parse(task_id, connection.read_response()[2])
+                result = self._wait_subscribed(connection, task_id, timeout)
                 connection.send_command("UNSUBSCRIBE")
                 while connection.read_response()[0] != b"unsubscribe":
                     pass
                 return result
             except OutOfMemoryError:
                 # A full Redis refuses subscriptions.
-                while not (result := self.read(task_id)).ready and time.monotonic() < deadline:
-                    time.sleep(_POLL_INTERVAL)
-                return result
+                return poll_until_ready(lambda: self.read(task_id), timeout)
             except BaseException:
                 connection.disconnect()
                 raise
             finally:
                 self._server.pool.release(connection)
+
+    def _wait_subscribed(self, connection: Any, task_id: str, timeout: float) -> Result:
+        # Read after subscribing, or a result stored in between would be missed (RESULT-012).
+        result = self.read(task_id)
+
+        def next_published(seconds: float) -> Result:
+            nonlocal result
+            if not result.ready and connection.can_read(seconds):
+                result = self._parse(task_id, connection.read_response()[2])
+            return result
+
+        return wait_until_ready(next_published, timeout)
 
     def forget(self, task_id: str) -> None:
         with self._server.reachable():

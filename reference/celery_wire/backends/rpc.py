@@ -1,16 +1,18 @@
 """Results as messages to the queue that a task names in `reply_to`."""
 
 import logging
-import os
 import threading
 import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 
 from celery_wire.backends.base import Chords
+from celery_wire.backends.waiting import wait_until_ready
 from celery_wire.brokers import Broker, Listener
 from celery_wire.errors import BrokerUnavailable, DecodeError
+from celery_wire.per_process import PerProcess
 from celery_wire.protocol import encoding, results
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.message import Message
@@ -23,7 +25,7 @@ logger = logging.getLogger(__name__)
 # Results that have been read are kept for a second look, up to this many.
 _READ_RESULTS_KEPT = 10_000
 # One thread reads the queue for all. The others look at what it has found this often.
-_TURN = 0.05
+_RECEIVE_TIMEOUT = 0.05
 # As long as RabbitMQ keeps an unused reply queue.
 _REPLY_LIFETIME = 86400
 
@@ -35,13 +37,12 @@ class RpcBackend:
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._broker = broker
-        self._settings = settings
         self._serializer = encoding.SERIALIZERS[settings.result_serializer]
         # A forked child needs a queue of its own, or it would take its parent's replies.
-        self._by_process: dict[int, _Replies] = {}
+        self._replies = PerProcess(lambda: _ReplyQueue(broker, settings))
 
     def reply_to(self) -> str:
-        return self._replies().open()
+        return self._replies.get().open()
 
     def store(self, records: Sequence[Record]) -> None:
         sends = [self._send(record, record.reply_to) for record in records if record.reply_to]
@@ -58,19 +59,13 @@ class RpcBackend:
         return [self.read(task_id) for task_id in task_ids]
 
     def wait(self, task_id: str, timeout: float) -> Result:
-        return self._replies().wait(task_id, timeout)
+        return wait_until_ready(partial(self._replies.get().next_state, task_id), timeout)
 
     def forget(self, task_id: str) -> None:
-        self._replies().forget(task_id)
+        self._replies.get().forget(task_id)
 
     def close(self) -> None:
-        if replies := self._by_process.get(os.getpid()):
-            replies.close()
-
-    def _replies(self) -> "_Replies":
-        return self._by_process.get(os.getpid()) or self._by_process.setdefault(
-            os.getpid(), _Replies(self._broker, self._settings)
-        )
+        self._replies.get().close()
 
     def _send(self, record: Record, queue: str) -> Send:
         message = Message(
@@ -84,7 +79,7 @@ class RpcBackend:
         return Send(Route("", queue, mandatory=False, lifetime=_REPLY_LIFETIME), message)
 
 
-class _Replies:
+class _ReplyQueue:
     """One process's reply queue, and the results that have come through it."""
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
@@ -103,22 +98,22 @@ class _Replies:
                 self._connect()
         return self._queue
 
-    def wait(self, task_id: str, timeout: float) -> Result:
-        deadline = time.monotonic() + timeout
+    def next_state(self, task_id: str, timeout: float) -> Result:
+        """Receive replies until the task's state is final or none is left, and return the state."""
+        timeout = min(timeout, _RECEIVE_TIMEOUT)
         while True:
-            remaining = max(deadline - time.monotonic(), 0)
             arrived = False
-            if self._lock.acquire(timeout=_TURN):
+            if self._lock.acquire(timeout=_RECEIVE_TIMEOUT):
                 try:
                     if not self._known(task_id).ready:
-                        arrived = self._receive(min(remaining, _TURN))
+                        arrived = self._receive(timeout)
                     if (result := self._known(task_id)).ready:
                         return self._mark_read(result)
                 finally:
                     self._lock.release()
-            result = self._known(task_id)
-            if result.ready or not (remaining or arrived):
-                return result
+            if not arrived:
+                return self._known(task_id)
+            timeout = 0
 
     def forget(self, task_id: str) -> None:
         with self._lock:

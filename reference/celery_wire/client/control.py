@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack
 
 from celery_wire.client.base_app import BaseApp
 from celery_wire.client.inspection import Inspect
+from celery_wire.deadline import Deadline
 from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.control import requests
 from celery_wire.protocol.control.commands import listed, stamp_values
@@ -77,14 +78,12 @@ class Control:
             return None
         with closing(app.broker.listen_for_replies(routing_key, timeout)) as listener:
             app.broker.broadcast(CONTROL_EXCHANGE, "", message)
-            deadline = time.monotonic() + timeout
+            deadline = Deadline(timeout)
             replies: list[dict[str, Any]] = []
-            while (
-                not _complete(replies, nodes, limit) and (left := deadline - time.monotonic()) > 0
-            ):
+            while not _complete(replies, nodes, limit) and (remaining := deadline.remaining):
                 answers = (
                     requests.read_reply(answer, ticket, app.limits)
-                    for answer in listener.receive(left)
+                    for answer in listener.receive(remaining)
                 )
                 replies += filter(None, answers)
         return replies[:limit]

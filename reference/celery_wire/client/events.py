@@ -1,7 +1,6 @@
 """`app.events`: sending events, receiving them, and taking snapshots of a cluster."""
 
 import logging
-import math
 import os
 import time
 from collections import deque
@@ -10,6 +9,7 @@ from typing import Any, Self
 
 from celery_wire.brokers import Listener
 from celery_wire.client.base_app import BaseApp
+from celery_wire.deadline import Deadline
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.events import messages
 from celery_wire.protocol.events.messages import EVENT_EXCHANGE, Event
@@ -43,8 +43,8 @@ class Receiver:
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:
         """Yield events for `timeout` seconds, or until `should_stop` is set."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while not self.should_stop and (remaining := deadline - time.monotonic()) > 0:
+        deadline = Deadline(timeout)
+        while not self.should_stop and (remaining := deadline.remaining):
             if self._arrived:
                 yield self._arrived.popleft()
             else:

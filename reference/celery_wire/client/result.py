@@ -1,24 +1,18 @@
 """A task's result, as its caller sees it."""
 
-import math
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 
 from celery_wire.client.base_app import BaseApp
 from celery_wire.client.control import Control, Options, Replies
-from celery_wire.client.waiting import in_thread, until_ready
-from celery_wire.errors import BackendUnavailable, BrokerUnavailable
+from celery_wire.client.waiting import in_thread, until_ready, wait_for_result
+from celery_wire.deadline import Deadline
 from celery_wire.protocol import results
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.results import Result
 from celery_wire.protocol.workflows.chords import Saved, read_saved
 
 R = TypeVar("R")
-
-# A waiting caller looks at the store this often, since some workers announce nothing.
-_LOOK_INTERVAL = 1.0
-_RECONNECT_PAUSE = 0.2
 
 
 class AsyncResult(Generic[R]):
@@ -56,7 +50,9 @@ class AsyncResult(Generic[R]):
         """Wait for the task's value, or raise its exception, or TimeoutError."""
         if self.ignored:
             return None
-        result = self._remember(self._success or self._wait(timeout))
+        result = self._remember(
+            self._success or wait_for_result(self.app.require_backend(), self.id, timeout)
+        )
         if result.status == results.SUCCESS:
             return result.value
         error = read_exception(result.value)
@@ -139,27 +135,6 @@ class AsyncResult(Generic[R]):
             self._success = result
         return result
 
-    def _wait(self, timeout: float | None) -> Result:
-        backend = self.app.require_backend()
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        # A store that was never reached is reported at once. One that goes away is waited for.
-        failures_allowed: float = 1
-        while True:
-            remaining = max(deadline - time.monotonic(), 0)
-            try:
-                result = backend.wait(self.id, min(remaining, _LOOK_INTERVAL))
-            except (BackendUnavailable, BrokerUnavailable):
-                failures_allowed -= 1
-                if failures_allowed < 0 or not remaining:
-                    raise
-                time.sleep(min(remaining, _RECONNECT_PAUSE))
-                continue
-            if result.ready:
-                return result
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"task {self.id} is still {result.status}, and time is up")
-            failures_allowed = math.inf
-
 
 class GroupResult:
     def __init__(
@@ -191,12 +166,9 @@ class GroupResult:
 
     def get(self, timeout: float | None = None, propagate: bool = True) -> list[Any]:
         """The members' values, in their order. `timeout` is for all of them together."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        self._states()
-        return [
-            member.get(None if deadline is None else max(deadline - time.monotonic(), 0), propagate)
-            for member in self.results
-        ]
+        deadline = Deadline(timeout)
+        self._states()  # One request caches the results of all members that have succeeded.
+        return [member.get(deadline.remaining, propagate) for member in self.results]
 
     join = get
 

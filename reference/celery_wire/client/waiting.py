@@ -1,29 +1,71 @@
-"""Waiting on an event loop. asyncio is slow to import, so only those who await import it."""
+"""Waiting for results through an outage of the backend, in a thread or on an event loop.
+
+asyncio is slow to import, so only the coroutines import it.
+"""
 
 import math
 import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from celery_wire.backends import Backend
+from celery_wire.backends.waiting import wait_until_ready
+from celery_wire.deadline import Deadline
+from celery_wire.errors import BackendUnavailable, BrokerUnavailable
+from celery_wire.protocol.results import Result
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_FIRST_PAUSE = 0.002
-_LONGEST_PAUSE = 0.1
+# Some workers store a result without publishing it, so the store is read again this often.
+_REREAD_INTERVAL = 1.0
+_RECONNECT_PAUSE = 0.2
+_FIRST_POLL_INTERVAL = 0.002
+_LONGEST_POLL_INTERVAL = 0.1
+
+
+def wait_for_result(backend: Backend, task_id: str, timeout: float | None) -> Result:
+    """The task's final state. Raises TimeoutError if it has none after `timeout` seconds.
+
+    A backend that has not answered yet is tried twice before its error is raised. Once it has
+    answered, it is tried until the timeout.
+    """
+    failures_allowed: float = 1
+
+    def next_state(seconds: float) -> Result:
+        nonlocal failures_allowed
+        try:
+            result = backend.wait(task_id, min(seconds, _REREAD_INTERVAL))
+        except (BackendUnavailable, BrokerUnavailable):
+            failures_allowed -= 1
+            if failures_allowed < 0 or not seconds:
+                raise
+            time.sleep(min(seconds, _RECONNECT_PAUSE))
+            return Result(task_id)
+        failures_allowed = math.inf
+        return result
+
+    if not (result := wait_until_ready(next_state, timeout)).ready:
+        raise TimeoutError(f"task {task_id} is still {result.status}, and time is up")
+    return result
 
 
 async def in_thread(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call a blocking function without blocking the event loop."""
     import asyncio
 
     return await asyncio.to_thread(function, *args, **kwargs)
 
 
 async def until_ready(is_ready: Callable[[], bool], timeout: float | None) -> None:
-    """Looks now and then, since a thread for each waiter would soon use up the threads."""
+    """Return once `is_ready()` is true or `timeout` has passed.
+
+    It polls, because a blocked thread for each waiter would exhaust the event loop's thread pool.
+    """
     import asyncio
 
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    pause, was_reached = _FIRST_PAUSE, False
+    deadline = Deadline(timeout)
+    interval, was_reached = _FIRST_POLL_INTERVAL, False
     while True:
         try:
             if await in_thread(is_ready):
@@ -32,7 +74,7 @@ async def until_ready(is_ready: Callable[[], bool], timeout: float | None) -> No
         except ConnectionError:
             if not was_reached:
                 raise
-        if (remaining := deadline - time.monotonic()) <= 0:
+        if not (remaining := deadline.remaining):
             return
-        await asyncio.sleep(min(pause, remaining))
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        await asyncio.sleep(min(interval, remaining))
+        interval = min(interval * 1.5, _LONGEST_POLL_INTERVAL)

@@ -1,6 +1,5 @@
 """Publishing on RabbitMQ, with confirms."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.messages import Outgoing
 from celery_wire.brokers.rabbitmq.topology import declare_durable
 from celery_wire.errors import BrokerBlocked, SendRefused
+from celery_wire.per_process import PerProcess
 
 T = TypeVar("T")
 
@@ -91,14 +91,44 @@ class _Session:
         self._returned.append((exchange, routing_key))
 
 
+class _SessionCache:
+    """One process's session, if it has one, and the lock that a thread holds to use it."""
+
+    def __init__(self, address: Address) -> None:
+        self.lock = threading.Lock()
+        self._address = address
+        self._session: _Session | None = None
+
+    def get(self) -> _Session:
+        """An open session. One that was closed while idle is replaced before anything is sent."""
+        session, self._session = self._session, None
+        if session:
+            try:
+                session.connection.pump()
+            except (OSError, amqp.AMQPError):
+                session.connection.abandon()
+                session = None
+        self._session = session or _Session(self._address)
+        return self._session
+
+    def discard(self) -> None:
+        """Drop the connection without AMQP's closing handshake."""
+        session, self._session = self._session, None
+        if session:
+            session.connection.abandon()
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.connection.shut()
+
+
 class Publisher:
     """One connection a process, opened when needed and shared by its threads."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._by_process: dict[int, threading.Lock] = {}
-        # A forked child keeps its parent's entry: closing it would cut off the parent.
-        self._sessions: dict[int, _Session] = {}
+        self._sessions = PerProcess(lambda: _SessionCache(address))
 
     def publish(self, publications: Sequence[Publication]) -> None:
         def publish(session: _Session) -> None:
@@ -131,16 +161,14 @@ class Publisher:
                 connection.shut()
 
     def close(self) -> None:
-        with self._lock():
-            if session := self._sessions.pop(os.getpid(), None):
-                session.connection.shut()
-
-    def _lock(self) -> threading.Lock:
-        return self._by_process.setdefault(os.getpid(), threading.Lock())
+        cache = self._sessions.get()
+        with cache.lock:
+            cache.close()
 
     def _use(self, operation: Callable[[_Session], T]) -> T:
-        with self._lock(), self._address.reachable():
-            session = self._live_session()
+        cache = self._sessions.get()
+        with cache.lock, self._address.reachable():
+            session = cache.get()
             try:
                 if session.connection.blocked:
                     raise TimeoutError
@@ -154,16 +182,7 @@ class Publisher:
                         f"the broker at {self._address.location} takes no messages for now: "
                         "it is short of memory or disk"
                     ) from None
-                self._sessions.pop(os.getpid()).connection.abandon()
+                cache.discard()
                 if isinstance(error, amqp.ChannelError):
                     raise SendRefused(f"RabbitMQ refused: {error}") from None
                 raise
-
-    def _live_session(self) -> _Session:
-        """Notice a connection that was closed while idle, before a message is trusted to it."""
-        if session := self._sessions.pop(os.getpid(), None):
-            with suppress(OSError, amqp.AMQPError):
-                session.connection.pump()
-                return self._sessions.setdefault(os.getpid(), session)
-            session.connection.abandon()
-        return self._sessions.setdefault(os.getpid(), _Session(self._address))

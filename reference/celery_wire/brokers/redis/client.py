@@ -1,10 +1,9 @@
 """Connections to Redis, for the broker and the result backend alike."""
 
-import os
 import re
-import select
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from socket import socket
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -32,8 +31,6 @@ class Server:
         self._what = what
         # A wait for a replica must end before the socket's own timeout does.
         self._replica_patience_ms = max(int(timeout * 800), 1)
-        # By process, since a forked child must not use its parent's.
-        self._idle: dict[int, list[Any]] = {}
         self._unavailable = unavailable
         first = split_urls(url)[0]
         self.is_replicated = first.startswith("sentinel:")
@@ -70,15 +67,10 @@ class Server:
         return self.pool.connection_class(**self.pool.connection_kwargs)
 
     def execute(self, commands: Sequence[Sequence[Any]]) -> None:
-        """Write, and wait for any replica. redis-py's client and pool are as slow as Redis."""
-        idle = self._idle.setdefault(os.getpid(), [])
+        """Send commands that write, and wait until a replica, if there is one, has them."""
+        # WAIT covers only the writes of its own connection, so one connection is held throughout.
+        connection = self.pool.get_connection()
         try:
-            connection = idle.pop()
-        except IndexError:
-            connection = self.connection()
-        try:
-            if _was_closed(connection):
-                connection.disconnect()
             for command in commands:
                 connection.send_command(*command, check_health=False)
             for _ in commands:
@@ -88,7 +80,7 @@ class Server:
             connection.disconnect()
             raise
         finally:
-            idle.append(connection)
+            self.pool.release(connection)
 
     def await_replica(self, connection: Any) -> None:
         """Replication is asynchronous, so a failover could lose what was just written."""
@@ -117,24 +109,20 @@ class Server:
 
     def close(self) -> None:
         self.pool.disconnect()
-        for connection in self._idle.pop(os.getpid(), ()):
-            connection.disconnect()
 
 
-def _was_closed(connection: Any) -> bool:
-    """An idle connection has nothing to read but its end."""
-    if not connection._sock:
-        return False
-    poller = select.poll()
-    poller.register(connection._sock, select.POLLIN)
-    return bool(poller.poll(0))
+def socket_of(connection: Any) -> socket | None:
+    """The socket of a redis-py connection, or None while it is closed.
+
+    The worker waits on it together with other sockets, and redis-py has no public way to get it.
+    """
+    return connection._sock  # type: ignore[no-any-return]
 
 
 class _MasterConnection(SentinelManagedConnection):
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
         # redis-py would not ask the sentinels here, but use the last address or localhost:6379.
-        if not self._sock:
-            self.connect()  # type: ignore[no-untyped-call]
+        self.connect()  # type: ignore[no-untyped-call]
         super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
 
 

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from socket import socket
 
-from celery_wire.brokers.redis.client import Server
+from celery_wire.brokers.redis.client import Server, socket_of
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import envelope
@@ -111,9 +111,9 @@ class ChannelListener:
         self._pinged_at: float | None = None
 
     def socket(self) -> socket:
-        if not (connected := self._connection._sock):
+        if not (connected := socket_of(self._connection)):
             raise BrokerUnavailable(f"not connected to the broker at {self._server.location}")
-        return connected  # type: ignore[no-any-return]
+        return connected
 
     def receive(self, timeout: float) -> list[Message]:
         self.socket()  # redis-py would reconnect unnoticed, without the subscription.

@@ -1,6 +1,5 @@
 """Whichever result backend a Celery app has, as our worker and commands need it."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,13 +10,13 @@ from celery.backends.rpc import RPCBackend
 from kombu.exceptions import OperationalError
 
 from celery_wire.backends.base import Chords
+from celery_wire.backends.waiting import poll_until_ready
 from celery_wire.brokers.urls import redact
 from celery_wire.errors import BackendUnavailable, DecodeError
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.results import Record, Result
 
 _WAITING = (states.PENDING, states.RECEIVED, states.RETRY, states.REJECTED)
-_POLL_INTERVAL = 0.1
 
 
 class CeleryBackend:
@@ -52,10 +51,7 @@ class CeleryBackend:
         return list(map(self.read, task_ids))
 
     def wait(self, task_id: str, timeout: float) -> Result:
-        deadline = time.monotonic() + timeout
-        while not (result := self.read(task_id)).ready and time.monotonic() < deadline:
-            time.sleep(_POLL_INTERVAL)
-        return result
+        return poll_until_ready(lambda: self.read(task_id), timeout)
 
     def forget(self, task_id: str) -> None:
         with reachable(self._celery):

@@ -1,0 +1,16 @@
+"""One timeout that covers several waits."""
+
+import math
+import time
+
+
+class Deadline:
+    """The moment `timeout` seconds from now, on the monotonic clock. None means never."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._at = time.monotonic() + (math.inf if timeout is None else timeout)
+
+    @property
+    def remaining(self) -> float:
+        """The seconds that are left, or 0 once the deadline has passed."""
+        return max(self._at - time.monotonic(), 0.0)
