@@ -12,7 +12,11 @@ from celery_wire.client.publishing import open_chords, plan_workflow
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefused
 from celery_wire.outage import Outage
 from celery_wire.protocol import schedules
-from celery_wire.protocol.schedules import Mark
+from celery_wire.protocol.safety.beat_state import (
+    BeatState,
+    read_beat_state,
+    write_beat_state,
+)
 from celery_wire.protocol.text import printable
 
 logger = logging.getLogger(__name__)
@@ -26,9 +30,9 @@ class Beat:
         self._app = app
         app.check_beat()
         self._entries = periodic_entries(app)
-        self._lead = app.broker.beat_lock(beat_name(app))
+        self._lock = app.broker.beat_lock(beat_name(app))
         # None while another beat leads.
-        self._marks: dict[str, Mark] | None = None
+        self._state: BeatState | None = None
         self._due: dict[str, float] = {}
         self._renew_at = 0.0
         self.outage = Outage("broker")
@@ -45,57 +49,57 @@ class Beat:
         try:
             self._work()
         except (BrokerUnavailable, BackendUnavailable) as error:
-            patience = self._app.conf.broker_startup_timeout
-            if not self.has_connected and self.outage.seconds >= patience:
+            timeout = self._app.conf.broker_startup_timeout
+            if not self.has_connected and self.outage.seconds >= timeout:
                 raise
             # A commit may have gone through or not. The broker's record will tell.
-            self._marks, self._due, self._renew_at = None, {}, 0.0
+            self._state, self._due, self._renew_at = None, {}, 0.0
             self.outage.failed(error)
 
     def close(self) -> None:
-        self._lead.close()
+        self._lock.close()
 
     def _work(self) -> None:
         if time.monotonic() >= self._renew_at:
             self._renew_at = time.monotonic() + _INTERVAL
-            had_lead = self._marks is not None
-            has_lead, is_unbroken = self._lead.hold()
-            if not (has_lead and is_unbroken and had_lead):
-                self._marks, self._due = None, {}
-            if has_lead and self._marks is None:
-                self._marks = schedules.read_marks(self._lead.load())
+            had_lock = self._state is not None
+            has_lock, held_throughout = self._lock.hold()
+            if not (has_lock and held_throughout and had_lock):
+                self._state, self._due = None, {}
+            if has_lock and self._state is None:
+                self._state = read_beat_state(self._lock.load())
                 logger.info("Beat leads, with %d periodic tasks", len(self._entries))
-            elif not has_lead and (had_lead or not self.has_connected):
+            elif not has_lock and (had_lock or not self.has_connected):
                 logger.info("Beat stands by: another one leads")
             self.has_connected = True
-        if self._marks is not None:
+        if self._state is not None:
             for entry in self._entries:
                 if self._due.get(entry.name, 0) <= time.time():
-                    self._marks = self._tick(entry, self._marks)
+                    self._state = self._tick(entry, self._state)
         self.outage.ended()
 
-    def _tick(self, entry: Entry, marks: dict[str, Mark]) -> dict[str, Mark]:
+    def _tick(self, entry: Entry, state: BeatState) -> BeatState:
         name = printable(entry.name)
-        verdict = schedules.advance(
-            entry.schedule, marks.get(entry.name), entry.catch_up, time.time()
+        decision = schedules.advance(
+            entry.schedule, state.get(entry.name), entry.catch_up, time.time()
         )
-        updated = marks | {entry.name: verdict.mark}
-        if verdict.send:
+        updated = state | {entry.name: decision.state}
+        if decision.send:
             plan = plan_workflow(self._app, entry.signature.__json__(), replies=False).plan
             open_chords(self._app, plan)
             try:
-                self._lead.commit(schedules.write_marks(updated), plan.sends)
+                self._lock.commit(write_beat_state(updated), plan.sends)
                 logger.info("Beat sent %s", name)
             except SendRefused as error:
                 # One entry's bad route must not hold up the others.
                 logger.error("Beat could not send %s, and skips this tick: %s", name, error)
-                self._lead.commit(schedules.write_marks(updated), [])
-        elif updated != marks:
-            self._lead.commit(schedules.write_marks(updated), [])
-        if verdict.skipped:
-            made_up = "one run makes up for them" if verdict.send else "catch_up is off"
-            logger.warning("Beat missed ticks of %s while none ran: %s", name, made_up)
-        self._due[entry.name] = entry.schedule.next_after(verdict.mark.last)
+                self._lock.commit(write_beat_state(updated), [])
+        elif updated != state:
+            self._lock.commit(write_beat_state(updated), [])
+        if decision.skipped:
+            remedy = "one run makes up for them" if decision.send else "catch_up is off"
+            logger.warning("Beat missed ticks of %s while none ran: %s", name, remedy)
+        self._due[entry.name] = entry.schedule.next_after(decision.state.last)
         return updated
 
 

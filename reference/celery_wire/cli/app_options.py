@@ -12,7 +12,7 @@ from celery_wire.cli.app_loader import find_app
 from celery_wire.client.app import App
 
 
-class Target(Struct, frozen=True):
+class AppOptions(Struct, frozen=True):
     app: str | None
     broker: str | None
     result_backend: str | None
@@ -22,7 +22,7 @@ class Target(Struct, frozen=True):
         urls = {"CELERY_BROKER_URL": self.broker, "CELERY_RESULT_BACKEND": self.result_backend}
         return {name: url for name, url in urls.items() if url}
 
-    def with_options(self, options: dict[str, Any]) -> "Target":
+    def with_options(self, options: dict[str, Any]) -> "AppOptions":
         """Takes its own out of a command's options."""
         given = {name: value for name in self.__struct_fields__ if (value := options.pop(name))}
         return structs.replace(self, **given)
@@ -41,7 +41,7 @@ class Target(Struct, frozen=True):
         return app
 
 
-def target_options(command: Callable[..., None]) -> Callable[..., None]:
+def app_options(command: Callable[..., None]) -> Callable[..., None]:
     """Options that may stand before the command's name, or after it."""
     for option in (
         click.option("--result-backend", metavar="URL", help="In place of the app's."),
@@ -57,11 +57,11 @@ def with_app(command: Callable[..., None], needs_tasks: bool = False) -> Callabl
 
     @functools.wraps(command)
     def load_and_run(**options: Any) -> None:
-        target = click.get_current_context().obj.with_options(options)
-        with target.load(needs_tasks) as app:
+        given = click.get_current_context().obj.with_options(options)
+        with given.load(needs_tasks) as app:
             command(app, **options)
 
-    return target_options(load_and_run)
+    return app_options(load_and_run)
 
 
 with_users_app = functools.partial(with_app, needs_tasks=True)

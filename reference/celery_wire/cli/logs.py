@@ -35,7 +35,7 @@ def log_options(command: Callable[..., None]) -> Callable[..., None]:
 
 class _TextFormatter(logging.Formatter):
     def __init__(self) -> None:
-        super().__init__("[%(asctime)s %(levelname)s %(process)d] %(within)s%(message)s")
+        super().__init__("[%(asctime)s %(levelname)s %(process)d] %(task_prefix)s%(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
         # Later lines are indented, so that no text of a task's can pass for a record of its own.
@@ -71,10 +71,10 @@ def set_up_logging(
     handlers: list[logging.Handler] = []
 
     def name_the_task(record: logging.LogRecord) -> bool:
-        record.within = ""
+        record.task_prefix = ""
         if (request := app.current_request) and request.id:
             record.task_name, record.task_id = request.task, request.id
-            record.within = f"{request.task}[{request.id}]: "
+            record.task_prefix = f"{request.task}[{request.id}]: "
         return True
 
     def attach() -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from celery_wire.cli.app_options import Target, target_options
+from celery_wire.cli.app_options import AppOptions, app_options
 from celery_wire.cli.commands import beat, control, events, multi, quarantine, queues, tasks
 from celery_wire.cli.commands.worker import health, worker
 from celery_wire.errors import CeleryWireError
@@ -20,14 +20,14 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@target_options
+@app_options
 @click.version_option(package_name="celery-wire")
 @click.pass_context
 def main(
     context: click.Context, app: str | None, broker: str | None, result_backend: str | None
 ) -> None:
     """Run and manage workers that speak Celery's protocol."""
-    context.obj = Target(app, broker, result_backend)
+    context.obj = AppOptions(app, broker, result_backend)
 
 
 for command in (

@@ -71,11 +71,14 @@ class Signature:
 
     def clone(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Self:
         """A copy, with `args` in front of its own unless it is immutable."""
-        twin = copy.copy(self)
-        twin.options = dict(self.options)
+        cloned = copy.copy(self)
+        cloned.options = dict(self.options)
         if not self.immutable:
-            twin.args, twin.kwargs = _arguments(args) + self.args, {**self.kwargs, **(kwargs or {})}
-        return twin
+            cloned.args, cloned.kwargs = (
+                _arguments(args) + self.args,
+                {**self.kwargs, **(kwargs or {})},
+            )
+        return cloned
 
     def link(self, callback: "Signature") -> "Signature":
         """On success, call it with the result."""
@@ -139,10 +142,10 @@ class Signature:
     def __json__(self) -> SignatureFields:
         """The signature as it is on the wire, so that it can be a task's argument."""
         options = plain_options(self.options)
-        call = steps.TaskNode(
+        node = steps.TaskNode(
             self.task, list(self.args), self._wire_kwargs(), options, self.immutable
         )
-        return steps.write_call(call)
+        return steps.write_call(node)
 
     def _wire_kwargs(self) -> dict[str, Any]:
         return self.kwargs
@@ -175,9 +178,9 @@ class _Composite(Signature):
         return self.tasks
 
     def clone(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Self:
-        twin = super().clone(args, kwargs)
-        twin.tasks = [part.clone() for part in self.tasks]
-        return twin
+        cloned = super().clone(args, kwargs)
+        cloned.tasks = [part.clone() for part in self.tasks]
+        return cloned
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.apply_async(args, kwargs)

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 Handlers = Mapping[str, Callable[[Event], object]]
 
 # How long a receiver waits at a time, before it looks at `should_stop` or reconnects.
-_TURN = 0.25
+_RECEIVE_TIMEOUT = 0.25
 
 
 class Receiver:
@@ -48,7 +48,7 @@ class Receiver:
             if self._arrived:
                 yield self._arrived.popleft()
             else:
-                self._receive(min(remaining, _TURN))
+                self._receive(min(remaining, _RECEIVE_TIMEOUT))
 
     def capture(self, limit: int | None = None, timeout: float | None = None) -> None:
         """Give each event to the handler of its type, or else to that of "*"."""

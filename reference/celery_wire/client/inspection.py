@@ -10,12 +10,14 @@ Answers = dict[str, Any] | None
 
 
 class Inspect:
-    def __init__(self, ask: Callable[[str, dict[str, Any]], list[dict[str, Any]] | None]) -> None:
-        self._ask = ask
+    def __init__(
+        self, broadcast: Callable[[str, dict[str, Any]], list[dict[str, Any]] | None]
+    ) -> None:
+        self._broadcast = broadcast
 
     def request(self, command: str, /, **arguments: Any) -> Answers:
         """Any inspect command, your own included."""
-        replies = self._ask(command, arguments)
+        replies = self._broadcast(command, arguments)
         return {node: value for reply in replies or () for node, value in reply.items()} or None
 
     def ping(self) -> Answers:

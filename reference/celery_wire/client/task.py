@@ -58,7 +58,7 @@ class Task(Generic[P, R]):
         self.max_retries = options.get("max_retries", 3)
         self.default_retry_delay = options.get("default_retry_delay", 180)
         self.ignore_result = options.get("ignore_result", app.conf.task_ignore_result)
-        self._last_fitting: tuple[object, ...] = ()
+        self._last_checked: tuple[object, ...] = ()
         self.parameters = inspect.signature(self.run)
         self.send_options = {
             **{key: value for key, value in options.items() if key in SendOptions.__annotations__},
@@ -131,13 +131,13 @@ class Task(Generic[P, R]):
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         # Whether arguments fit depends only on their number and their names.
-        if (shape := (len(args), *kwargs)) == self._last_fitting:
+        if (shape := (len(args), *kwargs)) == self._last_checked:
             return
         try:
             self.parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
-        self._last_fitting = shape
+        self._last_checked = shape
 
     def s(self, *args: Any, **kwargs: Any) -> Signature:
         """A signature. In a workflow, the result of the step before goes in front of `args`."""

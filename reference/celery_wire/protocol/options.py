@@ -119,8 +119,8 @@ class MessageBuilder(Struct, frozen=True):
             compression=self.compression,
             **fields,
         )
-        model, route = apply_options(plain, options, now), self.router.route(options)
-        composed = []
+        template, route = apply_options(plain, options, now), self.router.route(options)
+        built = []
         for task_id, args, kwargs in calls:
             if not isinstance(args, list | tuple):
                 raise TypeError(f"args must be a list or a tuple, not {type(args).__name__}")
@@ -129,7 +129,7 @@ class MessageBuilder(Struct, frozen=True):
             ):
                 raise TypeError("kwargs must be a mapping whose keys are strings")
             task = structs.replace(
-                model, id=model.id or task_id, args=list(args), kwargs=dict(kwargs)
+                template, id=template.id or task_id, args=list(args), kwargs=dict(kwargs)
             )
-            composed.append((task, Send(route, write_task(task))))
-        return composed
+            built.append((task, Send(route, write_task(task))))
+        return built

@@ -2,17 +2,18 @@
 
 import math
 from datetime import datetime, timedelta
-from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-import msgspec
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
-from celery_wire.errors import ConfigurationError, DecodeError
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.safety.beat_state import (
+    EntryState,
+)
 
 # Without catch-up, a tick is still sent if it is no later than a change of leader can make it.
-GRACE = 30.0
+_GRACE_SECONDS = 30.0
 
 
 class crontab(Struct, frozen=True):
@@ -105,46 +106,25 @@ def read_zone(name: str) -> ZoneInfo:
         raise ConfigurationError(f"unknown time zone {name!r}") from None
 
 
-class Mark(Struct, frozen=True):
-    """All ticks of this schedule up to `last` have been dealt with."""
-
-    schedule: str
-    last: float
-
-
-class Verdict(Struct, frozen=True):
-    mark: Mark
+class TickDecision(Struct, frozen=True):
+    state: EntryState
     send: bool = False
     # Whether any tick goes by without a run of its own.
     skipped: bool = False
 
 
-def advance(schedule: Schedule, mark: Mark | None, catch_up: bool, now: float) -> Verdict:
+def advance(
+    schedule: Schedule, state: EntryState | None, catch_up: bool, now: float
+) -> TickDecision:
     """What to do about one entry now. A new or changed schedule counts from now."""
-    if mark is None or mark.schedule != str(schedule):
-        return Verdict(Mark(str(schedule), now))
-    if (due := schedule.next_after(mark.last)) > now:
-        return Verdict(mark)
+    if state is None or state.schedule != str(schedule):
+        return TickDecision(EntryState(str(schedule), now))
+    if (due := schedule.next_after(state.last)) > now:
+        return TickDecision(state)
     several = schedule.next_after(due) <= now
-    latest = schedule.latest(mark.last, now) if several else due
+    latest = schedule.latest(state.last, now) if several else due
     if isinstance(schedule, Cron):
-        send = catch_up or schedule.next_after(max(mark.last, now - GRACE)) <= now
+        send = catch_up or schedule.next_after(max(state.last, now - _GRACE_SECONDS)) <= now
     else:
-        send = catch_up or now - latest <= GRACE
-    return Verdict(Mark(mark.schedule, latest), send, several or not send)
-
-
-class _State(Struct):
-    version: Literal[1]
-    entries: dict[str, Mark]
-
-
-def write_marks(marks: dict[str, Mark]) -> bytes:
-    return msgspec.json.encode(_State(1, marks))
-
-
-def read_marks(stored: Any) -> dict[str, Mark]:
-    try:
-        return msgspec.json.decode(stored, type=_State).entries if stored else {}
-    except msgspec.DecodeError as error:
-        raise DecodeError(f"beat's state on the broker cannot be read: {error}") from None
+        send = catch_up or now - latest <= _GRACE_SECONDS
+    return TickDecision(EntryState(state.schedule, latest), send, several or not send)

@@ -10,7 +10,11 @@ import redis
 
 from celery_wire.client.publishing import plan_workflow
 from celery_wire.errors import BrokerUnavailable
-from celery_wire.protocol.schedules import Mark, read_marks, write_marks
+from celery_wire.protocol.safety.beat_state import (
+    EntryState,
+    read_beat_state,
+    write_beat_state,
+)
 from tests.support.project import OURS
 from tests.support.waiting import wait_until
 
@@ -25,14 +29,14 @@ def start_beat(project, app):
     return project.start(OURS, "-A", app.main, "beat", "-l", "info")
 
 
-def store_marks(app, **marks):
-    with closing(app.broker.beat_lock(app.main)) as lead:
-        assert lead.hold()[0]
-        lead.commit(write_marks(marks), [])
+def store_state(app, **entries):
+    with closing(app.broker.beat_lock(app.main)) as lock:
+        assert lock.hold()[0]
+        lock.commit(write_beat_state(entries), [])
 
 
-def stored_marks(app):
-    return read_marks(app.broker.beat_lock(app.main).peek())
+def stored_state(app):
+    return read_beat_state(app.broker.beat_lock(app.main).peek())
 
 
 def test_a_worker_sends_entries_from_wherever_they_are_declared(
@@ -55,8 +59,8 @@ def test_a_worker_sends_entries_from_wherever_they_are_declared(
 
 def test_two_beats_send_each_tick_once_through_a_takeover(broker_url, project):
     app = project.app(broker_url, beat_schedule={"often": entry(0.25)})
-    first_mark = Mark("every 0.25 s", time.time())
-    store_marks(app, often=first_mark)
+    first_state = EntryState("every 0.25 s", time.time())
+    store_state(app, often=first_state)
     leader = start_beat(project, app)
     leader.wait_for_log("Beat leads")
     standby = start_beat(project, app)
@@ -66,18 +70,18 @@ def test_two_beats_send_each_tick_once_through_a_takeover(broker_url, project):
     leader.kill()
     if broker_url.startswith("redis"):
         with redis.from_url(broker_url) as client:
-            # The lead would lapse by itself, only later.
+            # The lock would expire by itself, only later.
             assert 0 < client.ttl(f"celery-wire.beat.lead.{app.main}") < 25
             client.delete(f"celery-wire.beat.lead.{app.main}")
     standby.wait_for_log("Beat sent", 2)
     assert standby.stop() == 0
-    ticks = round((stored_marks(app)["often"].last - first_mark.last) / 0.25)
+    ticks = round((stored_state(app)["often"].last - first_state.last) / 0.25)
     logged = (leader.log + standby.log).count("Beat sent")
     # The leader may have been killed between a tick and its line in the log.
     assert logged <= app.broker.purge("celery") <= min(logged + 1, ticks)
 
 
-def test_a_beat_that_has_lost_the_lead_cannot_send(redis_url, project):
+def test_a_beat_that_has_lost_the_lock_cannot_send(redis_url, project):
     app = project.app(redis_url)
     sends = plan_workflow(app, app.tasks["echo"].s(1).__json__()).plan.sends
     old, new = app.broker.beat_lock("app"), app.broker.beat_lock("app")
@@ -99,8 +103,11 @@ def test_downtime_is_made_up_for_once_and_a_restart_repeats_nothing(broker_url, 
         "witness": entry(0.1, options={"queue": "other"}),
     }
     app, now = project.app(broker_url, beat_schedule=entries), int(time.time())
-    old, recent = Mark("every 3600 s", now - 5.5 * HOUR), Mark("every 3600 s", now - HOUR / 2)
-    store_marks(app, missed=old, dropped=old, refused=old, early=recent)
+    old, recent = (
+        EntryState("every 3600 s", now - 5.5 * HOUR),
+        EntryState("every 3600 s", now - HOUR / 2),
+    )
+    store_state(app, missed=old, dropped=old, refused=old, early=recent)
     logs = []
     for _ in range(2):
         beat = start_beat(project, app)
@@ -122,7 +129,7 @@ def test_beat_outlasts_a_broker_restart(durable_server, durable_url, project):
     app = project.app(durable_url, beat_schedule={"often": entry(0.2), "hourly": entry(HOUR)})
     beat = start_beat(project, app)
     beat.wait_for_log("Beat sent often")
-    before = wait_until(lambda: stored_marks(app).get("hourly"))
+    before = wait_until(lambda: stored_state(app).get("hourly"))
     app.close()
     durable_server.stop()
     beat.wait_for_log("Trying again")
@@ -130,7 +137,7 @@ def test_beat_outlasts_a_broker_restart(durable_server, durable_url, project):
     durable_server.resume()
     beat.wait_for_log("Beat sent often", sent + 1)
     assert beat.stop() == 0
-    assert stored_marks(app)["hourly"] == before
+    assert stored_state(app)["hourly"] == before
 
 
 @pytest.mark.parametrize("command", [["beat"], ["worker", "--beat"]], ids=" ".join)

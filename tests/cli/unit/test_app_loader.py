@@ -85,8 +85,8 @@ def test_our_own_app_does_not_import_celery(write):
     write({"shop": OURS.format("app")})
     script = """
 import sys
-from celery_wire.cli.app_options import Target
-Target("shop", None, None).load(needs_tasks=True)
+from celery_wire.cli.app_options import AppOptions
+AppOptions("shop", None, None).load(needs_tasks=True)
 print("celery" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

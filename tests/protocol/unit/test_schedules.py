@@ -5,7 +5,11 @@ import pytest
 from celery_wire import App, crontab
 from celery_wire.client.periodic import periodic_entries
 from celery_wire.errors import ConfigurationError, DecodeError
-from celery_wire.protocol.schedules import Mark, advance, read_marks, read_schedule
+from celery_wire.protocol.safety.beat_state import (
+    EntryState,
+    read_beat_state,
+)
+from celery_wire.protocol.schedules import advance, read_schedule
 
 
 def moment(text):
@@ -43,7 +47,7 @@ def test_a_daily_job_runs_once_when_clocks_change(zone, time, runs, second):
         start = during + minutes * 60 - 1
         assert schedule.next_after(start) == (during if start < during else after)
         for last, is_due in ((before, start >= during), (during, False)):
-            assert advance(schedule, Mark(str(schedule), last), True, start).send == is_due
+            assert advance(schedule, EntryState(str(schedule), last), True, start).send == is_due
 
 
 @pytest.mark.parametrize("start", ["2026-03-29T00:00+01", "2026-10-25T00:00+02"])
@@ -82,20 +86,20 @@ def test_the_next_run(given, expected):
 )
 def test_what_is_sent_after_a_pause(given, now, catch_up, send, skipped):
     schedule = read_schedule(given, "UTC")
-    verdict = advance(schedule, Mark(str(schedule), 0), catch_up, now)
-    assert (verdict.send, verdict.skipped) == (send, skipped)
-    assert schedule.next_after(verdict.mark.last) == (now // 3600 + 1) * 3600
+    decision = advance(schedule, EntryState(str(schedule), 0), catch_up, now)
+    assert (decision.send, decision.skipped) == (send, skipped)
+    assert schedule.next_after(decision.state.last) == (now // 3600 + 1) * 3600
 
 
 def test_a_changed_schedule_starts_afresh():
     old, new = (read_schedule(seconds, "UTC") for seconds in (2_592_000, 2_592_001))
-    verdict = advance(new, Mark(str(old), 0), True, 10**8)
-    assert (verdict.send, verdict.mark) == (False, Mark("every 2592001 s", 10**8))
+    decision = advance(new, EntryState(str(old), 0), True, 10**8)
+    assert (decision.send, decision.state) == (False, EntryState("every 2592001 s", 10**8))
 
 
 def test_state_of_a_later_version_is_not_misread():
     with pytest.raises(DecodeError, match="version"):
-        read_marks(b'{"version": 2, "entries": {}}')
+        read_beat_state(b'{"version": 2, "entries": {}}')
 
 
 @pytest.mark.parametrize(

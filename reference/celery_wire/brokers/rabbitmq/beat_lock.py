@@ -34,48 +34,50 @@ class RabbitBeatLock:
         self._address = address
         self._publisher = publisher
         self._publication = publication
-        self._lock, self._state, self._view = (
+        self._lock_queue, self._state_queue, self._view_queue = (
             topology.own_name(f"beat.{part}", name) for part in ("lead", "state", "view")
         )
         self._connection: Connection | None = None
         self._channel: Any = None
-        self._has_lead = False
+        self._has_lock = False
 
     def hold(self) -> tuple[bool, bool]:
         with self._connected() as connection:
             connection.pump()
             connection.heartbeat_tick()
-            if self._has_lead:
+            if self._has_lock:
                 return True, True
             try:
-                self._channel.queue_declare(self._lock, exclusive=True)
+                self._channel.queue_declare(self._lock_queue, exclusive=True)
             except amqp.ResourceLocked:
                 return False, False
-            for name in (self._state, self._view):
+            for name in (self._state_queue, self._view_queue):
                 topology.declare_durable(self._channel, name, _LATEST_ONLY)
-            self._has_lead = True
+            self._has_lock = True
             return True, False
 
     def load(self) -> bytes | None:
         with self._connected():
-            return _look_at(self._channel, self._state)
+            return _peek_at(self._channel, self._state_queue)
 
     def peek(self) -> bytes | None:
         # Looking at a message hides it for a moment, so onlookers have a copy of their own.
-        return self._publisher.on_channel(lambda channel: _look_at(channel, self._view))
+        return self._publisher.on_channel(lambda channel: _peek_at(channel, self._view_queue))
 
     def commit(self, state: bytes, sends: Sequence[Send]) -> None:
-        if not self._has_lead:
-            raise BrokerUnavailable("another beat has taken the lead")
+        if not self._has_lock:
+            raise BrokerUnavailable("another beat has taken the lock")
         record = Outgoing.of(state, {"content_type": "application/json", "delivery_mode": 2})
         publications = [self._publication(send) for send in sends]
-        publications += [Publication("", name, record) for name in (self._state, self._view)]
-        needs = {key: declare for each in publications for key, declare in each.needs}
+        publications += [
+            Publication("", name, record) for name in (self._state_queue, self._view_queue)
+        ]
+        declarations = {key: declare for each in publications for key, declare in each.needs}
         with self._connected() as connection:
             # An error closes a channel and ends its transaction mode, so each commit has a new one.
             channel = connection.open_channel()
             try:
-                for declare in needs.values():
+                for declare in declarations.values():
                     declare(channel)
                 channel.tx_select()
                 returned: list[str] = []
@@ -93,7 +95,7 @@ class RabbitBeatLock:
             raise BrokerUnavailable(f"beat's state cannot be stored: {returned[0]}")
 
     def close(self) -> None:
-        connection, self._connection, self._has_lead = self._connection, None, False
+        connection, self._connection, self._has_lock = self._connection, None, False
         if connection:
             connection.shut()
 
@@ -110,7 +112,7 @@ class RabbitBeatLock:
             raise
 
 
-def _look_at(channel: Any, queue: str) -> bytes | None:
+def _peek_at(channel: Any, queue: str) -> bytes | None:
     if not (count := topology.count_messages(channel, queue)):
         return None
     messages = list(filter(None, (channel.basic_get(queue) for _ in range(count))))

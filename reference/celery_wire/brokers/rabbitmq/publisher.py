@@ -17,7 +17,7 @@ from celery_wire.per_process import PerProcess
 
 T = TypeVar("T")
 
-_MOST_UNCONFIRMED = 1000
+_MAX_UNCONFIRMED = 1000
 
 
 class Publication(Struct, frozen=True):
@@ -52,11 +52,11 @@ class _Session:
         self._returned: list[tuple[str, str]] = []
 
     @cached_property
-    def errand_channel(self) -> Any:
+    def admin_channel(self) -> Any:
         return self.connection.open_channel()
 
     def publish(
-        self, publications: Sequence[Publication], to_whoever_listens: bool = False
+        self, publications: Sequence[Publication], ignore_nacks: bool = False
     ) -> list[Publication]:
         """Returns those that reached no queue."""
         for publication in publications:
@@ -66,14 +66,14 @@ class _Session:
                     self.declared.add(key)
         self._nacked, self._returned = False, []
         for each in publications:
-            self.connection.wait_until(lambda: len(self._unconfirmed) < _MOST_UNCONFIRMED)
+            self.connection.wait_until(lambda: len(self._unconfirmed) < _MAX_UNCONFIRMED)
             self._sent += 1
             self._unconfirmed.add(self._sent)
             self.channel.basic_publish(
                 each.message, each.exchange, each.routing_key, mandatory=each.mandatory
             )
         self.connection.wait_until(lambda: not self._unconfirmed)
-        if self._nacked and not to_whoever_listens:
+        if self._nacked and not ignore_nacks:
             raise SendRefused("RabbitMQ refused a message: its queue is full, or has failed")
         return [p for p in publications if (p.exchange, p.routing_key) in self._returned]
 
@@ -146,12 +146,12 @@ class Publisher:
 
     def offer(self, publication: Publication) -> bool:
         """Broadcast, and tell whether it reached any queue. One that is just closing refuses it."""
-        return not self._use(lambda s: s.publish([publication], to_whoever_listens=True))
+        return not self._use(lambda s: s.publish([publication], ignore_nacks=True))
 
     def on_channel(self, operation: Callable[[Any], T]) -> T:
         """For anything but publishing: an error on this channel leaves the confirms alone."""
         with suppress(BrokerBlocked):
-            return self._use(lambda session: operation(session.errand_channel))
+            return self._use(lambda session: operation(session.admin_channel))
         # RabbitMQ stops reading only from connections that have published.
         with self._address.reachable():
             connection = self._address.connect()

@@ -11,8 +11,8 @@ from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
 from celery_wire.errors import BrokerBlocked
 
 _PREFETCH = 1000
-# Where no bookmark can be written, this many seconds of silence stand for the end.
-_QUIET = 1.0
+# Where no end_marker can be written, this many seconds of silence stand for the end.
+_IDLE_SECONDS = 1.0
 
 
 class StreamLog:
@@ -36,13 +36,13 @@ class StreamLog:
         if self._publisher.on_channel(lambda c: topology.count_messages(c, self._name)) is None:
             return []
         # AMQP does not tell where a stream ends, so a reader marks the place itself.
-        bookmark: str | None = uuid.uuid4().hex
+        end_marker: str | None = uuid.uuid4().hex
         try:
-            self.append(b"", message_id=bookmark)
+            self.append(b"", message_id=end_marker)
         except BrokerBlocked:
-            bookmark = None
+            end_marker = None
         with self._address.reachable(), closing(_Reader(self._address, self._name)) as reader:
-            return reader.read_until(bookmark)
+            return reader.read_until(end_marker)
 
 
 class _Reader:
@@ -50,25 +50,25 @@ class _Reader:
         self._connection = address.connect()
         self._name = name
 
-    def read_until(self, bookmark: str | None) -> list[Any]:
+    def read_until(self, end_marker: str | None) -> list[Any]:
         arrived: list[Any] = []
         records: list[Any] = []
         channel = self._connection.open_channel()
         channel.basic_qos(0, _PREFETCH, False)
         start = {"x-stream-offset": "first"}
         channel.basic_consume(self._name, callback=arrived.append, arguments=start)
-        if bookmark is None:
-            self._connection.timeout = _QUIET
+        if end_marker is None:
+            self._connection.timeout = _IDLE_SECONDS
         while True:
             try:
                 self._connection.wait_until(lambda: arrived)
             except TimeoutError:
-                if bookmark:
+                if end_marker:
                     raise
                 return records
             self._connection.pump()
             records += [message for message in arrived if message.body]
-            if bookmark and any(m.properties.get("message_id") == bookmark for m in arrived):
+            if end_marker and any(m.properties.get("message_id") == end_marker for m in arrived):
                 return records
             channel.basic_ack(arrived[-1].delivery_tag, multiple=True)
             arrived.clear()

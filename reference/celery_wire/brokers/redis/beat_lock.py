@@ -11,7 +11,7 @@ from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import BrokerUnavailable, SendRefused
 from celery_wire.protocol.routing import Send
 
-_LEAD_SECONDS = 12
+_LOCK_SECONDS = 12
 
 # Returns 2 if the lead was ours already, 1 if it is newly taken, and 0 if another has it.
 _HOLD = """
@@ -29,7 +29,7 @@ redis.call('SET', KEYS[2], ARGV[2])
 return 1
 """
 
-_RESIGN = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+_RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 
 
 class RedisBeatLock:
@@ -43,17 +43,18 @@ class RedisBeatLock:
         self._server = server
         self._client = server.client
         self._pushes = pushes
-        self._key, self._state = keys.own(f"beat.lead.{name}"), keys.own(f"beat.state.{name}")
+        self._lock_key = keys.own(f"beat.lead.{name}")
+        self._state_key = keys.own(f"beat.state.{name}")
         self._token = uuid.uuid4().hex
 
     def hold(self) -> tuple[bool, bool]:
         with self._server.reachable():
-            answer = self._client.eval(_HOLD, 1, self._key, self._token, _LEAD_SECONDS)
+            answer = self._client.eval(_HOLD, 1, self._lock_key, self._token, _LOCK_SECONDS)
         return answer > 0, answer == 2
 
     def load(self) -> bytes | None:
         with self._server.reachable():
-            stored: bytes | None = self._client.get(self._state)
+            stored: bytes | None = self._client.get(self._state_key)
         return stored
 
     peek = load
@@ -61,7 +62,7 @@ class RedisBeatLock:
     def commit(self, state: bytes, sends: Sequence[Send]) -> None:
         with self._server.reachable():
             pushes = [push for send in sends for push in self._pushes(send)]
-            keys = [self._key, self._state, *(key for key, _ in pushes)]
+            keys = [self._lock_key, self._state_key, *(key for key, _ in pushes)]
             values = [self._token, state, *(raw for _, raw in pushes)]
             try:
                 is_ours = self._client.eval(_COMMIT, len(keys), *keys, *values)
@@ -70,8 +71,8 @@ class RedisBeatLock:
                     raise SendRefused(cause_of(error)) from None
                 raise
         if not is_ours:
-            raise BrokerUnavailable("another beat has taken the lead")
+            raise BrokerUnavailable("another beat has taken the lock")
 
     def close(self) -> None:
         with suppress(BrokerUnavailable), self._server.reachable():
-            self._client.eval(_RESIGN, 1, self._key, self._token)
+            self._client.eval(_RELEASE, 1, self._lock_key, self._token)

@@ -30,7 +30,7 @@ class Server:
         self.location = redact(url)
         self._what = what
         # A wait for a replica must end before the socket's own timeout does.
-        self._replica_patience_ms = max(int(timeout * 800), 1)
+        self._replica_timeout_ms = max(int(timeout * 800), 1)
         self._unavailable = unavailable
         first = split_urls(url)[0]
         self.is_replicated = first.startswith("sentinel:")
@@ -89,7 +89,7 @@ class Server:
         connection.send_command("ROLE", check_health=False)
         role, _, replicas, *_ = connection.read_response()
         if role == b"master" and replicas:
-            connection.send_command("WAIT", 1, self._replica_patience_ms, check_health=False)
+            connection.send_command("WAIT", 1, self._replica_timeout_ms, check_health=False)
             if not connection.read_response():
                 raise redis.TimeoutError("no replica has confirmed the write")
         # A master is alone after a failover, but so is the one that has just been replaced.
@@ -132,7 +132,7 @@ def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
     named = dict(pair for node in nodes for pair in parse_qsl(node.query))
     if "master_name" not in named:
         raise ValueError("add ?master_name=NAME, as the sentinels know it")
-    of_sentinels = {
+    sentinel_options = {
         # A sentinel that hangs must leave time to ask the next.
         "socket_timeout": options["socket_timeout"] / 5,
         "socket_connect_timeout": options["socket_timeout"] / 5,
@@ -140,11 +140,11 @@ def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
         "retry": options["retry"],
     }
     addresses = [(node.hostname or "localhost", node.port or 26379) for node in nodes]
-    sentinel = Sentinel(addresses, sentinel_kwargs=of_sentinels)
-    ours = ("host", "port", "master_name", "sentinel_password")
-    of_master = {name: value for name, value in options.items() if name not in ours}
-    of_master["connection_class"] = _MasterConnection
-    return SentinelConnectionPool(named["master_name"], sentinel, **of_master)  # type: ignore[no-untyped-call]
+    sentinel = Sentinel(addresses, sentinel_kwargs=sentinel_options)
+    consumed = ("host", "port", "master_name", "sentinel_password")
+    master_options = {name: value for name, value in options.items() if name not in consumed}
+    master_options["connection_class"] = _MasterConnection
+    return SentinelConnectionPool(named["master_name"], sentinel, **master_options)  # type: ignore[no-untyped-call]
 
 
 def cause_of(error: Exception) -> str:

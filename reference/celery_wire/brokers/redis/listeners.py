@@ -15,7 +15,7 @@ from celery_wire.protocol.message import Message
 from celery_wire.settings import Settings
 
 _PING_INTERVAL = 5
-_MOST_AT_ONCE = 1000
+_MAX_BATCH = 1000
 _REPLY_POLL_INTERVAL = 0.005
 
 # KEYS: the reply exchange's bindings, our list, our bindings' deadlines, kombu's deadlines.
@@ -107,7 +107,7 @@ class ChannelListener:
         with server.reachable():
             self._connection.send_command("PSUBSCRIBE", pattern)
             self._connection.read_response()
-        self._heard_at = time.monotonic()
+        self._received_at = time.monotonic()
         self._pinged_at: float | None = None
 
     def socket(self) -> socket:
@@ -119,20 +119,20 @@ class ChannelListener:
         self.socket()  # redis-py would reconnect unnoticed, without the subscription.
         raws: list[bytes] = []
         with self._server.reachable():
-            while len(raws) < _MOST_AT_ONCE and self._connection.can_read(0 if raws else timeout):
+            while len(raws) < _MAX_BATCH and self._connection.can_read(0 if raws else timeout):
                 kind, *_, payload = self._connection.read_response()
-                self._heard_at, self._pinged_at = time.monotonic(), None
+                self._received_at, self._pinged_at = time.monotonic(), None
                 raws += [payload] if kind == b"pmessage" else []
                 timeout = 0
-            self._check_silence()
+            self._check_alive()
         return [envelope.unwrap(raw, "", self._limits).message for raw in raws]
 
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _check_silence(self) -> None:
+    def _check_alive(self) -> None:
         now = time.monotonic()
-        if self._pinged_at is None and now - self._heard_at > _PING_INTERVAL:
+        if self._pinged_at is None and now - self._received_at > _PING_INTERVAL:
             self._connection.send_command("PING", check_health=False)
             self._pinged_at = now
         elif self._pinged_at is not None and now - self._pinged_at > self._timeout:

@@ -16,6 +16,9 @@ from celery_wire.client.app import App
 from celery_wire.client.periodic import periodic_entries
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import schedules
+from celery_wire.protocol.safety.beat_state import (
+    read_beat_state,
+)
 from celery_wire.protocol.text import printable
 
 _COLUMNS = ("name", "task", "schedule", "next_run")
@@ -43,17 +46,17 @@ def beat(app: App, listing: bool, as_json: bool, pidfile: str | None, **logs: An
 
 
 def _next_runs(app: App) -> list[tuple[str, str, str, str]]:
-    entries, marks, now = periodic_entries(app), {}, time.time()
+    entries, state, now = periodic_entries(app), {}, time.time()
     try:
         if app.conf.broker_url:
-            marks = schedules.read_marks(app.broker.beat_lock(beat_name(app)).peek())
+            state = read_beat_state(app.broker.beat_lock(beat_name(app)).peek())
     except BrokerUnavailable as error:
         click.echo(printable(f"Counting from now, as earlier runs are unknown: {error}"), err=True)
     rows = []
     for entry in entries:
         schedule = entry.schedule
-        verdict = schedules.advance(schedule, marks.get(entry.name), entry.catch_up, now)
-        moment = now if verdict.send else schedule.next_after(verdict.mark.last)
+        decision = schedules.advance(schedule, state.get(entry.name), entry.catch_up, now)
+        moment = now if decision.send else schedule.next_after(decision.state.last)
         zone = (
             schedule.zone
             if isinstance(schedule, schedules.Cron)

@@ -15,7 +15,7 @@ from celery_wire.client.app import App
 from celery_wire.protocol.control import commands
 
 # Celery's own status for this: EX_UNAVAILABLE.
-_NOBODY_ANSWERED = 69
+_NO_REPLY_STATUS = 69
 
 
 def _addressed(command: Callable[..., None]) -> Callable[..., None]:
@@ -154,7 +154,7 @@ def _show(
     if silent or not answers:
         who = f"no answer from {as_text(', '.join(silent))}" if silent else "no worker answered"
         click.echo(f"Error: {who} within {timeout:g} s", err=True)
-        raise SystemExit(_NOBODY_ANSWERED)
+        raise SystemExit(_NO_REPLY_STATUS)
     if any(isinstance(answer, dict) and "error" in answer for answer in answers.values()):
         raise SystemExit(1)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from celery_wire.cli.app_options import Target, target_options
+from celery_wire.cli.app_options import AppOptions, app_options
 from celery_wire.cli.pidfile import expand_path, owner_of
 from celery_wire.protocol.text import printable
 from celery_wire.worker.health import ailment
@@ -48,10 +48,10 @@ class _PassingOptionsOn(click.Command):
 @click.option("--pidfile", default="%n.pid", show_default=True)
 @click.option("-f", "--logfile", default="%n%I.log", show_default=True)
 @click.option("--health-file", help="[default: beside the pid file]")
-@target_options
+@app_options
 @click.pass_obj
 def multi(
-    outer: Target,
+    outer: AppOptions,
     /,
     action: str,
     words: Sequence[str],
@@ -64,19 +64,19 @@ def multi(
 
     An option such as -c:w1,w2 4 is for those nodes only.
     """
-    nodes, target = list(_nodes(words, pidfile, logfile, health_file)), outer.with_options(inner)
+    nodes, options = list(_nodes(words, pidfile, logfile, health_file)), outer.with_options(inner)
     if not nodes:
         raise click.UsageError("name the nodes first, as in: multi start w1 w2 -c 4")
     if len({path for node in nodes for path in (node.pidfile, node.health_file)}) < 2 * len(nodes):
         raise click.UsageError("each node needs its own pid file and health file: use %n in them")
-    if action != "stop" and not target.app:
+    if action != "stop" and not options.app:
         raise click.UsageError("name the app with -A")
     # One at a time for a restart, so that the others go on working.
     for batch in [[node] for node in nodes] if action == "restart" else [nodes]:
         if action != "start":
             _stop(batch)
         if action != "stop":
-            _start(batch, target)
+            _start(batch, options)
 
 
 def _nodes(
@@ -110,14 +110,14 @@ def _options_for(names: set[str], words: Sequence[str]) -> list[str]:
     return common + own
 
 
-def _start(nodes: list[_Node], target: Target) -> None:
+def _start(nodes: list[_Node], options: AppOptions) -> None:
     started = []
     for node in nodes:
         if pid := owner_of(node.pidfile):
             click.echo(printable(f"{node.name}: already running, as pid {pid}"))
             continue
         node.logfile.parent.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-m", "celery_wire", "-A", str(target.app), "worker"]
+        command = [sys.executable, "-m", "celery_wire", "-A", str(options.app), "worker"]
         command += node.options
         with node.logfile.open("ab") as log:
             process = subprocess.Popen(
@@ -127,7 +127,7 @@ def _start(nodes: list[_Node], target: Target) -> None:
                 stderr=log,
                 start_new_session=True,
                 # Anyone on the machine can read a command line, and URLs hold passwords.
-                env=os.environ | target.environment,
+                env=os.environ | options.environment,
             )
         started.append((node, process))
     are_up = [_wait_until_consuming(node, process) for node, process in started]

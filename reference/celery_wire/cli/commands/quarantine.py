@@ -114,8 +114,8 @@ def unpark(app: App, queues: str) -> None:
 
     They keep their ETAs. Stop our workers first, or they park them again.
     """
-    holdings = app.broker.admin
-    moved = sum(map(holdings.unpark, split_names(queues) or holdings.queues()))
+    admin = app.broker.admin
+    moved = sum(map(admin.unpark, split_names(queues) or admin.queues()))
     click.echo(f"Handed back {moved} parked tasks.")
 
 
@@ -145,9 +145,9 @@ def _review(
         count += 1
         return decision
 
-    holdings = app.broker.admin
-    for queue in split_names(queues) or holdings.queues():
-        holdings.review_quarantine(queue, decide)
+    admin = app.broker.admin
+    for queue in split_names(queues) or admin.queues():
+        admin.review_quarantine(queue, decide)
     if missing := sorted(wanted - matched):
         others = f" ({count} others were dealt with)" if count else ""
         raise click.ClickException(printable(f"not in quarantine: {', '.join(missing)}{others}"))

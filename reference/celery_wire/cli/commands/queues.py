@@ -29,7 +29,7 @@ _COLUMNS = ("queue", "ready", "running", "parked", "quarantined")
 @with_app
 def queues(app: App, names: str, as_json: bool, timeout: float) -> None:
     """Count each queue's tasks. Those that are running are asked of the workers."""
-    holdings = app.broker.admin
+    admin = app.broker.admin
     answers = app.control.inspect(timeout=timeout).active(safe=True) or {}
     running = Counter(
         info.get("queue") or info.get("routing_key")
@@ -37,10 +37,10 @@ def queues(app: App, names: str, as_json: bool, timeout: float) -> None:
         for task in (tasks if isinstance(tasks, list) else ())
         if isinstance(task, dict) and isinstance(info := task.get("delivery_info"), dict)
     )
-    known = {*app.queue_names, *holdings.queues(), *filter(None, running)}
+    known = {*app.queue_names, *admin.queues(), *filter(None, running)}
     rows = []
     for name in split_names(names) or sorted(known):
-        counts = holdings.counts(name)
+        counts = admin.counts(name)
         rows.append((name, counts.ready, running[name], counts.parked, counts.quarantined))
     if as_json:
         print_json([dict(zip(_COLUMNS, row, strict=True)) for row in rows])
@@ -50,10 +50,10 @@ def queues(app: App, names: str, as_json: bool, timeout: float) -> None:
 
 @click.command()
 @click.argument("source_url", metavar="FROM")
-@click.argument("target_url", metavar="TO")
+@click.argument("destination_url", metavar="TO")
 @_queues_option
 @with_app
-def migrate(app: App, source_url: str, target_url: str, names: str) -> None:
+def migrate(app: App, source_url: str, destination_url: str, names: str) -> None:
     """Move waiting tasks, parked ones too, to another broker. Stop FROM's workers first.
 
     Interrupting it loses nothing: run it again.
@@ -61,31 +61,35 @@ def migrate(app: App, source_url: str, target_url: str, names: str) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-    if source_url == target_url:
+    if source_url == destination_url:
         raise click.UsageError("FROM and TO are the same broker")
-    source, target = (
-        open_broker(structs.replace(app.conf, broker_url=url)) for url in (source_url, target_url)
+    source, destination = (
+        open_broker(structs.replace(app.conf, broker_url=url))
+        for url in (source_url, destination_url)
     )
-    is_alone = reclaim_held(
-        source, lambda: click.echo("Waiting for a worker or an earlier run to let go.", err=True)
+    has_no_workers = reclaim_held(
+        source,
+        lambda: click.echo(
+            "Waiting for a worker or an earlier run to release its tasks.", err=True
+        ),
     )
     chosen = split_names(names) or sorted({*app.queue_names, *source.admin.queues()})
-    migrate_revocations(source, target)
+    migrate_revocations(source, destination)
     moved = 0
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress:
         for name in chosen:
             bar = progress.add_task(printable(name), total=None)
             done = 0
-            for done, total in migrate_queue(source, target, app.router.queue(name)):
+            for done, total in migrate_queue(source, destination, app.router.queue(name)):
                 progress.update(bar, completed=done, total=total)
             moved += done
-    click.echo(f"Moved {moved} tasks from {source.location} to {target.location}.")
+    click.echo(f"Moved {moved} tasks from {source.location} to {destination.location}.")
     if left := sum(source.admin.counts(name).quarantined for name in chosen):
         click.echo(f"{left} quarantined messages stay at {source.location}.")
     source.close()
-    target.close()
-    if not is_alone:
+    destination.close()
+    if not has_no_workers:
         raise click.ClickException(
             f"workers at {source.location} may still hold tasks: stop them, and run this again"
         )
@@ -95,8 +99,8 @@ def migrate(app: App, source_url: str, target_url: str, names: str) -> None:
 @with_users_app
 def shell(app: App) -> None:
     """Start Python with the app and its tasks at hand."""
-    theirs = getattr(app, "celery", None)
-    tasks = {name.rpartition(".")[2]: (theirs or app).tasks[name] for name in app.user_tasks}
-    canvas = {} if theirs else {"chain": chain, "group": group, "chord": chord}
-    names = {**canvas, **tasks, "app": theirs or app}
+    celery_app = getattr(app, "celery", None)
+    tasks = {name.rpartition(".")[2]: (celery_app or app).tasks[name] for name in app.user_tasks}
+    canvas = {} if celery_app else {"chain": chain, "group": group, "chord": chord}
+    names = {**canvas, **tasks, "app": celery_app or app}
     code.interact(printable(f"Ready: {', '.join(sorted(names))}"), local=names, exitmsg="")

@@ -75,14 +75,14 @@ class TaskState:
 class WorkerState:
     hostname: str
     # When, by our own clock, the latest event came: the worker's clock may be far off.
-    heard_at: float = field(compare=False)
+    received_at: float = field(compare=False)
     latest: Event
 
     def status(self, now: float) -> str:
         if self.latest["type"] == "worker-offline":
             return "offline"
-        silence = 2 * _number(self.latest, "freq", HEARTBEAT_INTERVAL)
-        return "lost" if now - self.heard_at > silence else "online"
+        timeout = 2 * _number(self.latest, "freq", HEARTBEAT_INTERVAL)
+        return "lost" if now - self.received_at > timeout else "online"
 
 
 class State:
@@ -112,14 +112,14 @@ class State:
         return snapshot
 
     def _worker_event(self, hostname: str, event: Event) -> None:
-        heard_at = _number(event, "local_received", _number(event, "timestamp", -math.inf))
+        received_at = _number(event, "local_received", _number(event, "timestamp", -math.inf))
         event = {name: value for name, value in event.items() if name != "local_received"}
         if known := self.workers.get(hostname):
             # Time comes first: a restarted worker can have its old name and pid, and a new clock.
             age = (_number(event, "timestamp"), _number(event, "clock"))
             if age <= (_number(known.latest, "timestamp"), _number(known.latest, "clock")):
                 return
-        _put(self.workers, hostname, WorkerState(hostname, heard_at, event), self._max_workers)
+        _put(self.workers, hostname, WorkerState(hostname, received_at, event), self._max_workers)
 
 
 def _put(table: OrderedDict[str, Any], key: str, value: Any, limit: int) -> None:

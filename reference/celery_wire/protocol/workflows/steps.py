@@ -29,7 +29,7 @@ class TaskNode(Struct):
     kwargs: dict[str, Any]
     options: dict[str, Any]
     immutable: bool = False
-    # Put in only to gather a fan's results, so callers are shown the fan in its place.
+    # Put in only to gather a group's results, so callers are shown the group in its place.
     implied: bool = False
 
 
@@ -108,17 +108,17 @@ def _members(tasks: Any) -> list[Steps]:
 def _read_chord(kwargs: dict[str, Any], options: dict[str, Any]) -> Steps:
     header = kwargs.get("header")
     is_group = isinstance(header, dict) and header.get("subtask_type") == "group"
-    fan = _read(header)[0] if is_group else GroupNode(None, _members(header))
+    group = _read(header)[0] if is_group else GroupNode(None, _members(header))
     body = read_steps([kwargs.get("body")])
-    assert isinstance(fan, GroupNode)
+    assert isinstance(group, GroupNode)
     # The chord's id is the header's, unless it is needed for the body.
-    if not body or _has_id(body[-1]) or options.get("task_id") == fan.id:
-        fan.id = fan.id or options.get("task_id")
+    if not body or _has_id(body[-1]) or options.get("task_id") == group.id:
+        group.id = group.id or options.get("task_id")
         options.pop("task_id", None)
     for call in first_calls(body):
         shared = options.keys() - _NOT_PASSED_ON - {"countdown", "eta"}
         call.options = {name: options[name] for name in shared} | call.options
-    return [fan, *body]
+    return [group, *body]
 
 
 def _has_id(step: TaskNode | GroupNode) -> bool:
@@ -152,13 +152,16 @@ def all_calls(steps: Steps) -> Iterator[TaskNode]:
 
 
 def feed(
-    steps: Steps, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, seal: bool = False
+    steps: Steps,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    make_immutable: bool = False,
 ) -> None:
-    """Put arguments in front of those of the first calls. With `seal`, they take no more."""
+    """Put arguments in front of those of the first calls. It can also make them immutable."""
     for call in first_calls(steps):
         if not call.immutable:
             call.args, call.kwargs = [*args, *call.args], {**call.kwargs, **(kwargs or {})}
-            call.immutable = seal
+            call.immutable = make_immutable
 
 
 def apply_to_whole(steps: Steps, options: Mapping[str, Any]) -> None:
@@ -211,7 +214,7 @@ def accumulator() -> TaskNode:
 
 
 def normalize(steps: Steps, new_id: Callable[[], str], in_header: bool = False) -> Steps:
-    """Give everything an id, and have a call follow each fan whose results are needed."""
+    """Give everything an id, and have a call follow each group whose results are needed."""
     normal: Steps = []
     for index, (step, after) in enumerate(zip(steps, [*steps[1:], None], strict=False)):
         if isinstance(step, TaskNode):
@@ -222,12 +225,14 @@ def normalize(steps: Steps, new_id: Callable[[], str], in_header: bool = False) 
             continue
         is_header = in_header or after is not None
         members = [normalize(member, new_id, is_header) for member in step.members]
-        fan: Steps = [GroupNode(step.id or new_id(), members)] if members or not is_header else []
+        groups: Steps = (
+            [GroupNode(step.id or new_id(), members)] if members or not is_header else []
+        )
         body = after if isinstance(after, TaskNode) else accumulator()
         if is_header and not members:
-            feed([body], [[]], seal=True)
+            feed([body], [[]], make_immutable=True)
             body.implied = False
-        normal += fan
+        normal += groups
         if is_header and body is not after:
             for call in catching_calls(steps[index + 1 :]):
                 _extend(body, "link_error", call.options.get("link_error"))
