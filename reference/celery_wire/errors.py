@@ -1,4 +1,4 @@
-"""Every exception that the library raises, or that a task raises to steer the worker."""
+"""Every exception that the library raises, or that a task raises to tell the worker what to do."""
 
 from typing import ClassVar
 
@@ -28,7 +28,7 @@ class SendRefused(CeleryWireError):
 
 
 class SharedError(CeleryWireError):
-    """An error that Celery has too. In results it goes by Celery's name, so both can catch it."""
+    """An error that Celery also has. Results store it under Celery's name, so both can catch it."""
 
     celery_module: ClassVar[str] = "celery.exceptions"
 
@@ -40,7 +40,7 @@ class EncodeError(SharedError, TypeError):
 
 
 class DecodeError(SharedError):
-    """Bytes are not what they claim to be, or pass a limit of size or depth."""
+    """Bytes are not valid in their stated format, or exceed a limit of size or depth."""
 
     celery_module = "kombu.exceptions"
 

@@ -21,6 +21,8 @@ _PREFIX = "CELERY_WIRE_"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """An app's settings, which `app.conf` holds."""
+
     broker_url: str | None = None
     broker_key_prefix: str = ""
     broker_timeout: Seconds = 5.0
@@ -75,6 +77,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 def load_settings(given: Mapping[str, Any]) -> Settings:
+    """Check the settings that were given, and take the others from the environment or defaults."""
     if "task_always_eager" in given:
         raise ConfigurationError("in place of task_always_eager, use celery_wire.testing")
     check_names("setting", given, Settings.__struct_fields__)
@@ -91,7 +94,7 @@ def load_settings(given: Mapping[str, Any]) -> Settings:
             for glob, route in routes.items()
         }
     try:
-        # Conversion checks plain values, and would let a ready-made Queue through unseen.
+        # msgspec checks plain values, but would accept a Queue object without checking its fields.
         values["task_queues"] = msgspec.to_builtins(values.get("task_queues") or ())
         settings = msgspec.convert(values, Settings)
     except (msgspec.ValidationError, TypeError) as error:
@@ -128,6 +131,7 @@ def _from_environment() -> dict[str, Any]:
 
 
 def check_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raise ConfigurationError for the first unknown name, and suggest a similar one."""
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)

@@ -1,4 +1,4 @@
-"""Results as messages to the queue that a task names in `reply_to`."""
+"""The rpc backend: results are messages to the queue that a task names in `reply_to`."""
 
 import logging
 import threading
@@ -22,15 +22,17 @@ from celery_wire.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# Results that have been read are kept for a second look, up to this many.
+# This many results are kept after they were read, so that they can be read again.
 _READ_RESULTS_KEPT = 10_000
-# One thread reads the queue for all. The others look at what it has found this often.
+# The seconds that one thread blocks on the queue, before the others can check what arrived.
 _RECEIVE_TIMEOUT = 0.05
 # As long as RabbitMQ keeps an unused reply queue.
 _REPLY_LIFETIME = 86400
 
 
 class RpcBackend:
+    """Sends results as replies, and reads the replies to the tasks that this process sent."""
+
     location = "rpc://"
     shared = False
     chords: Chords | None = None
@@ -42,15 +44,17 @@ class RpcBackend:
         self._replies = PerProcess(lambda: _ReplyQueue(broker, settings))
 
     def reply_to(self) -> str:
+        """The name of this process's reply queue, which exists once this returns (RESULT-021)."""
         return self._replies.get().open()
 
     def store(self, records: Sequence[Record]) -> None:
+        """Send each record to its task's reply queue (RESULT-022), if it has one (RESULT-024)."""
         sends = [self._send(record, record.reply_to) for record in records if record.reply_to]
         if sends:
             self._broker.publish(sends)
 
     def store_unless_started(self, records: Sequence[Record]) -> None:
-        """Without the task's message, there is no knowing whom to tell."""
+        """Does nothing: only the task's message names the reply queue, and we do not have it."""
 
     def read(self, task_id: str) -> Result:
         return self.wait(task_id, 0)
@@ -75,12 +79,12 @@ class RpcBackend:
             correlation_id=record.correlation_id or record.task_id,
             persistent=False,
         )
-        # A caller that has gone away has taken its queue with it.
+        # Not mandatory: the queue of a caller that has exited may be gone (RESULT-024).
         return Send(Route("", queue, mandatory=False, lifetime=_REPLY_LIFETIME), message)
 
 
 class _ReplyQueue:
-    """One process's reply queue, and the results that have come through it."""
+    """One process's reply queue, and the results that have arrived on it, by id (RESULT-027)."""
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._broker = broker
@@ -147,7 +151,8 @@ class _ReplyQueue:
             messages = self._connect().receive(timeout)
         except BrokerUnavailable:
             self.close()
-            if was_open:  # It may have been lost long ago. Only a new connection can tell.
+            # The connection may have been lost while idle, so try a new one before failing.
+            if was_open:
                 return True
             raise
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""Sending periodic tasks. Any number of these may run: one leads, and the others stand by."""
+"""Beat sends periodic tasks. Any number can run: the one that holds the beat lock sends."""
 
 import logging
 import select
@@ -12,26 +12,24 @@ from celery_wire.client.publishing import open_chords, plan_workflow
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefused
 from celery_wire.outage import Outage
 from celery_wire.protocol import schedules
-from celery_wire.protocol.safety.beat_state import (
-    BeatState,
-    read_beat_state,
-    write_beat_state,
-)
+from celery_wire.protocol.safety.beat_state import BeatState, read_beat_state, write_beat_state
 from celery_wire.protocol.text import printable
 
 logger = logging.getLogger(__name__)
 
-# The lead is renewed, or tried for, this often.
+# The seconds between attempts to take or renew the lock.
 _INTERVAL = 1.0
 
 
 class Beat:
+    """Sends an app's periodic tasks while it holds the lock. The caller's loop drives it."""
+
     def __init__(self, app: App) -> None:
         self._app = app
         app.check_beat()
         self._entries = periodic_entries(app)
         self._lock = app.broker.beat_lock(beat_name(app))
-        # None while another beat leads.
+        # None while this beat does not hold the lock.
         self._state: BeatState | None = None
         self._due: dict[str, float] = {}
         self._renew_at = 0.0
@@ -39,11 +37,16 @@ class Beat:
         self.has_connected = False
 
     def seconds_to_work(self) -> float:
+        """The seconds until `work` has something to do."""
         until_due = min(self._due.values(), default=time.time() + _INTERVAL) - time.time()
         return max(min(until_due, self._renew_at - time.monotonic()), self.outage.pause)
 
     def work(self) -> None:
-        """Raises the broker's error only once it has been away too long at the very start."""
+        """Renew the lock and send what is due.
+
+        An outage is retried. Its error is raised only if the broker has never been reached, and
+        `broker_startup_timeout` has passed.
+        """
         if self.seconds_to_work() > 0:
             return
         try:
@@ -52,7 +55,7 @@ class Beat:
             timeout = self._app.conf.broker_startup_timeout
             if not self.has_connected and self.outage.seconds >= timeout:
                 raise
-            # A commit may have gone through or not. The broker's record will tell.
+            # The last commit may or may not have been stored, so the state is loaded again.
             self._state, self._due, self._renew_at = None, {}, 0.0
             self.outage.failed(error)
 
@@ -79,6 +82,7 @@ class Beat:
         self.outage.ended()
 
     def _tick(self, entry: Entry, state: BeatState) -> BeatState:
+        """Send the entry if it is due, and return the state that is then stored."""
         name = printable(entry.name)
         decision = schedules.advance(
             entry.schedule, state.get(entry.name), entry.catch_up, time.time()
@@ -104,7 +108,7 @@ class Beat:
 
 
 def beat_name(app: App) -> str:
-    """Apps of different names can share a broker, each with a beat of its own."""
+    """The name of the app's lock and state, so that several apps can share a broker."""
     return app.main or "default"
 
 

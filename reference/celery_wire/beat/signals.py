@@ -1,4 +1,4 @@
-"""Signals, turned into something that the loop can wait for."""
+"""Receives operating system signals on a socket, so that a loop can wait for them with select."""
 
 import signal
 import socket
@@ -9,6 +9,8 @@ _HANDLED = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal
 
 
 class Signals:
+    """Within a `with` block, queues signals instead of acting on them, and becomes readable."""
+
     def __init__(self) -> None:
         self._reader, self._writer = socket.socketpair()
         self._reader.setblocking(False)
@@ -31,7 +33,7 @@ class Signals:
         return self._reader.fileno()
 
     def take(self) -> bytes:
-        """The numbers of the signals that have come, in order."""
+        """The numbers of the signals that have arrived since the last call, in order."""
         with suppress(BlockingIOError):
             return self._reader.recv(4096)
         return b""

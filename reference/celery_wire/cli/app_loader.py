@@ -12,6 +12,7 @@ from celery_wire.client.app import App
 
 
 def find_app(location: str) -> object:
+    """Import the app at MODULE or MODULE:NAME. docs/worker.md gives the order of the search."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     module_name, _, attribute = location.partition(":")
@@ -38,7 +39,7 @@ def find_app(location: str) -> object:
 
 
 def _import(name: str) -> ModuleType | None:
-    """None if the module itself is missing. A fault inside it keeps its own traceback."""
+    """None if the module itself is missing. An error inside it is raised with its own traceback."""
     if not all(name.split(".")):
         return None
     try:
@@ -55,7 +56,7 @@ def _apps_in(module: ModuleType, names: Sequence[str]) -> dict[object, str]:
 
 
 def _is_app(value: object) -> bool:
-    """Goes by the class's ancestry, which neither imports Celery nor wakes a lazy proxy."""
+    """Checks the base classes, so that it neither imports Celery nor evaluates a lazy proxy."""
     ancestry = type(value).__mro__
     return App in ancestry or ("celery.app.base", "Celery") in [
         (kind.__module__, kind.__name__) for kind in ancestry

@@ -1,4 +1,4 @@
-"""The app that a command acts on."""
+"""The options -A, --broker and --result-backend, which choose the app that a command acts on."""
 
 import functools
 import os
@@ -13,24 +13,28 @@ from celery_wire.client.app import App
 
 
 class AppOptions(Struct, frozen=True):
+    """The values of -A, --broker and --result-backend."""
+
     app: str | None
     broker: str | None
     result_backend: str | None
 
     @property
     def environment(self) -> dict[str, str]:
+        """The URLs that were given, as Celery's environment variables."""
         urls = {"CELERY_BROKER_URL": self.broker, "CELERY_RESULT_BACKEND": self.result_backend}
         return {name: url for name, url in urls.items() if url}
 
     def with_options(self, options: dict[str, Any]) -> "AppOptions":
-        """Takes its own out of a command's options."""
+        """Remove these three from a command's `options`, and return a copy that has them."""
         given = {name: value for name in self.__struct_fields__ if (value := options.pop(name))}
         return structs.replace(self, **given)
 
     def load(self, needs_tasks: bool = False) -> App:
+        """Import the app, or make an empty one without -A, and apply the URLs."""
         if needs_tasks and not self.app:
             raise click.UsageError("name the app with -A, as in: celery-wire -A proj worker")
-        os.environ.update(self.environment)  # A Celery app obeys these, and nothing else.
+        os.environ.update(self.environment)  # Only these override a Celery app's URLs.
         app = find_app(self.app) if self.app else App()
         if not isinstance(app, App):
             from celery_wire.compat.celery import CeleryApp
@@ -42,7 +46,7 @@ class AppOptions(Struct, frozen=True):
 
 
 def app_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Options that may stand before the command's name, or after it."""
+    """Add the three options. They can come before the command's name, or after it."""
     for option in (
         click.option("--result-backend", metavar="URL", help="In place of the app's."),
         click.option("-b", "--broker", metavar="URL", help="In place of the app's."),

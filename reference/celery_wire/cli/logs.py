@@ -18,6 +18,7 @@ _LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def log_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --loglevel, --logfile and --log-format to a command."""
     for option in (
         click.option("--log-format", type=click.Choice(["text", "json"]), default="text"),
         click.option("-f", "--logfile", metavar="PATH", help="In place of standard error."),
@@ -34,15 +35,19 @@ def log_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class _TextFormatter(logging.Formatter):
+    """Formats a record as text, with control characters escaped."""
+
     def __init__(self) -> None:
         super().__init__("[%(asctime)s %(levelname)s %(process)d] %(task_prefix)s%(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
-        # Later lines are indented, so that no text of a task's can pass for a record of its own.
+        # Later lines are indented, so that text from a task cannot imitate a log record.
         return "\n  ".join(map(printable, super().format(record).rstrip("\n").split("\n")))
 
 
 class _JsonFormatter(logging.Formatter):
+    """Formats a record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
@@ -61,7 +66,10 @@ class _JsonFormatter(logging.Formatter):
 def set_up_logging(
     app: App, node: str, loglevel: str, logfile: str | None, log_format: str
 ) -> None:
-    """Handlers that the app has given the root logger stay, and unless asked we add none."""
+    """Configure the root logger.
+
+    The app's own handlers stay. If it has any, ours is added only for a log file or for JSON.
+    """
     root = logging.getLogger()
     root.setLevel(loglevel.upper())
     # At debug level, py-amqp logs twice a second.

@@ -12,6 +12,8 @@ from celery_wire.protocol.text import printable
 
 
 class _Commands(click.Group):
+    """The group of all commands. It prints the library's errors without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,4 +1,4 @@
-"""Printing other people's values: as tables for people, or as JSON for scripts."""
+"""Prints untrusted values safely: as tables for people, or as JSON for scripts."""
 
 import json
 from collections.abc import Iterable, Sequence

@@ -20,7 +20,10 @@ def expand_path(template: str, node: str, index: int = 0) -> Path:
 
 @contextmanager
 def holding_pidfile(path: Path | None) -> Iterator[None]:
-    """The file is locked while its process lives, so one left by a crash is never in the way."""
+    """Write and lock the pid file within the block.
+
+    The lock ends with the process, so a file that a crash left behind does not block a restart.
+    """
     if path is None:
         yield
         return
@@ -45,7 +48,10 @@ def holding_pidfile(path: Path | None) -> Iterator[None]:
 
 
 def owner_of(path: Path) -> int | None:
-    """The live process that holds a pid file. A pid alone could by now be a stranger's."""
+    """The pid of the process that holds the file's lock, if any.
+
+    Without the lock, the pid in the file may have been reused by an unrelated process.
+    """
     try:
         with path.open() as file:
             try:

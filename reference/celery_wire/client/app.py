@@ -21,6 +21,8 @@ R = TypeVar("R")
 
 
 class _Decorator(Protocol):
+    """The type of `app.task(...)`, which keeps the function's parameters and return type."""
+
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...
     @overload
@@ -28,6 +30,8 @@ class _Decorator(Protocol):
 
 
 class _BindingDecorator(Protocol):
+    """The type of `app.task(bind=True)`, which hides the first parameter from callers."""
+
     @overload
     def __call__(
         self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
@@ -60,15 +64,17 @@ class App(Producer):
         self.on_process_start: Hook[[]] = Hook()
         self.on_process_stop: Hook[[]] = Hook()
         self.before_task: Hook[[Request]] = Hook()
-        # With the exception that ended the attempt, if any.
+        # The second argument is the exception that ended the attempt, if any.
         self.after_task: Hook[[Request, BaseException | None]] = Hook()
-        # In a pool process, its number from 1. A process that replaces another takes its number.
+        # The number of this pool process, from 1, or 0 outside the pool. A process that replaces
+        # another takes its number.
         self.process_index = 0
         self.periodic: list[tuple[str, dict[str, Any]]] = []
         self.task(name=ACCUMULATE, acks_late=True)(_accumulate)
 
     @property
     def user_tasks(self) -> dict[str, Task[..., Any]]:
+        """The registered tasks by name, without built-in ones such as `celery.accumulate`."""
         return {name: task for name, task in self.tasks.items() if not name.startswith("celery.")}
 
     @overload
@@ -114,12 +120,20 @@ class App(Producer):
         name: str | None = None,
         catch_up: bool = True,
     ) -> None:
+        """Have beat send `signature` on a schedule.
+
+        With `catch_up`, one run makes up for the ticks that were missed while no beat was running.
+        """
         fields = {"task": signature, "schedule": schedule, "catch_up": catch_up}
         self.periodic.append((name or repr(signature), fields))
 
     def check_beat(self) -> None:
-        """Raises ConfigurationError if periodic tasks would not be sent as the app means them."""
+        """Raise ConfigurationError if our beat cannot honour this app's schedule settings.
+
+        It honours all of ours. The app that wraps a Celery app overrides this.
+        """
 
 
 def _accumulate(*args: Any, index: int | None = None) -> Any:
+    """The task `celery.accumulate`: the argument at `index`, or all arguments (FLOW-036)."""
     return args if index is None else args[index]

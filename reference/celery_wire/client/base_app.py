@@ -63,18 +63,22 @@ class BaseApp:
 
     @cached_property
     def broker(self) -> Broker:
+        """The broker. Raises ConfigurationError if its URL is missing or invalid."""
         return self._first("broker", open_broker(self.conf))
 
     @cached_property
     def backend(self) -> Backend | None:
+        """The result backend, or None if the app has none."""
         return self._first("backend", open_backend(self.conf, lambda: self.broker))
 
     def _first(self, name: str, candidate: R) -> R:
-        # From Python 3.12 cached_property has no lock, and each rpc backend has its own queue.
+        # From Python 3.12 cached_property has no lock, so two threads can each open one. All must
+        # use the first, because each rpc backend has its own reply queue.
         kept: R = vars(self).setdefault(name, candidate)
         return kept
 
     def require_backend(self) -> Backend:
+        """The result backend. Raises ConfigurationError if the app has none."""
         if self.backend is None:
             raise ConfigurationError(
                 "results need a backend: pass backend=URL, or set CELERY_RESULT_BACKEND"
@@ -82,6 +86,7 @@ class BaseApp:
         return self.backend
 
     def require_chords(self) -> Chords:
+        """The backend's store for chords. Raises ConfigurationError if it has none (FLOW-051)."""
         if self.backend is None or self.backend.chords is None:
             has = self.backend.location if self.backend else "none"
             raise ConfigurationError(
@@ -91,6 +96,7 @@ class BaseApp:
 
     @cached_property
     def message_builder(self) -> MessageBuilder:
+        """Builds task messages with this app's routes and defaults."""
         conf, origin = self.conf, f"gen{os.getpid()}@{socket.gethostname()}"
         return MessageBuilder(
             self.router,
@@ -126,10 +132,12 @@ class BaseApp:
 
     @property
     def current_request(self) -> Request | None:
+        """The request of the task that is running in this thread or coroutine, if any."""
         return self._request.get()
 
     @contextmanager
     def running(self, request: Request) -> Iterator[None]:
+        """Make `request` the current request within the block."""
         token = self._request.set(request)
         try:
             yield
@@ -137,4 +145,5 @@ class BaseApp:
             self._request.reset(token)
 
     def read(self, delivery: Delivery) -> TaskMessage:
+        """Decode a delivery as a task message, within this app's limits."""
         return read_task(delivery.message, self.limits)

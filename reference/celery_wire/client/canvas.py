@@ -45,32 +45,37 @@ class Signature:
     def __or__(self, other: "Signature") -> "chain":
         if not isinstance(other, Signature):
             return NotImplemented
-        # A long chain that is built step by step must not nest as deep as it is long.
+        # A plain chain is extended rather than nested, or `a | b | c ...` would nest as deep as it
+        # is long.
         has_own = self.options or self.args or self.kwargs or self.immutable
         return chain([*(self.parts if isinstance(self, chain) and not has_own else [self]), other])
 
     @property
     def parts(self) -> list["Signature"]:
+        """The signatures directly inside this one. A single task has none."""
         return []
 
     @property
     def app(self) -> BaseApp:
+        """The app that sends it: its own, or else that of the first part that has one."""
         if found := next((each._app for each in self._walk() if each._app), None):
             return found
         raise ConfigurationError("this workflow holds no task, so give it an app with app=")
 
     @property
     def id(self) -> str | None:
+        """The task id, if one was set or `freeze` has chosen one."""
         return self.options.get("task_id")
 
     def set(self, immutable: bool | None = None, **options: Unpack[SendOptions]) -> Self:
+        """Change its send options in place, and return it."""
         check_names("send option", options, SendOptions.__annotations__)
         self.immutable = self.immutable if immutable is None else immutable
         self.options.update(options)
         return self
 
     def clone(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Self:
-        """A copy, with `args` in front of its own unless it is immutable."""
+        """A copy, with `args` in front of its own unless it is immutable (FLOW-001)."""
         cloned = copy.copy(self)
         cloned.options = dict(self.options)
         if not self.immutable:
@@ -81,21 +86,25 @@ class Signature:
         return cloned
 
     def link(self, callback: "Signature") -> "Signature":
-        """On success, call it with the result."""
+        """Add a callback, which gets the result if the task succeeds. Returns the callback."""
         self.options["link"] = [*self._linked("link"), callback]
         return callback
 
     def link_error(self, errback: "Signature") -> "Signature":
-        """On failure, call it with the failed task's id."""
+        """Add an errback, which gets the task's id if the task fails. Returns the errback."""
         self.options["link_error"] = [*self._linked("link_error"), errback]
         return errback
 
     def on_error(self, errback: "Signature") -> Self:
+        """Add an errback as `link_error` does, but return this signature."""
         self.link_error(errback)
         return self
 
     def stamp(self, **stamps: Any) -> Self:
-        """Mark every task in it, and their callbacks, as `revoke_by_stamped_headers` sees them."""
+        """Stamp every task in it, and their callbacks (FLOW-042).
+
+        `revoke_by_stamped_headers` finds tasks by their stamps.
+        """
         if taken := sorted(
             stamps.keys() & {*SendOptions.__annotations__, *steps.MEMBERSHIP, "chain"}
         ):
@@ -116,6 +125,7 @@ class Signature:
         return plan_workflow(self.app, self.__json__()).result  # type: ignore[return-value]
 
     def delay(self, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
+        """Send it, with `args` in front of its own arguments."""
         return self.apply_async(args, kwargs)
 
     def apply_async(
@@ -124,7 +134,7 @@ class Signature:
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[Any]:
-        """A workflow that ends in a group gives a GroupResult."""
+        """Send it with options. A workflow that ends in a group returns a GroupResult."""
         signature = self.clone(args or (), kwargs)
         for option in ("link", "link_error"):
             if option in options:
@@ -132,6 +142,7 @@ class Signature:
         return send_workflow(self.app, signature.set(**options).__json__())  # type: ignore[return-value]
 
     async def adelay(self, *args: Any, **kwargs: Any) -> AsyncResult[Any]:
+        """`delay`, without blocking the event loop."""
         return await in_thread(self.apply_async, args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -160,7 +171,7 @@ class Signature:
 
 
 class _Composite(Signature):
-    """Holds copies of its parts, so that one signature can be used in many places."""
+    """A signature that is made of others. It holds copies, so a part can be used in many places."""
 
     def __init__(
         self, *parts: Signatures, app: BaseApp | None = None, **options: Unpack[SendOptions]
@@ -193,11 +204,11 @@ class _Composite(Signature):
 
 
 class chain(_Composite):
-    """Steps that run one after the other. Each gets the last one's result as first argument."""
+    """Steps that run one after the other. Each gets the previous result as its first argument."""
 
 
 class group(_Composite):
-    """Members that run side by side. Its result is the list of theirs."""
+    """Members that run in parallel. Its result is the list of their results."""
 
     if TYPE_CHECKING:
 
@@ -225,6 +236,7 @@ class chord(_Composite):
         super().__init__([members] if body is None else [members, body], app=app, **options)
 
     def __call__(self, body: Signature | None = None, /, **options: Any) -> Any:
+        """Send the chord. `chord(header)(body)` gives it its body first."""
         whole = self.clone()
         if body is not None:
             whole.tasks[1:] = [_checked(body)]
@@ -238,7 +250,7 @@ class chord(_Composite):
 
 
 def read_signature(fields: Mapping[str, Any], app: BaseApp) -> Signature:
-    """The reverse of `__json__`."""
+    """Make a signature from its wire form, which `Signature.__json__` writes."""
     kwargs, options = dict(fields.get("kwargs") or {}), dict(fields.get("options") or {})
 
     def read_all(signatures: Any) -> list[Signature]:

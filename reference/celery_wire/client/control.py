@@ -27,6 +27,8 @@ Nodes = str | Sequence[str] | None
 
 
 class Addressing(TypedDict, total=False):
+    """Options that choose workers by a pattern, and limit the wait for their replies."""
+
     pattern: str | None
     matcher: str | None
     timeout: float
@@ -34,11 +36,15 @@ class Addressing(TypedDict, total=False):
 
 
 class Options(Addressing, total=False):
+    """The options that every control command accepts."""
+
     destination: Nodes
     reply: bool
 
 
 class Control:
+    """Sends commands to workers. With `reply=True`, a command returns their replies."""
+
     def __init__(self, app: BaseApp) -> None:
         self._app = app
 
@@ -53,7 +59,11 @@ class Control:
         timeout: float = 1.0,
         limit: int | None = None,
     ) -> Replies:
-        """With `reply`, wait for `limit` answers, or all of `destination`, or for `timeout`."""
+        """Send any command, to all workers or to those addressed (CTRL-012, CTRL-013).
+
+        With `reply`, return every reply (CTRL-015) that arrives before `timeout` has passed
+        (CTRL-017), `limit` workers have replied, or all of `destination` have (CTRL-018).
+        """
         nodes = listed(destination) if destination else None
         routing_key, ticket = str(uuid.uuid4()), str(uuid.uuid4())
         request = Command(
@@ -76,6 +86,8 @@ class Control:
         if not reply:
             app.broker.broadcast(CONTROL_EXCHANGE, "", message)
             return None
+        # The reply queue is bound before the request is sent (CTRL-014), and removed afterwards
+        # (CTRL-019).
         with closing(app.broker.listen_for_replies(routing_key, timeout)) as listener:
             app.broker.broadcast(CONTROL_EXCHANGE, "", message)
             deadline = Deadline(timeout)
@@ -89,9 +101,11 @@ class Control:
         return replies[:limit]
 
     def inspect(self, destination: Nodes = None, **options: Unpack[Addressing]) -> Inspect:
+        """An object whose methods query these workers, or all workers."""
         return Inspect(partial(self.broadcast, destination=destination, reply=True, **options))
 
     def ping(self, destination: Nodes = None, **options: Unpack[Addressing]) -> Replies:
+        """Return a reply from each worker that is running."""
         return self.broadcast("ping", None, destination, reply=True, **options)
 
     def revoke(
@@ -110,6 +124,7 @@ class Control:
     def terminate(
         self, task_id: Ids, signal: str | int = "SIGTERM", **options: Unpack[Options]
     ) -> Replies:
+        """Revoke tasks, and send `signal` to those that are running."""
         return self.revoke(task_id, True, signal, **options)
 
     def revoke_by_stamped_headers(
@@ -119,6 +134,7 @@ class Control:
         signal: str | int = "SIGTERM",
         **options: Unpack[Options],
     ) -> Replies:
+        """Revoke every task that has one of these stamps, given as {name: value or values}."""
         self._record(Revocation(stamps=stamp_values(dict(headers))), options)
         arguments = {"headers": dict(headers), "terminate": terminate, "signal": signal}
         return self.broadcast("revoke_by_stamped_headers", arguments, **options)
@@ -126,6 +142,7 @@ class Control:
     def rate_limit(
         self, task_name: str, rate_limit: str | float | None, **options: Unpack[Options]
     ) -> Replies:
+        """Set a task's rate limit in each worker, such as "10/m". 0 or None lifts it."""
         arguments = {"task_name": task_name, "rate_limit": rate_limit}
         return self.broadcast("rate_limit", arguments, **options)
 
@@ -136,6 +153,7 @@ class Control:
         hard: float | None = None,
         **options: Unpack[Options],
     ) -> Replies:
+        """Set a task's time limits in seconds, for messages that have none of their own."""
         arguments = {"task_name": task_name, "soft": soft, "hard": hard}
         return self.broadcast("time_limit", arguments, **options)
 
@@ -147,6 +165,7 @@ class Control:
         routing_key: str | None = None,
         **options: Unpack[Options],
     ) -> Replies:
+        """Have workers start consuming a queue."""
         arguments = {
             "queue": queue,
             "exchange": exchange,
@@ -156,32 +175,41 @@ class Control:
         return self.broadcast("add_consumer", arguments, **options)
 
     def cancel_consumer(self, queue: str, **options: Unpack[Options]) -> Replies:
+        """Have workers stop consuming a queue."""
         return self.broadcast("cancel_consumer", {"queue": queue}, **options)
 
     def pool_grow(self, n: int = 1, **options: Unpack[Options]) -> Replies:
+        """Have each worker run `n` more tasks at once."""
         return self.broadcast("pool_grow", {"n": n}, **options)
 
     def pool_shrink(self, n: int = 1, **options: Unpack[Options]) -> Replies:
+        """Have each worker run `n` fewer tasks at once."""
         return self.broadcast("pool_shrink", {"n": n}, **options)
 
     def pool_restart(
         self, modules: Sequence[str] | None = None, reload: bool = False, **options: Unpack[Options]
     ) -> Replies:
+        """Have workers replace their pool processes, after importing or reloading `modules`."""
         return self.broadcast("pool_restart", {"modules": modules, "reload": reload}, **options)
 
     def autoscale(self, max: int, min: int, **options: Unpack[Options]) -> Replies:
+        """Change the range of pool sizes of workers that were started with --autoscale."""
         return self.broadcast("autoscale", {"max": max, "min": min}, **options)
 
     def enable_events(self, **options: Unpack[Options]) -> Replies:
+        """Have workers start sending task events."""
         return self.broadcast("enable_events", **options)
 
     def disable_events(self, **options: Unpack[Options]) -> Replies:
+        """Have workers stop sending task events."""
         return self.broadcast("disable_events", **options)
 
     def heartbeat(self, **options: Unpack[Options]) -> Replies:
+        """Have workers send a heartbeat event now."""
         return self.broadcast("heartbeat", **options)
 
     def shutdown(self, **options: Unpack[Options]) -> Replies:
+        """Have workers finish their running tasks and exit. They do not reply."""
         return self.broadcast("shutdown", **options)
 
     def purge(self, queues: Sequence[str] | None = None) -> int:
@@ -190,14 +218,14 @@ class Control:
         return sum(map(self._app.broker.purge, names))
 
     def _record(self, revocation: Revocation, options: Options) -> None:
-        """Workers record what they hear, but none may be running."""
+        """Store a revoke that is for all workers, in case none is running to store it."""
         if not all(isinstance(task_id, str) and task_id for task_id in revocation.ids):
             raise ConfigurationError(f"task ids must be strings, not {brief(revocation.ids, 80)}")
         try:
             if not (options.get("destination") or options.get("pattern")):
                 self._app.broker.revocations.record(revocation, time.time())
-        except SendRefused as error:  # Such as for want of a permission. Workers must still hear.
-            logger.warning("The revoke is not on record until a worker hears it: %s", error)
+        except SendRefused as error:  # A permission may be missing. The revoke is still sent.
+            logger.warning("The revoke is not on record until a worker receives it: %s", error)
 
 
 def _complete(replies: list[dict[str, Any]], nodes: list[str] | None, limit: int | None) -> bool:

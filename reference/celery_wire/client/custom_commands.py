@@ -1,4 +1,4 @@
-"""Control and inspect commands of the user's own."""
+"""Control and inspect commands that an application defines."""
 
 import inspect
 from collections.abc import Callable
@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class CustomCommand(Struct, frozen=True):
+    """A function that is registered as a control or inspect command."""
+
     kind: Literal["control", "inspect"]
     function: Callable[..., Any]
     # Made from the function's parameters, so its annotations check what callers send.
@@ -23,6 +25,7 @@ class CustomCommand(Struct, frozen=True):
     def of(
         cls, kind: Literal["control", "inspect"], name: str, function: Callable[..., Any]
     ) -> "CustomCommand":
+        """Raises ConfigurationError if the name is built in, or the function has no parameter."""
         if name in CONTROL or name in INSPECT:
             raise ConfigurationError(f"{name!r} is a built-in command: choose another name")
         parameters = list(inspect.signature(function, eval_str=True).parameters.values())

@@ -1,4 +1,4 @@
-"""`app.events`: sending events, receiving them, and taking snapshots of a cluster."""
+"""`app.events`: sending events, receiving them, and taking snapshots of the monitor state."""
 
 import logging
 import os
@@ -21,12 +21,12 @@ logger = logging.getLogger(__name__)
 
 Handlers = Mapping[str, Callable[[Event], object]]
 
-# How long a receiver waits at a time, before it looks at `should_stop` or reconnects.
+# The seconds that a receiver blocks before it checks `should_stop` or reconnects.
 _RECEIVE_TIMEOUT = 0.25
 
 
 class Receiver:
-    """Hears every event from the moment that it is made. It reconnects by itself."""
+    """Receives every event that is sent after its creation (EVENT-018). It reconnects by itself."""
 
     def __init__(self, app: BaseApp, handlers: Handlers | None = None) -> None:
         self._app = app
@@ -51,7 +51,10 @@ class Receiver:
                 self._receive(min(remaining, _RECEIVE_TIMEOUT))
 
     def capture(self, limit: int | None = None, timeout: float | None = None) -> None:
-        """Give each event to the handler of its type, or else to that of "*"."""
+        """Pass each event to the handler for its type, or else to the handler for "*".
+
+        Returns after `limit` events or `timeout` seconds.
+        """
         for count, event in enumerate(self.events(timeout), 1):
             if handler := self._handlers.get(event["type"]) or self._handlers.get("*"):
                 handler(event)
@@ -61,7 +64,7 @@ class Receiver:
     def snapshots(
         self, callback: Callable[[State], object], interval: float = 1.0, state: State | None = None
     ) -> None:
-        """Call back with a copy of the cluster's state every `interval`, until `should_stop`."""
+        """Call back with a copy of the monitor state every `interval`, until `should_stop`."""
         state = state or State()
         while not self.should_stop:
             for event in self.events(interval):
@@ -69,6 +72,7 @@ class Receiver:
             callback(state.copy())
 
     def close(self) -> None:
+        """Close the subscription."""
         listener, self._listener = self._listener, None
         if listener:
             listener.close()
@@ -90,15 +94,19 @@ class Receiver:
 
 
 class Events:
+    """Sends this app's events, and creates receivers."""
+
     State = State
 
     def __init__(self, app: BaseApp) -> None:
         self._app = app
 
     def Receiver(self, handlers: Handlers | None = None) -> Receiver:
+        """Start receiving events. `handlers` maps event types to functions, for `capture`."""
         return Receiver(self._app, handlers)
 
     def make(self, kind: str, hostname: str, **fields: Any) -> Event:
+        """Build an event with the current time and the next value of the clock (EVENT-003)."""
         now = time.time()
         hours_west = -time.localtime(now).tm_gmtoff / 3600
         clock = self._app.clock.tick()
@@ -110,10 +118,11 @@ class Events:
         self._app.broker.broadcast(EVENT_EXCHANGE, *messages.write_event(event))
 
     def task_sent(self, task: TaskMessage, route: Route) -> None:
+        """Announce a task that has been published (EVENT-011)."""
         where = {"exchange": route.exchange, "routing_key": route.routing_key}
         queue = None if route.exchange else route.routing_key
         try:
             self.send("task-sent", **messages.task_fields(task), **where, queue=queue)
         except CeleryWireError as error:
-            # The task is on its way. A caller who saw an error would send it again.
+            # The task was published. A caller that got an error would send it again.
             logger.warning("Could not send task-sent: %s", error)

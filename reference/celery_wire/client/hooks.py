@@ -1,4 +1,4 @@
-"""Functions of the app's that a worker calls around its tasks."""
+"""Hooks: an application's functions that a worker calls as it starts, stops and runs tasks."""
 
 import inspect
 import logging
@@ -25,11 +25,12 @@ class Hook(Generic[P]):
         return function
 
     def call(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Call each function. An exception skips the rest, and reaches the caller."""
         for function in self.functions:
             function(*args, **kwargs)
 
     def notify(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Like `call`, but an error is logged and changes nothing."""
+        """Call each function. An exception is logged, and the rest are still called."""
         for function in self.functions:
             try:
                 function(*args, **kwargs)

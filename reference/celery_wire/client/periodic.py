@@ -1,4 +1,4 @@
-"""An app's periodic tasks, from wherever they are declared."""
+"""Collects an app's periodic tasks from task options, `beat_schedule` and `add_periodic_task`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +16,8 @@ _ENTRY_KEYS = ("task", "schedule", "args", "kwargs", "options", "catch_up")
 
 
 class Entry(Struct, frozen=True):
+    """One periodic task: what beat sends, and when."""
+
     name: str
     schedule: Schedule
     signature: Signature
@@ -23,7 +25,7 @@ class Entry(Struct, frozen=True):
 
 
 def periodic_entries(app: App) -> list[Entry]:
-    """Raises ConfigurationError, naming the entry, for one that could never be sent."""
+    """All the app's entries. Raises ConfigurationError, naming any that could never be sent."""
     on_tasks = {
         name: {"task": name, **{k: v for k, v in task.options.items() if k in _ENTRY_KEYS}}
         for name, task in app.tasks.items()

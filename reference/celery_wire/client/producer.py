@@ -52,9 +52,11 @@ class Producer(BaseApp):
         parent = self.current_request or Request()
         built = self.message_builder.build_many(
             name,
+            # Each task gets an id of its own (TASK-003).
             ((str(uuid.uuid4()), args, kwargs) for args, kwargs in calls),
             options,
             time.time(),
+            # A task that another task sends names its parent and its root (FLOW-044).
             root_id=parent.root_id,
             parent_id=parent.id,
             reply_to=self.backend.reply_to() if self.backend else None,
@@ -72,6 +74,7 @@ class Producer(BaseApp):
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[Any]:
+        """`send_task`, without blocking the event loop."""
         return await in_thread(self.send_task, name, args, kwargs, **options)
 
     def signature(
@@ -82,7 +85,7 @@ class Producer(BaseApp):
         immutable: bool = False,
         **options: Unpack[SendOptions],
     ) -> Signature:
-        """A signature by a task's name, or from one that came as an argument."""
+        """Make a signature from a task's name, another signature, or a signature's wire form."""
         if isinstance(task, str):
             return Signature(task, args, kwargs, None, immutable, self).set(**options)
         signature = task if isinstance(task, Signature) else read_signature(task, self)
@@ -96,4 +99,5 @@ class Producer(BaseApp):
         return GroupResult(self, group_id, [from_saved(self, each) for each in saved.members or ()])
 
     def AsyncResult(self, task_id: str) -> AsyncResult[Any]:
+        """The result of the task with this id."""
         return AsyncResult(self, task_id)

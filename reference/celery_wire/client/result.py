@@ -1,4 +1,4 @@
-"""A task's result, as its caller sees it."""
+"""The results of tasks and groups, as their callers see them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
@@ -16,6 +16,8 @@ R = TypeVar("R")
 
 
 class AsyncResult(Generic[R]):
+    """A task's result, which may not exist yet. It is read from the backend when asked for."""
+
     def __init__(
         self,
         app: BaseApp,
@@ -47,7 +49,11 @@ class AsyncResult(Generic[R]):
     @overload
     def get(self, timeout: float | None = None, propagate: bool = True) -> R | Exception: ...
     def get(self, timeout: float | None = None, propagate: bool = True) -> Any:
-        """Wait for the task's value, or raise its exception, or TimeoutError."""
+        """Wait for the task to end, and return its value (RESULT-012, RESULT-025).
+
+        If it failed or was revoked, raise its exception (RESULT-013), or without `propagate` return
+        the exception. Raises TimeoutError after `timeout` seconds.
+        """
         if self.ignored:
             return None
         result = self._remember(
@@ -70,18 +76,19 @@ class AsyncResult(Generic[R]):
 
     @property
     def task_id(self) -> str:
+        """The same as `id`."""
         return self.id
 
     @property
     def state(self) -> str:
-        """PENDING also stands for a task that nobody knows of."""
+        """The task's state, such as SUCCESS. A task with no stored state is PENDING."""
         return self._read().status
 
     status = state
 
     @property
     def result(self) -> Any:
-        """The value, the exception, or what the task last said of its progress."""
+        """The task's value, its exception, or the `meta` of its latest `update_state`."""
         result = self._read()
         failed = result.status in results.EXCEPTION_STATES
         return read_exception(result.value) if failed else result.value
@@ -90,6 +97,7 @@ class AsyncResult(Generic[R]):
 
     @property
     def traceback(self) -> str | None:
+        """The traceback from the worker as text, if the task raised an exception."""
         return self._read().traceback
 
     @property
@@ -98,26 +106,31 @@ class AsyncResult(Generic[R]):
         return [from_saved(self.app, read_saved(child)) for child in self._read().children]
 
     def ready(self) -> bool:
+        """Whether the task has ended: it succeeded, failed or was revoked."""
         return self._read().ready
 
     def successful(self) -> bool:
+        """Whether the state is SUCCESS."""
         return self.state == results.SUCCESS
 
     def failed(self) -> bool:
+        """Whether the state is FAILURE."""
         return self.state == results.FAILURE
 
     def forget(self) -> None:
+        """Delete the stored result. No other method deletes it (RESULT-018)."""
         self._success = None
         self.app.require_backend().forget(self.id)
 
     def revoke(
         self, terminate: bool = False, signal: str | int = "SIGTERM", **options: Unpack[Options]
     ) -> Replies:
+        """Keep the task from starting. With `terminate`, also stop it if it is running."""
         return Control(self.app).revoke(self.id, terminate, signal, **options)
 
     @staticmethod
     def read_many(tasks: "Sequence[AsyncResult[Any]]") -> list[Result]:
-        """One look at the backend for all of them."""
+        """Read the states of several tasks with one call to the backend."""
         unknown = [task for task in tasks if not task._success and not task.ignored]
         ids = [task.id for task in unknown]
         found = unknown[0].app.require_backend().read_many(ids) if unknown else []
@@ -130,13 +143,15 @@ class AsyncResult(Generic[R]):
         return self._remember(self._success or self.app.require_backend().read(self.id))
 
     def _remember(self, result: Result) -> Result:
-        # No other state is certain to last: a task that failed can be replayed.
+        # Only SUCCESS is cached. Any other state can change: a failed task can be replayed.
         if result.status == results.SUCCESS:
             self._success = result
         return result
 
 
 class GroupResult:
+    """The results of a group's members, in the group's order."""
+
     def __init__(
         self,
         app: BaseApp,
@@ -165,7 +180,11 @@ class GroupResult:
         return self.results[index]
 
     def get(self, timeout: float | None = None, propagate: bool = True) -> list[Any]:
-        """The members' values, in their order. `timeout` is for all of them together."""
+        """Wait for every member, and return their values in order (FLOW-020).
+
+        A member that failed or was revoked raises its exception (FLOW-021), unless `propagate` is
+        false. `timeout` is for all members together.
+        """
         deadline = Deadline(timeout)
         self._states()  # One request caches the results of all members that have succeeded.
         return [member.get(deadline.remaining, propagate) for member in self.results]
@@ -173,19 +192,24 @@ class GroupResult:
     join = get
 
     async def aget(self, timeout: float | None = None) -> list[Any]:
+        """`get`, without blocking the event loop."""
         await until_ready(self.ready, timeout)
         return await in_thread(self.get, 0)
 
     def ready(self) -> bool:
+        """Whether every member has ended."""
         return results.READY_STATES.issuperset(self._states())
 
     def successful(self) -> bool:
+        """Whether every member has succeeded."""
         return all(state == results.SUCCESS for state in self._states())
 
     def failed(self) -> bool:
+        """Whether any member has failed."""
         return results.FAILURE in self._states()
 
     def completed_count(self) -> int:
+        """The number of tasks that have succeeded, those of inner groups included."""
         return self._states().count(results.SUCCESS)
 
     def revoke(
@@ -195,14 +219,16 @@ class GroupResult:
         return Control(self.app).revoke(list(_ids_within(self)), terminate, signal, **options)
 
     def forget(self) -> None:
+        """Delete the stored result of every member."""
         for member in self.results:
             member.forget()
 
     def save(self) -> None:
-        """Let any process find it again, with `app.restore_group(id)`."""
+        """Store the members' ids, so that `app.restore_group(id)` finds the group (FLOW-019)."""
         self.app.require_chords().save_group(_as_saved(self))
 
     def delete(self) -> None:
+        """Delete what `save` stored. The members' results stay."""
         self.app.require_chords().forget_group(self.id)
 
     def _leaves(self) -> Iterator[AsyncResult[Any]]:

@@ -1,4 +1,4 @@
-"""A function that workers can run."""
+"""A task: a registered function, with the methods that send, retry and replace it."""
 
 import functools
 import inspect
@@ -46,6 +46,11 @@ class Replaced(Ignore):
 
 
 class Task(Generic[P, R]):
+    """A function that is registered with an app.
+
+    Call it to run it here, or `delay` it to send it.
+    """
+
     def __init__(
         self, app: Producer, function: Callable[..., R], name: str, bind: bool, options: TaskOptions
     ) -> None:
@@ -75,10 +80,12 @@ class Task(Generic[P, R]):
 
     @property
     def request(self) -> Request:
+        """The request that is running. Outside a worker it is empty, and has no id."""
         return self.app.current_request or Request()
 
     @property
     def policy(self) -> Policy:
+        """How a worker runs this task: the task's options, with the app's settings as defaults."""
         options, conf = self.options, self.app.conf
         return Policy(
             acks_late=options.get("acks_late", conf.task_acks_late),
@@ -94,6 +101,7 @@ class Task(Generic[P, R]):
         )
 
     def delay(self, *args: P.args, **kwargs: P.kwargs) -> AsyncResult[R]:
+        """Send the task with these arguments. When this returns, the broker has it."""
         return self.apply_async(args, kwargs)
 
     def apply_async(
@@ -102,6 +110,10 @@ class Task(Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
+        """Send the task with options, such as `countdown` or `queue`.
+
+        Raises TypeError, and sends nothing, if the arguments do not fit the function.
+        """
         args, kwargs = () if args is None else args, {} if kwargs is None else kwargs
         if isinstance(args, list | tuple) and isinstance(kwargs, Mapping):
             self.check_arguments(args, kwargs)
@@ -127,9 +139,11 @@ class Task(Generic[P, R]):
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
+        """`apply_async`, without blocking the event loop."""
         return await in_thread(self.apply_async, args, kwargs, **options)
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Raise TypeError if the function cannot be called with these arguments."""
         # Whether arguments fit depends only on their number and their names.
         if (shape := (len(args), *kwargs)) == self._last_checked:
             return
@@ -140,11 +154,11 @@ class Task(Generic[P, R]):
         self._last_checked = shape
 
     def s(self, *args: Any, **kwargs: Any) -> Signature:
-        """A signature. In a workflow, the result of the step before goes in front of `args`."""
+        """Make a signature. In a workflow, the previous step's result goes in front of `args`."""
         return self.signature(args, kwargs)
 
     def si(self, *args: Any, **kwargs: Any) -> Signature:
-        """An immutable signature, which gets no result put in front."""
+        """Make an immutable signature, which does not receive the previous step's result."""
         return self.signature(args, kwargs, immutable=True)
 
     def signature(
@@ -154,6 +168,7 @@ class Task(Generic[P, R]):
         immutable: bool = False,
         **options: Unpack[SendOptions],
     ) -> Signature:
+        """Make a signature with send options."""
         return self.app.signature(self.name, args, kwargs, immutable, **options)
 
     def replace(self, signature: Signature) -> NoReturn:
@@ -174,6 +189,7 @@ class Task(Generic[P, R]):
             backend.store([write_result(result, serializer, message.reply_to)])
 
     def AsyncResult(self, task_id: str) -> AsyncResult[R]:
+        """The result of the call that has this id."""
         return AsyncResult(self.app, task_id)
 
     def retry(
@@ -184,7 +200,11 @@ class Task(Generic[P, R]):
         max_retries: int | None = None,
         **options: Unpack[SendOptions],
     ) -> NoReturn:
-        """End this attempt, and have the task run again. Out of retries, it raises `exc`."""
+        """End this attempt, and have the task run again.
+
+        The retry keeps the message's id, arguments and other fields (LIFE-020, LIFE-023, LIFE-024).
+        When no retries are left, this raises `exc` or MaxRetriesExceededError (LIFE-026).
+        """
         check_names(
             "retry option",
             options,
@@ -200,18 +220,19 @@ class Task(Generic[P, R]):
             )
         if options.get("eta") is None and options.get("countdown") is None:
             options["countdown"] = self.default_retry_delay
-        # The task may have changed its arguments in place, so they are read afresh.
+        # The task may have changed its arguments in place, so the message is decoded again.
         attempt = structs.replace(self.app.read(request.delivery), retries=request.retries + 1)
         if args is not None:
             attempt = structs.replace(attempt, args=list(args), argsrepr=None)
         if kwargs is not None:
             attempt = structs.replace(attempt, kwargs=dict(kwargs), kwargsrepr=None)
         attempt = apply_options(attempt, options, time.time())
+        # Unless the options name another, the retry goes to the queue it came from (LIFE-022).
         route = self.app.router.route(merge_options({"queue": request.delivery.queue}, options))
         raise RetryRequested(f"Retry at {attempt.eta}", Send(route, write_task(attempt)), exc)
 
     def autoretry(self, error: BaseException) -> None:
-        """Raises a retry, if the task's options call for one after this error."""
+        """Raise a retry if the task's options ask for one after this error."""
         exempt = (Retry, Ignore, Reject, *self.options.get("dont_autoretry_for", ()))
         if isinstance(error, tuple(self.options.get("autoretry_for", ()))) and not isinstance(
             error, exempt

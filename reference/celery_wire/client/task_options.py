@@ -14,6 +14,8 @@ from celery_wire.settings import check_names
 
 
 class TaskOptions(TypedDict, total=False):
+    """The keyword arguments that `@app.task` accepts."""
+
     name: str
     acks_late: bool
     track_started: bool
@@ -45,6 +47,7 @@ class TaskOptions(TypedDict, total=False):
 
 
 def check_task_options(options: Mapping[str, Any]) -> None:
+    """Raise ConfigurationError for an unknown option, or a value that cannot be used."""
     check_names("task option", options, TaskOptions.__annotations__)
     for name in ("time_limit", "soft_time_limit"):
         if options.get(name) is not None:
@@ -62,7 +65,10 @@ def check_task_options(options: Mapping[str, Any]) -> None:
 
 
 def backoff(options: TaskOptions, retries: int) -> float | None:
-    """Seconds until an automatic retry: doubling up to a maximum, then a random part of that."""
+    """The seconds until an automatic retry, or None without `retry_backoff`.
+
+    The delay doubles with each retry, up to a maximum. With jitter, it is a random part of that.
+    """
     if not (first := options.get("retry_backoff")):
         return None
     longest = min(first * 2.0 ** min(retries, 64), options.get("retry_backoff_max", 600))

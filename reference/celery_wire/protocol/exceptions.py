@@ -13,6 +13,7 @@ _CELERY_MODULES = ("celery.exceptions", "billiard.exceptions", "kombu.exceptions
 
 
 def write_exception(error: BaseException, serializer: str = "json") -> dict[str, Any]:
+    """The exception object of a result (RESULT-004, RESULT-006)."""
     kind = type(error)
     name: str = kind.__qualname__
     module: str | None = kind.__module__
@@ -28,6 +29,7 @@ def write_exception(error: BaseException, serializer: str = "json") -> dict[str,
 
 
 def _writable(value: Any, serializer: str) -> Any:
+    """The value, or its repr if a reader could not decode it."""
     try:
         # Readers refuse a record that is nested too deeply, and would lose the whole failure.
         encoding.loads(encoding.dumps(value, serializer), serializer, encoding.Limits(depth=50))
@@ -37,7 +39,10 @@ def _writable(value: Any, serializer: str) -> Any:
 
 
 def read_exception(record: Any) -> Exception:
-    """Rebuild an exception. This imports nothing, and calls nothing but an exception class."""
+    """Rebuild an exception, as a RemoteError if its class is not imported (RESULT-015).
+
+    This imports nothing, and calls nothing but an exception class (RESULT-019).
+    """
     if not isinstance(record, dict) or not isinstance(record.get("exc_type"), str):
         return RemoteError(record, exc_type="Exception")
     name, module, message = record["exc_type"], record.get("exc_module"), record.get("exc_message")
@@ -58,7 +63,7 @@ def _imported_class(module: str, name: str) -> type[Exception] | None:
         return ours
     found: object = sys.modules.get(module)
     for part in name.split("."):
-        # Any attribute access, even by isinstance, can wake a lazy module or a proxy.
+        # Any attribute access, even by isinstance, can run the code of a lazy module or a proxy.
         if not issubclass(type(found), ModuleType | type):
             return None
         found = object.__getattribute__(found, "__dict__").get(part)

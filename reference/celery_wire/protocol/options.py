@@ -15,6 +15,8 @@ from celery_wire.protocol.times import resolve_time
 
 
 class SendOptions(TypedDict, total=False):
+    """The options of `apply_async` and `send_task`."""
+
     task_id: str | None
     countdown: float | None
     eta: datetime | None
@@ -42,7 +44,10 @@ _COPIED = ("ignore_result", "shadow", "argsrepr", "kwargsrepr", "reply_to")
 
 
 def apply_options(task: TaskMessage, options: Mapping[str, Any], now: float) -> TaskMessage:
-    """`task` with every option that is not None. The destination is the router's business."""
+    """A copy of `task` with every option that is not None. `Router` handles the destination.
+
+    A countdown or a lifetime becomes a time (LIFE-008, LIFE-016).
+    """
     given = {name: value for name, value in options.items() if value is not None}
     changes = {name: given[name] for name in _COPIED if name in given}
     if "task_id" in given:
@@ -96,6 +101,7 @@ class MessageBuilder(Struct, frozen=True):
     defaults: Mapping[str, Mapping[str, Any]] = {}
 
     def options_for(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's options, with the task's and then those of `task_routes` as defaults."""
         return self.router.options_for(name, merge_options(self.defaults.get(name, {}), options))
 
     def build_many(
@@ -106,7 +112,7 @@ class MessageBuilder(Struct, frozen=True):
         now: float,
         **fields: Any,
     ) -> list[tuple[TaskMessage, Send]]:
-        """A message for each (id, args, kwargs). The option `task_id` beats the id."""
+        """A message for each (id, args, kwargs). The option `task_id` replaces the id."""
         if not isinstance(name, str) or not name:
             raise ConfigurationError(f"a task's name must be a string, not {name!r}")
         options = self.options_for(name, options)

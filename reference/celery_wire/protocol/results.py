@@ -24,7 +24,7 @@ _COMPRESSED = b"\0celery-compressed\0"
 
 
 class Result(Struct, frozen=True):
-    """What is known of a task. In an exception state, `value` is the exception's record."""
+    """A task's stored state. In an exception state, `value` is the exception object."""
 
     task_id: str
     status: str = PENDING
@@ -57,8 +57,9 @@ def date_done(status: str, now: float) -> str | None:
 def write_result(
     result: Result, serializer: str, reply_to: str | None = None, correlation_id: str | None = None
 ) -> Record:
+    """Encode a result as a record (RESULT-001, RESULT-003, RESULT-005, RESULT-023)."""
     fields = {
-        # The store script looks for the status at the very start.
+        # The Redis backend's script finds the status without decoding if it comes first.
         "status": result.status,
         "result": result.value,
         "traceback": result.traceback,
@@ -75,6 +76,7 @@ def write_result(
 
 
 def load_stored(payload: bytes, serializer: str, limits: Limits) -> Any:
+    """Decode a stored payload, which Celery may have compressed."""
     if payload.startswith(_COMPRESSED):
         name, _, packed = payload.removeprefix(_COMPRESSED).partition(b"\0")
         payload = encoding.decompress(packed, name.decode(errors="replace"), limits.size)
@@ -82,6 +84,10 @@ def load_stored(payload: bytes, serializer: str, limits: Limits) -> Any:
 
 
 def read_result(task_id: str, fields: Any) -> Result:
+    """Read a decoded record.
+
+    Unknown keys are ignored, and optional ones may be absent (RESULT-016).
+    """
     if not isinstance(fields, dict) or not isinstance(fields.get("status"), str):
         raise DecodeError(f"the result of {task_id} has no `status`: {brief(fields, 200)}")
 

@@ -12,6 +12,8 @@ from celery_wire.protocol.message import Delivery, Message
 
 
 class Exchange(Struct, frozen=True):
+    """An exchange, which routes a message to the queues that are bound to it."""
+
     name: str
     type: Literal["direct", "topic", "fanout"] = "direct"
     durable: bool = True
@@ -37,7 +39,10 @@ class Queue(Struct, frozen=True):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Only what the user asked for: RabbitMQ refuses a declaration that differs."""
+        """Only the configured arguments, as RabbitMQ refuses a declaration that differs.
+
+        See AMQP-005, AMQP-012 and ROUTE-010.
+        """
         arguments = dict(self.queue_arguments)
         if self.max_priority is not None:
             arguments["x-max-priority"] = self.max_priority
@@ -50,12 +55,15 @@ _CUT_OFF = "celery-wire.cut-off."
 
 
 def cut_off_queue(queue: str) -> Queue:
-    """Where a task that must not start twice goes if its worker is lost. Celery never reads it."""
+    """The queue that receives an at-most-once task if its worker is lost (SAFE-008).
+
+    Celery's workers never consume it, so they cannot start the task again.
+    """
     return Queue(_CUT_OFF + queue, Exchange(""))
 
 
 def from_its_queue(delivery: Delivery) -> Delivery:
-    """Name the task's own queue in a delivery from a cut-off queue."""
+    """Give a delivery from a cut-off queue the name of the task's own queue, and flag it."""
     if not delivery.queue.startswith(_CUT_OFF):
         return delivery
     queue = delivery.queue.removeprefix(_CUT_OFF)
@@ -79,6 +87,8 @@ class Route(Struct, frozen=True):
 
 
 class Send(Struct, frozen=True):
+    """A message and its route: everything that a broker needs to publish it."""
+
     route: Route
     message: Message
 
@@ -94,6 +104,7 @@ class Router:
         self._default_queue = default_queue
 
     def queue(self, name: str) -> Queue:
+        """The configured queue of this name, or else one with the defaults."""
         return self.queues.get(name) or Queue(name)
 
     def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,6 +118,7 @@ class Router:
         return merge_options(routed, options)
 
     def route(self, options: Mapping[str, Any]) -> Route:
+        """The route for a call's merged options (ROUTE-001, ROUTE-003, ROUTE-004)."""
         queue, exchange, key = (options.get(name) for name in DESTINATION_OPTIONS)
         exchange = exchange.name if isinstance(exchange, Exchange) else exchange
         if queue is None and exchange == "" and key:
@@ -132,7 +144,10 @@ DESTINATION_OPTIONS = ("queue", "exchange", "routing_key")
 
 
 def merge_options(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
-    """A stronger queue or exchange replaces the weaker destination as a whole."""
+    """Merge two sets of options, where `stronger` wins.
+
+    If it has a queue or an exchange, none of the destination options of `weaker` are kept.
+    """
     given = {name: value for name, value in stronger.items() if value is not None}
     if "queue" in given or "exchange" in given:
         weaker = {name: value for name, value in weaker.items() if name not in DESTINATION_OPTIONS}
@@ -140,7 +155,7 @@ def merge_options(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dic
 
 
 def topic_pattern(binding_key: str) -> str:
-    """The regular expression that stands beside a topic binding on Redis."""
+    """The regular expression that is stored with a topic binding on Redis (ROUTE-007)."""
     wildcards = {"*": r"[^\.]+", "#": ".*?"}
     words = (wildcards.get(word) or re.escape(word) for word in binding_key.split("."))
     return "^" + r"\.".join(words) + "$"

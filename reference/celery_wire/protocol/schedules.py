@@ -1,4 +1,4 @@
-"""When periodic tasks are due, and the record of when they last were."""
+"""Schedules, and the rule that decides when a periodic task is due."""
 
 import math
 from datetime import datetime, timedelta
@@ -8,11 +8,10 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.safety.beat_state import (
-    EntryState,
-)
+from celery_wire.protocol.safety.beat_state import EntryState
 
-# Without catch-up, a tick is still sent if it is no later than a change of leader can make it.
+# Without catch-up, a tick that is at most this late is still sent. That covers the time that a
+# standby beat needs to take the lock.
 _GRACE_SECONDS = 30.0
 
 
@@ -28,6 +27,8 @@ class crontab(Struct, frozen=True):
 
 
 class Interval(Struct, frozen=True):
+    """A schedule that ticks at a fixed interval."""
+
     seconds: float
 
     def __str__(self) -> str:
@@ -37,13 +38,17 @@ class Interval(Struct, frozen=True):
         return moment + self.seconds
 
     def latest(self, last: float, now: float) -> float:
+        """The time of the latest tick up to `now`, counting from the tick at `last`."""
         return last + (now - last) // self.seconds * self.seconds
 
 
 class Cron(Struct, frozen=True):
+    """A schedule that ticks at the times of a cron expression."""
+
     expression: str
     zone: ZoneInfo
-    # Celery's fields ask for both the day of the month and the weekday. An expression, for either.
+    # If both a day of the month and a weekday are given, a cron expression matches either, but
+    # Celery's separate fields must both match. For those, the weekdays are checked apart.
     weekdays: frozenset[int] = frozenset(range(7))
 
     def __str__(self) -> str:
@@ -51,7 +56,8 @@ class Cron(Struct, frozen=True):
         return f"{self.expression}{weekdays} ({self.zone})"
 
     def next_after(self, moment: float) -> float:
-        # cronsim runs a fixed time once when clocks change, but only if it is given no seconds.
+        # cronsim yields a fixed time exactly once across a daylight saving change, but only for an
+        # expression without seconds. So the seconds are added here.
         start = datetime.fromtimestamp(moment - 60, self.zone)
         seconds = sorted(CronSim(self.expression, start).seconds)
         for minute in CronSim(" ".join(self.expression.split()[-5:]), start):
@@ -61,7 +67,7 @@ class Cron(Struct, frozen=True):
         return math.inf
 
     def latest(self, last: float, now: float) -> float:
-        """No tick lies between the latest one and now, so now serves as well."""
+        """`now` in place of the latest tick: both have the same next tick."""
         return now
 
 
@@ -69,6 +75,7 @@ Schedule = Interval | Cron
 
 
 def read_schedule(given: object, default_zone: str) -> Schedule:
+    """Turn seconds, a timedelta, a cron expression or a crontab into a schedule."""
     if isinstance(given, timedelta):
         given = given.total_seconds()
     if isinstance(given, int | float) and not isinstance(given, bool) and 0 < given < 2**32:
@@ -107,16 +114,18 @@ def read_zone(name: str) -> ZoneInfo:
 
 
 class TickDecision(Struct, frozen=True):
+    """Whether beat sends an entry now, and the state to store for it."""
+
     state: EntryState
     send: bool = False
-    # Whether any tick goes by without a run of its own.
+    # Whether at least one tick was missed, and gets no run of its own.
     skipped: bool = False
 
 
 def advance(
     schedule: Schedule, state: EntryState | None, catch_up: bool, now: float
 ) -> TickDecision:
-    """What to do about one entry now. A new or changed schedule counts from now."""
+    """Decide whether an entry is sent now. A new or changed schedule counts from now."""
     if state is None or state.schedule != str(schedule):
         return TickDecision(EntryState(str(schedule), now))
     if (due := schedule.next_after(state.last)) > now:

@@ -63,6 +63,7 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
 
 
 def write_task(task: TaskMessage) -> Message:
+    """Encode a task as a message, with its id as the default `correlation_id` (TASK-009)."""
     # Protocol 1 has no place for a chain.
     headers, body = _protocol_1(task) if task.protocol == 1 and not task.chain else protocol_2(task)
     try:
@@ -88,16 +89,18 @@ def _shared_fields(task: TaskMessage) -> dict[str, Any]:
         "group": task.group_id,
         "group_index": task.group_index,
         "retries": task.retries,
-        # Hard comes first, although Celery's documentation says otherwise.
+        # Hard comes first, although Celery's documentation says otherwise (LIFE-027).
         "timelimit": [task.time_limit, task.soft_time_limit],
     }
 
 
 def protocol_2(task: TaskMessage) -> tuple[dict[str, Any], Any]:
+    """The headers (TASK-001, TASK-002, TASK-007) and body (TASK-004 to TASK-006) of protocol 2."""
     headers = {
         "lang": "py",
         **_shared_fields(task),
         "shadow": task.shadow,
+        # A task that no other task sends is its own root (TASK-010).
         "root_id": task.root_id or task.id,
         "parent_id": task.parent_id,
         "argsrepr": task.shown_args,
@@ -105,6 +108,7 @@ def protocol_2(task: TaskMessage) -> tuple[dict[str, Any], Any]:
         "origin": task.origin,
         "ignore_result": task.ignore_result,
         "replaced_task_nesting": task.replaced_task_nesting,
+        # Stamps take two headers (FLOW-041, FLOW-043).
         "stamped_headers": list(task.stamps) or None,
         "stamps": task.stamps,
     }
@@ -118,6 +122,7 @@ def protocol_2(task: TaskMessage) -> tuple[dict[str, Any], Any]:
 
 
 def _protocol_1(task: TaskMessage) -> tuple[dict[str, Any], Any]:
+    """Protocol 1 has every field in the body (TASK-022), and no `task` header (TASK-023)."""
     return {}, {
         **_shared_fields(task),
         "args": task.args,

@@ -1,4 +1,4 @@
-"""Short, safe text about other people's values."""
+"""Shortens and escapes untrusted values for logs, events and terminals."""
 
 import reprlib
 from typing import Any
@@ -27,7 +27,7 @@ def shorten(text: str, limit: int = REPR_LIMIT) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would obey rather than show."""
+    """Escape control characters, which a terminal would execute."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

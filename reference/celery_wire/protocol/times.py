@@ -6,7 +6,7 @@ from celery_wire.errors import ConfigurationError
 
 
 def parse_time(text: str) -> datetime:
-    """Read an ISO 8601 time. Without an offset it is UTC."""
+    """Read an ISO 8601 time with any offset (LIFE-012). Without one it is UTC (LIFE-013)."""
     moment = datetime.fromisoformat(text)
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
@@ -16,7 +16,10 @@ def format_time(moment: datetime | None) -> str | None:
 
 
 def resolve_time(option: str, value: object, now: float) -> datetime | None:
-    """Turn an option that is a time, or seconds from now, into a time."""
+    """Turn an option that is a time, or seconds from now, into a time with an offset (LIFE-009).
+
+    A time without a zone is refused (LIFE-010).
+    """
     if value is None:
         return None
     try:

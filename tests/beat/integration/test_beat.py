@@ -10,11 +10,7 @@ import redis
 
 from celery_wire.client.publishing import plan_workflow
 from celery_wire.errors import BrokerUnavailable
-from celery_wire.protocol.safety.beat_state import (
-    EntryState,
-    read_beat_state,
-    write_beat_state,
-)
+from celery_wire.protocol.safety.beat_state import EntryState, read_beat_state, write_beat_state
 from tests.support.project import OURS
 from tests.support.waiting import wait_until
 

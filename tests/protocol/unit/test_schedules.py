@@ -5,10 +5,7 @@ import pytest
 from celery_wire import App, crontab
 from celery_wire.client.periodic import periodic_entries
 from celery_wire.errors import ConfigurationError, DecodeError
-from celery_wire.protocol.safety.beat_state import (
-    EntryState,
-    read_beat_state,
-)
+from celery_wire.protocol.safety.beat_state import EntryState, read_beat_state
 from celery_wire.protocol.schedules import advance, read_schedule
 
 

@@ -1,7 +1,7 @@
-"""Beat's lead on RabbitMQ: an exclusive queue, which ends with its connection.
+"""The beat lock on RabbitMQ: an exclusive queue, which is deleted when its connection ends.
 
-Ticks and state go out in one transaction on that connection, so a beat that has lost the lead
-cannot send, and one that is killed has sent both or neither.
+Tasks and state are published in one transaction on that connection. So a beat that has lost the
+lock cannot send, and one that is killed has published both or neither.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,13 +17,16 @@ from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
 from celery_wire.errors import BrokerUnavailable, SendRefused
 from celery_wire.protocol.routing import Send
 
-# A new state pushes the old one out.
+# The queue holds one message, so a new state replaces the old one.
 _LATEST_ONLY = {"x-queue-type": "classic", "x-max-length": 1}
-# RabbitMQ takes up to three of these to drop a leader that hangs, whatever the URL asks for.
+# It overrides the URL's heartbeat. RabbitMQ frees the lock of a beat that hangs within three of
+# these intervals.
 _HEARTBEAT_SECONDS = 5
 
 
 class RabbitBeatLock:
+    """A BeatLock with a connection of its own, which owns the exclusive queue."""
+
     def __init__(
         self,
         address: Address,
@@ -61,7 +64,8 @@ class RabbitBeatLock:
             return _peek_at(self._channel, self._state_queue)
 
     def peek(self) -> bytes | None:
-        # Looking at a message hides it for a moment, so onlookers have a copy of their own.
+        # Reading a message hides it for a moment. So that the lock's holder never misses the state,
+        # other processes read a copy in a second queue.
         return self._publisher.on_channel(lambda channel: _peek_at(channel, self._view_queue))
 
     def commit(self, state: bytes, sends: Sequence[Send]) -> None:
@@ -113,6 +117,7 @@ class RabbitBeatLock:
 
 
 def _peek_at(channel: Any, queue: str) -> bytes | None:
+    """The body of the queue's last message, which stays in the queue."""
     if not (count := topology.count_messages(channel, queue)):
         return None
     messages = list(filter(None, (channel.basic_get(queue) for _ in range(count))))

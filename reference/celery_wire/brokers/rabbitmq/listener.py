@@ -1,4 +1,4 @@
-"""Reading a queue on RabbitMQ, for a reader that settles nothing itself."""
+"""Reading results, replies, control requests or events from a RabbitMQ queue."""
 
 from collections.abc import Callable
 from socket import socket
@@ -12,6 +12,8 @@ _PREFETCH = 1000
 
 
 class QueueListener:
+    """Consumes one queue on its own connection, and acknowledges each message as it returns it."""
+
     def __init__(
         self, address: Address, queue: str, declare: Callable[[Any], None], heartbeat: bool = False
     ) -> None:

@@ -21,16 +21,19 @@ _MAX_UNCONFIRMED = 1000
 
 
 class Publication(Struct, frozen=True):
+    """A message, where it goes, and what must be declared before it is published."""
+
     exchange: str
     routing_key: str
     message: Outgoing
     mandatory: bool = True
-    # What must exist first: for each, a key to remember it by, and how to declare it.
+    # What must exist first (AMQP-004). Each is a key, by which a session remembers that it has
+    # declared it, and a function that declares it on a channel.
     needs: Sequence[tuple[Hashable, Callable[[Any], None]]] = ()
 
     @classmethod
     def into(cls, queue: str, arguments: dict[str, Any], message: Outgoing) -> "Publication":
-        """For one of our own durable queues."""
+        """A publication to one of our own durable queues, through the default exchange."""
         declare = partial(declare_durable, name=queue, arguments=arguments)
         return cls("", queue, message, needs=[(queue, declare)])
 
@@ -58,7 +61,7 @@ class _Session:
     def publish(
         self, publications: Sequence[Publication], ignore_nacks: bool = False
     ) -> list[Publication]:
-        """Returns those that reached no queue."""
+        """Publish, wait for every confirm, and return the publications that reached no queue."""
         for publication in publications:
             for key, declare in publication.needs:
                 if key not in self.declared:
@@ -124,13 +127,18 @@ class _SessionCache:
 
 
 class Publisher:
-    """One connection a process, opened when needed and shared by its threads."""
+    """Publishes on one connection for each process, which its threads share."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._sessions = PerProcess(lambda: _SessionCache(address))
 
     def publish(self, publications: Sequence[Publication]) -> None:
+        """Return once RabbitMQ has confirmed all.
+
+        Raises SendRefused if it refuses any (SAFE-026).
+        """
+
         def publish(session: _Session) -> None:
             if unrouted := session.publish(publications):
                 # The queue may have been deleted since we declared it.
@@ -145,14 +153,20 @@ class Publisher:
         self._use(publish)
 
     def offer(self, publication: Publication) -> bool:
-        """Broadcast, and tell whether it reached any queue. One that is just closing refuses it."""
+        """Publish a broadcast, and return whether it reached any queue.
+
+        A nack is no error here: it comes from the queue of a listener that is just closing.
+        """
         return not self._use(lambda s: s.publish([publication], ignore_nacks=True))
 
     def on_channel(self, operation: Callable[[Any], T]) -> T:
-        """For anything but publishing: an error on this channel leaves the confirms alone."""
+        """Run an operation other than publishing.
+
+        It gets a second channel, because an error closes a channel and would lose its confirms.
+        """
         with suppress(BrokerBlocked):
             return self._use(lambda session: operation(session.admin_channel))
-        # RabbitMQ stops reading only from connections that have published.
+        # RabbitMQ blocks only connections that have published, so a new one still works.
         with self._address.reachable():
             connection = self._address.connect()
             try:
@@ -177,7 +191,8 @@ class Publisher:
                 raise
             except BaseException as error:
                 if session.connection.blocked and isinstance(error, TimeoutError):
-                    # Keep the connection. Each new one would leave one more copy in its buffer.
+                    # Keep the connection. If each attempt opened a new one, each would leave a copy
+                    # of the message in a buffer, and RabbitMQ would later accept them all.
                     raise BrokerBlocked(
                         f"the broker at {self._address.location} takes no messages for now: "
                         "it is short of memory or disk"

@@ -1,4 +1,4 @@
-"""A stream as a durable list, which any number of readers can read without taking from it."""
+"""A RabbitMQ stream used as a durable, append-only log."""
 
 import uuid
 from contextlib import closing
@@ -11,11 +11,13 @@ from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
 from celery_wire.errors import BrokerBlocked
 
 _PREFETCH = 1000
-# Where no end_marker can be written, this many seconds of silence stand for the end.
+# If no end marker can be written, a reader stops after this many seconds without a record.
 _IDLE_SECONDS = 1.0
 
 
 class StreamLog:
+    """A log that any number of processes can append to, and read without removing records."""
+
     def __init__(
         self, address: Address, publisher: Publisher, name: str, max_age: str | None = None
     ) -> None:
@@ -35,7 +37,7 @@ class StreamLog:
         """Every record, oldest first, as a py-amqp message."""
         if self._publisher.on_channel(lambda c: topology.count_messages(c, self._name)) is None:
             return []
-        # AMQP does not tell where a stream ends, so a reader marks the place itself.
+        # AMQP does not say where a stream ends, so the reader appends an empty message as a marker.
         end_marker: str | None = uuid.uuid4().hex
         try:
             self.append(b"", message_id=end_marker)
@@ -46,6 +48,8 @@ class StreamLog:
 
 
 class _Reader:
+    """Reads a stream from its start, on a connection of its own."""
+
     def __init__(self, address: Address, name: str) -> None:
         self._connection = address.connect()
         self._name = name

@@ -1,4 +1,4 @@
-"""Beat's lead on Redis: a key that expires, beside the key of its state."""
+"""The beat lock on Redis: a key that expires, and a second key for beat's state."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from celery_wire.protocol.routing import Send
 
 _LOCK_SECONDS = 12
 
-# Returns 2 if the lead was ours already, 1 if it is newly taken, and 0 if another has it.
+# Returns 2 if we held the lock already, 1 if we have just taken it, and 0 if another beat has it.
 _HOLD = """
 local holder = redis.call('GET', KEYS[1])
 if holder and holder ~= ARGV[1] then return 0 end
@@ -21,7 +21,7 @@ redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
 return holder and 2 or 1
 """
 
-# KEYS: the lead, the state, then lists. ARGV: our token, the state, then an envelope a list.
+# KEYS: the lock, the state, then lists. ARGV: our token, the state, then an envelope for each list.
 _COMMIT = """
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 for number = 3, #KEYS do redis.call('LPUSH', KEYS[number], ARGV[number]) end
@@ -33,6 +33,8 @@ _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS
 
 
 class RedisBeatLock:
+    """A BeatLock whose scripts check this beat's random token before they write."""
+
     def __init__(
         self,
         server: Server,

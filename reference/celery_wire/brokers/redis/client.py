@@ -24,7 +24,7 @@ from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 
 
 class Server:
-    """A pool of connections to one database, and errors that name it."""
+    """A pool of connections to one Redis database, directly or through Sentinel."""
 
     def __init__(self, what: str, url: str, timeout: float, unavailable: type[Exception]) -> None:
         self.location = redact(url)
@@ -83,7 +83,10 @@ class Server:
             self.pool.release(connection)
 
     def await_replica(self, connection: Any) -> None:
-        """Replication is asynchronous, so a failover could lose what was just written."""
+        """Under Sentinel, wait until a replica has what this connection wrote.
+
+        Replication is asynchronous, so a failover could otherwise lose it.
+        """
         if not self.is_replicated:
             return
         connection.send_command("ROLE", check_health=False)
@@ -92,12 +95,14 @@ class Server:
             connection.send_command("WAIT", 1, self._replica_timeout_ms, check_health=False)
             if not connection.read_response():
                 raise redis.TimeoutError("no replica has confirmed the write")
-        # A master is alone after a failover, but so is the one that has just been replaced.
+        # A master has no replicas just after a failover, but neither has the master that was
+        # replaced. Only the sentinels can tell the two apart.
         elif self.pool.get_master_address() != (connection.host, connection.port):
             raise redis.ConnectionError("the sentinels have chosen another master")
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
+        """Turn redis-py's errors into ours, which name the server without its password."""
         try:
             yield
         except (redis.RedisError, OSError) as error:
@@ -120,8 +125,11 @@ def socket_of(connection: Any) -> socket | None:
 
 
 class _MasterConnection(SentinelManagedConnection):
+    """A connection to the master that asks the sentinels for its address each time it connects."""
+
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        # redis-py would not ask the sentinels here, but use the last address or localhost:6379.
+        # On a closed connection, redis-py would skip the sentinels and use the last address, or
+        # localhost:6379. On an open one, `connect` does nothing.
         self.connect()  # type: ignore[no-untyped-call]
         super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
 
@@ -148,6 +156,7 @@ def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
 
 
 def cause_of(error: Exception) -> str:
+    """The text of a redis-py error, without passwords or task arguments."""
     if isinstance(error, MasterNotFoundError):  # Its text lists the options of every connection.
         causes = dict.fromkeys(re.findall(r" - (?:\w+:)?(\w+Error)", str(error)))
         return "no sentinel names a live master" + (f" ({', '.join(causes)})" if causes else "")

@@ -22,7 +22,8 @@ _REPLY_POLL_INTERVAL = 0.005
 # ARGV: our binding, its seconds, the list's seconds, the exchange.
 #
 # Workers push replies without an expiry, and an empty list cannot have one. So the list starts
-# with a placeholder. The shared set expires only while every binding in it is one of ours.
+# with a placeholder. Celery's controllers use the same set of bindings, so the set is given an
+# expiry only while every binding in it has one of our deadlines.
 _OPEN_REPLIES = """
 local now = tonumber(redis.call('TIME')[1])
 for _, stale in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now)) do
@@ -44,6 +45,8 @@ redis.call('EXPIREAT', KEYS[1], last)
 
 
 class ListListener:
+    """Pops messages from a list, such as a reply queue of the rpc backend."""
+
     def __init__(self, server: Server, key: str, settings: Settings) -> None:
         self._server = server
         self._key = key
@@ -55,7 +58,7 @@ class ListListener:
         client = self._server.client
         with self._server.reachable():
             raws = client.rpop(self._key, 100) or []
-            # Redis counts whole milliseconds, and takes none to mean for ever.
+            # Redis counts whole milliseconds, and a timeout of 0 would block for ever.
             if not raws and timeout >= 0.002:
                 popped = client.brpop([self._key], min(timeout, self._longest_wait))
                 raws = [popped[1]] if popped else []
@@ -66,6 +69,11 @@ class ListListener:
 
 
 class ReplyListener:
+    """Binds a list to the reply exchange, and polls it for replies to a control request.
+
+    Its keys expire, so a controller that is killed leaves none for good (CTRL-020).
+    """
+
     def __init__(
         self, server: Server, keys: Keys, routing_key: str, seconds: float, settings: Settings
     ) -> None:
@@ -91,6 +99,7 @@ class ReplyListener:
         return [envelope.unwrap(raw, "", self._limits).message for raw in reversed(raws)]
 
     def close(self) -> None:
+        """Remove the binding, and let the list expire (CTRL-019)."""
         with suppress(BrokerUnavailable), self._server.reachable():
             transaction = self._server.client.pipeline()
             transaction.srem(self._bindings, self._binding).zrem(self._deadlines, self._binding)
@@ -99,6 +108,8 @@ class ReplyListener:
 
 
 class ChannelListener:
+    """Subscribes to a pattern of pub/sub channels, for control requests or events."""
+
     def __init__(self, server: Server, pattern: str, settings: Settings) -> None:
         self._server = server
         self._limits = settings.limits
@@ -131,6 +142,7 @@ class ChannelListener:
         self._connection.disconnect()
 
     def _check_alive(self) -> None:
+        """Ping an idle connection, and raise if Redis does not answer (SAFE-024)."""
         now = time.monotonic()
         if self._pinged_at is None and now - self._received_at > _PING_INTERVAL:
             self._connection.send_command("PING", check_health=False)

@@ -1,4 +1,4 @@
-"""`celery-wire beat`."""
+"""`celery-wire beat`, which sends periodic tasks or lists their next runs."""
 
 import socket
 import time
@@ -16,9 +16,7 @@ from celery_wire.client.app import App
 from celery_wire.client.periodic import periodic_entries
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import schedules
-from celery_wire.protocol.safety.beat_state import (
-    read_beat_state,
-)
+from celery_wire.protocol.safety.beat_state import read_beat_state
 from celery_wire.protocol.text import printable
 
 _COLUMNS = ("name", "task", "schedule", "next_run")

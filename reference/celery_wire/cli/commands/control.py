@@ -1,4 +1,4 @@
-"""`celery-wire status`, `inspect` and `control`."""
+"""`celery-wire status`, `inspect` and `control`, which send commands to workers."""
 
 import json
 import typing
@@ -14,7 +14,7 @@ from celery_wire.cli.output import as_text, json_option, print_json, print_table
 from celery_wire.client.app import App
 from celery_wire.protocol.control import commands
 
-# Celery's own status for this: EX_UNAVAILABLE.
+# The exit status when a worker does not reply. Celery uses the same: EX_UNAVAILABLE.
 _NO_REPLY_STATUS = 69
 
 
@@ -92,7 +92,7 @@ def _arguments(app: App, command: str, words: Sequence[str]) -> dict[str, Any]:
 
 
 def _fill_fields(command: str, kind: type[Struct], words: Sequence[str]) -> dict[str, Any]:
-    """Words fill the fields in order. A field that takes a list takes all that remain."""
+    """Assign NAME=VALUE words by name, and the others in order. A list takes all that remain."""
     fields = msgspec.structs.fields(kind)
     given: dict[str, Any] = {}
     positional = []

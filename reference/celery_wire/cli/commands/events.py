@@ -1,4 +1,4 @@
-"""`celery-wire events`."""
+"""`celery-wire events`, which shows workers and tasks live, or prints each event."""
 
 import time
 from collections import Counter

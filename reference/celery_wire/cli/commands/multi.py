@@ -26,6 +26,8 @@ _MASK = "\0"
 
 
 class _Node(Struct, frozen=True):
+    """One worker: its name, its command line options and its files."""
+
     name: str
     options: list[str]
     pidfile: Path
@@ -34,8 +36,10 @@ class _Node(Struct, frozen=True):
 
 
 class _PassingOptionsOn(click.Command):
+    """A command that leaves unknown short options intact, to pass them to the workers."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # click would take -Q:web for a cluster of flags, and find our own -b in it.
+        # click would read -Q:web as several one-letter flags, and take its "b" for our -b.
         masked = [_MASK + word if re.match(r"-[^-Abf].", word) else word for word in args]
         rest = super().parse_args(ctx, masked)
         ctx.params["words"] = [word.removeprefix(_MASK) for word in ctx.params["words"]]
@@ -96,7 +100,7 @@ def _nodes(
 
 
 def _options_for(names: set[str], words: Sequence[str]) -> list[str]:
-    """A node's own options come last, so that they beat those for all."""
+    """The worker options for one node. Its own come last, so that they override the common ones."""
     common: list[str] = []
     own: list[str] = []
     current = common

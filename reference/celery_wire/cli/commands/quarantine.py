@@ -1,4 +1,4 @@
-"""`celery-wire quarantine` and `unpark`."""
+"""`celery-wire quarantine` and `unpark`, which manage quarantined and parked messages."""
 
 import base64
 import sys
@@ -110,7 +110,7 @@ def drop(app: App, ids: Sequence[str], everything: bool, queues: str, force: boo
 @_queues_option
 @with_app
 def unpark(app: App, queues: str) -> None:
-    """Hand parked tasks back to their queues, before going back to Celery's workers.
+    """Restore parked tasks to their queues, before going back to Celery's workers.
 
     They keep their ETAs. Stop our workers first, or they park them again.
     """
@@ -132,7 +132,10 @@ def _review(
     decision: Decision,
     visit: Callable[[Quarantined], None],
 ) -> int:
-    """Visit the entries with these ids, or all, and decide so for each. Returns their number."""
+    """Call `visit` and apply `decision` to the entries with these ids, or all.
+
+    Returns the count.
+    """
     wanted, matched, count = set(ids or ()), set(), 0
 
     def decide(entry: Quarantined) -> Decision:

@@ -1,4 +1,4 @@
-"""`celery-wire queues`, `migrate` and `shell`."""
+"""`celery-wire queues` and `migrate`, which count and move tasks, and `shell`."""
 
 import code
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`celery-wire call`, `result` and `purge`."""
+"""`celery-wire call`, `result` and `purge`, which send a task, read a result and empty queues."""
 
 from typing import Any
 
@@ -14,6 +14,8 @@ from celery_wire.protocol.text import printable
 
 
 class _Json(click.ParamType):  # type: ignore[type-arg]
+    """An option whose value is a JSON array or object."""
+
     name = "json"
 
     def __init__(self, kind: type, described: str) -> None:

@@ -1,4 +1,4 @@
-"""`celery-wire worker` and `health`."""
+"""`celery-wire worker`, which runs a worker, and `health`, which checks one."""
 
 import os
 import shlex
@@ -61,7 +61,7 @@ def _choose_pool(_: click.Context, __: click.Parameter, name: str | None) -> str
 
 
 def _supervise(context: click.Context, _: click.Parameter, wanted: bool) -> None:
-    """Run this same command again and again, without importing the app here."""
+    """For --reload: run this command in a child process, and restart it when a file changes."""
     if wanted:
         import watchfiles
 

@@ -9,27 +9,36 @@ Name = Annotated[str, Meta(min_length=1)]
 Ids = list[Name] | Name
 Signal = str | int | None
 Seconds = Annotated[float, Meta(ge=0, lt=2**32)] | None
-# Enough for any machine, yet a slip of the finger cannot fork it to death.
+# Enough for any machine, but it stops a mistyped number from forking without bound.
 MOST_PROCESSES = 1024
 Processes = Annotated[int, Meta(ge=0, le=MOST_PROCESSES)]
 
 
 class Arguments(Struct, frozen=True):
-    """Also the arguments of a command that takes none. Unknown ones are ignored."""
+    """The base of all arguments, and those of a command that takes none.
+
+    Unknown ones are ignored.
+    """
 
 
 class Revoke(Arguments, frozen=True):
+    """The arguments of `revoke`."""
+
     task_id: Ids
     terminate: bool | None = False
     signal: Signal = None
 
 
 class Terminate(Arguments, frozen=True):
+    """The arguments of `terminate`."""
+
     signal: Signal
     task_id: Ids
 
 
 class RevokeByStamps(Arguments, frozen=True):
+    """The arguments of `revoke_by_stamped_headers`."""
+
     # Celery's command line sends a list of "name=value".
     headers: dict[str, Any] | list[str]
     terminate: bool | None = False
@@ -37,17 +46,23 @@ class RevokeByStamps(Arguments, frozen=True):
 
 
 class RateLimit(Arguments, frozen=True):
+    """The arguments of `rate_limit`."""
+
     task_name: str
     rate_limit: str | float | None
 
 
 class TimeLimit(Arguments, frozen=True):
+    """The arguments of `time_limit`."""
+
     task_name: str
     soft: Seconds = None
     hard: Seconds = None
 
 
 class AddConsumer(Arguments, frozen=True):
+    """The arguments of `add_consumer`."""
+
     queue: Name
     exchange: str | None = None
     exchange_type: Literal["direct", "topic", "fanout"] | None = None
@@ -55,38 +70,54 @@ class AddConsumer(Arguments, frozen=True):
 
 
 class CancelConsumer(Arguments, frozen=True):
+    """The arguments of `cancel_consumer`."""
+
     queue: Name
 
 
 class Resize(Arguments, frozen=True):
+    """The arguments of `pool_grow` and `pool_shrink`."""
+
     n: Processes = 1
 
 
 class PoolRestart(Arguments, frozen=True):
+    """The arguments of `pool_restart`."""
+
     modules: list[Name] | None = None
     reload: bool | None = False
 
 
 class Autoscale(Arguments, frozen=True):
+    """The arguments of `autoscale`."""
+
     max: Processes | None = None
     min: Processes | None = None
 
 
 class Listing(Arguments, frozen=True):
+    """The arguments of `active`, `reserved` and `scheduled`."""
+
     safe: bool | None = False
 
 
 class Registered(Arguments, frozen=True):
+    """The arguments of `registered`."""
+
     taskinfoitems: list[str] | None = None
 
 
 class QueryTask(Arguments, frozen=True):
+    """The arguments of `query_task`."""
+
     ids: Ids
 
 
 class Hello(Arguments, frozen=True):
+    """The arguments of `hello`."""
+
     from_node: str
-    # Up to Celery 5.6 the ids are the keys of an object.
+    # Up to Celery 5.6 the ids are the keys of an object (CTRL-042).
     revoked: list[Any] | dict[str, Any] | None = None
 
 
@@ -125,6 +156,7 @@ INSPECT: dict[str, type[Arguments]] = {
 
 
 def read_arguments(method: str, given: Any, kind: type[Struct]) -> Any:
+    """Convert a request's arguments. Raises TypeError if one is missing or invalid (CTRL-006)."""
     try:
         return msgspec.convert(given or {}, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -132,11 +164,12 @@ def read_arguments(method: str, given: Any, kind: type[Struct]) -> Any:
 
 
 def listed(value: Any) -> list[Any]:
-    """Many arguments are one value or a list of them."""
+    """The value as a list. Many arguments can be either one value or a list of values."""
     return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
 def stamp_values(headers: dict[str, Any] | list[str]) -> dict[str, list[Any]]:
+    """The values of each stamp, from either form of the argument `headers` (CTRL-039)."""
     if isinstance(headers, dict):
         return {name: listed(values) for name, values in headers.items()}
     stamps: dict[str, list[Any]] = {}
@@ -149,7 +182,7 @@ def stamp_values(headers: dict[str, Any] | list[str]) -> dict[str, list[Any]]:
 
 
 def seconds_between_starts(rate_limit: str | float | None) -> float:
-    """From a limit such as "10/m", or a number a second. 0 stands for no limit."""
+    """Read a rate limit such as "10/m", or a number of starts a second. Returns 0 for no limit."""
     count, _, unit = str(rate_limit or 0).partition("/")
     try:
         rate = float(count) / {"s": 1, "m": 60, "h": 3600}[unit.strip() or "s"]

@@ -13,19 +13,25 @@ from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Route, Send
 
+# Every peer must declare these with the same types and flags (CTRL-021, CTRL-022).
 CONTROL_EXCHANGE = Exchange("celery.pidbox", "fanout", durable=False)
 REPLY_EXCHANGE = Exchange("reply.celery.pidbox", "direct", durable=False)
-# Seconds for which a reply that nobody collects is kept.
+# The seconds for which an unread reply is kept (CTRL-020).
 REPLY_LIFETIME = 300
 
 
 class ReplyTo(Struct, frozen=True):
+    """Where a worker publishes its reply."""
+
     exchange: str
     routing_key: str
 
 
 class Command(Struct, frozen=True):
-    """A request. `method` and `arguments` are checked later, so that a bad one gets an answer."""
+    """A control request.
+
+    `method` and `arguments` are checked later, so that a bad one is answered (CTRL-006).
+    """
 
     method: Any = None
     arguments: Any = None
@@ -36,7 +42,10 @@ class Command(Struct, frozen=True):
     reply_to: ReplyTo | None = None
 
     def is_for(self, node: str) -> bool:
-        """Raises ValueError if the pattern cannot be used."""
+        """Whether it addresses this node (CTRL-003, CTRL-004).
+
+        Raises ValueError for a bad pattern.
+        """
         if self.destination:
             listed = self.destination
             return node in ([listed] if isinstance(listed, str) else listed)
@@ -53,6 +62,7 @@ class Command(Struct, frozen=True):
 
 
 def write_command(command: Command, serializer: str, clock: int, expires: float) -> Message:
+    """Encode a request (CTRL-012)."""
     body = msgspec.structs.asdict(command)
     if command.reply_to:
         body["reply_to"] = msgspec.structs.asdict(command.reply_to)
@@ -62,7 +72,10 @@ def write_command(command: Command, serializer: str, clock: int, expires: float)
 
 
 def read_command(message: Message, limits: Limits) -> tuple[Command, str | None]:
-    """The command, and what is wrong with it. Raises DecodeError if it cannot even be answered."""
+    """The request, and what is wrong with it, if anything (CTRL-005, CTRL-010).
+
+    Raises DecodeError for a malformed request that does not say where to reply.
+    """
     body = encoding.decode(message, limits)
     try:
         return msgspec.convert(body, Command), None
@@ -77,13 +90,14 @@ def read_command(message: Message, limits: Limits) -> tuple[Command, str | None]
 def write_reply(
     reply_to: ReplyTo, ticket: Any, node: str, value: Any, serializer: str, clock: int
 ) -> Send:
+    """A reply (CTRL-002). It is not mandatory, as the controller may be gone (CTRL-007)."""
     headers = {"ticket": ticket, "clock": clock}
     route = Route(reply_to.exchange, reply_to.routing_key, mandatory=False, lifetime=REPLY_LIFETIME)
     return Send(route, encoding.encode({node: value}, serializer, None, headers, persistent=False))
 
 
 def read_reply(message: Message, ticket: str, limits: Limits) -> dict[str, Any]:
-    """{node: value}, or nothing if this is no answer to `ticket`."""
+    """{node: value}, or {} if the reply is unreadable or has another ticket (CTRL-016)."""
     if message.headers.get("ticket", ticket) != ticket:
         return {}
     try:

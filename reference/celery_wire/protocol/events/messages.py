@@ -1,4 +1,4 @@
-"""Events (spec chapter 10)."""
+"""Writing and reading events (spec chapter 10)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ Event = dict[str, Any]
 
 
 class Clock:
-    """A Lamport clock."""
+    """A Lamport clock, which orders the events of one process (EVENT-003)."""
 
     def __init__(self) -> None:
         self.value = 0
@@ -30,6 +30,7 @@ class Clock:
         return self.value
 
     def witness(self, other: object) -> None:
+        """Move past the clock value that another process has sent."""
         # A value too large for an AMQP header would break every later reply.
         if isinstance(other, int) and other < 2**53:
             self.value = max(self.value, other) + 1
@@ -38,6 +39,7 @@ class Clock:
 def make_event(
     kind: str, hostname: str, pid: int, clock: int, now: float, hours_west: float, **fields: Any
 ) -> Event:
+    """An event with the fields that every type has (EVENT-002)."""
     return {
         "type": kind,
         "hostname": hostname,
@@ -50,7 +52,7 @@ def make_event(
 
 
 def task_fields(task: TaskMessage) -> dict[str, Any]:
-    """What task-sent and task-received say of a task."""
+    """The fields that describe a task in task-sent and task-received (EVENT-005, EVENT-011)."""
     return {
         "uuid": task.id,
         "name": task.shadow or task.name,
@@ -65,11 +67,12 @@ def task_fields(task: TaskMessage) -> dict[str, Any]:
 
 
 def write_event(event: Event) -> tuple[str, Message]:
-    """The routing key and the message."""
+    """The routing key and the message for a single event (EVENT-001)."""
     return event["type"].replace("-", "."), _message(event, event["hostname"])
 
 
 def write_batch(events: Sequence[Event]) -> tuple[str, Message]:
+    """The routing key and the message for a batch of task events (EVENT-001)."""
     return "task.multi", _message(events, events[0]["hostname"])
 
 
@@ -78,7 +81,7 @@ def _message(body: Any, hostname: str) -> Message:
 
 
 def read_events(message: Message, limits: Limits) -> list[Event]:
-    """The events in a message, alone or batched. Whatever is no event is left out."""
+    """The events in a message, single or batched (EVENT-019). Anything else is left out."""
     try:
         body = encoding.decode(message, limits)
     except DecodeError:

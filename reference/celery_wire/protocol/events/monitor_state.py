@@ -1,6 +1,7 @@
-"""The state of a cluster, as its events tell it.
+"""The state of tasks and workers that a monitor builds from events.
 
-It depends only on which events have come, not on their order or on how often each came.
+It depends only on which events have arrived, not on their order (EVENT-021) or on how often each
+arrived (EVENT-022).
 """
 
 import math
@@ -22,7 +23,8 @@ _STATES = {
 }
 _STAGE = {kind: stage for stage, kind in enumerate(_STATES)}
 _FINAL = ("task-succeeded", "task-failed", "task-revoked")
-# A task that is retried without end passes through ever more processes.
+# The events kept for each task. Without a limit, a task that is retried for ever would gain events
+# from ever more processes.
 _EVENTS_KEPT = 32
 
 
@@ -52,6 +54,8 @@ def _latest(events: list[Event]) -> Event:
 
 @dataclass(frozen=True, slots=True)
 class TaskState:
+    """What the events say about one task."""
+
     uuid: str
     state: str
     timestamp: float
@@ -73,12 +77,15 @@ class TaskState:
 
 @dataclass(frozen=True, slots=True)
 class WorkerState:
+    """What the latest event of a worker says about it."""
+
     hostname: str
-    # When, by our own clock, the latest event came: the worker's clock may be far off.
+    # When the latest event arrived, by the monitor's clock. The worker's clock can be wrong.
     received_at: float = field(compare=False)
     latest: Event
 
     def status(self, now: float) -> str:
+        """ "online", "offline" (EVENT-023), or "lost" when its heartbeats stop (EVENT-024)."""
         if self.latest["type"] == "worker-offline":
             return "offline"
         timeout = 2 * _number(self.latest, "freq", HEARTBEAT_INTERVAL)
@@ -86,7 +93,10 @@ class WorkerState:
 
 
 class State:
-    """Beyond its limits, it forgets the tasks and workers that it heard of least recently."""
+    """The tasks and workers that a monitor knows.
+
+    Beyond its limits, it drops those that were updated least recently.
+    """
 
     def __init__(self, max_tasks: int = 10_000, max_workers: int = 5_000) -> None:
         self.tasks: OrderedDict[str, TaskState] = OrderedDict()
@@ -95,7 +105,7 @@ class State:
         self._max_workers = max_workers
 
     def event(self, event: Event) -> None:
-        """Take in an event from a Receiver, which adds the field `local_received`."""
+        """Apply an event from a Receiver. One of an unknown type is ignored (EVENT-020)."""
         kind, uuid, hostname = event.get("type"), event.get("uuid"), event.get("hostname")
         if not isinstance(kind, str):
             return
@@ -115,7 +125,8 @@ class State:
         received_at = _number(event, "local_received", _number(event, "timestamp", -math.inf))
         event = {name: value for name, value in event.items() if name != "local_received"}
         if known := self.workers.get(hostname):
-            # Time comes first: a restarted worker can have its old name and pid, and a new clock.
+            # The time is compared first: a restarted worker can have its old name and pid, but its
+            # logical clock starts again.
             age = (_number(event, "timestamp"), _number(event, "clock"))
             if age <= (_number(known.latest, "timestamp"), _number(known.latest, "clock")):
                 return
@@ -138,7 +149,7 @@ def _task_state(uuid: str, events: list[Event]) -> TaskState:
         matching = [event for event in events if event["type"] in kinds]
         return _latest(matching) if matching else {}
 
-    # A final state is never undone, and a worker's word beats the producer's.
+    # A final state is never undone, and a worker's event outranks the producer's task-sent.
     finals = filter(None, map(latest_of, _FINAL))
     deciding = next(finals, None) or latest_of(*_STATES.keys() - {"task-sent"}) or events[-1]
     description = latest_of("task-received") or latest_of("task-sent")

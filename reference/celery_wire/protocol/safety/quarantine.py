@@ -1,4 +1,4 @@
-"""What is kept beside a message that could not be run."""
+"""The label that is stored with a quarantined message (spec chapter 11, SAFE-019)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from celery_wire.protocol.message import Message
 
 
 class Label(Struct, frozen=True):
-    """Every field is text, so that both brokers store it as it is."""
+    """Why, when and by whom a message was quarantined. All fields are text, on both brokers."""
 
     id: str
     reason: str
@@ -20,11 +20,13 @@ class Label(Struct, frozen=True):
 
 
 class Quarantined(Struct, frozen=True):
+    """A message in quarantine, with its label and the queue that it came from."""
+
     label: Label
     queue: str
     # On Redis the whole list entry, and on RabbitMQ the body.
     original: bytes
-    # As much of it as can be read.
+    # The parts of the original that could be read.
     message: Message
 
 
@@ -33,6 +35,6 @@ def write_label(label: Label) -> dict[str, str]:
 
 
 def read_label(fields: Mapping[str, Any], fallback_id: str) -> Label:
-    """Lenient, so that a message which someone put here by hand can still be dealt with."""
+    """Accepts missing fields, so that a message that was put here by hand can be managed too."""
     texts = {name: str(fields.get(name, "")) for name in Label.__struct_fields__}
     return Label(**texts | {"id": texts["id"] or fallback_id})

@@ -1,4 +1,4 @@
-"""The durable record of a revoke (spec chapter 11)."""
+"""The record of a revoke, which outlives every worker (spec chapter 11, SAFE-017)."""
 
 from typing import Any
 
@@ -8,11 +8,14 @@ from msgspec import Struct
 from celery_wire.errors import DecodeError
 from celery_wire.protocol import encoding
 
-# Ten times the longest that RabbitMQ parks a task before a worker looks at it again.
+# The 30 days of SAFE-017. RabbitMQ returns a parked task to its queue about every 3 days at the
+# latest, and a worker then checks whether it was revoked.
 REVOKE_LIFETIME = 30 * 86400
 
 
 class Revocation(Struct, frozen=True):
+    """The task ids and the stamps that one revoke names."""
+
     ids: list[str] = []
     stamps: dict[str, list[Any]] = {}
 
@@ -24,7 +27,7 @@ def write_revocation(revocation: Revocation) -> bytes:
 
 
 def read_revocation(record: bytes) -> Revocation:
-    """What is no such record revokes nothing."""
+    """A record that cannot be read revokes nothing."""
     try:
         return msgspec.convert(encoding.loads(record, "json", encoding.Limits()), Revocation)
     except (DecodeError, msgspec.ValidationError):

@@ -1,4 +1,4 @@
-"""Starting a list of steps: the messages to send now, which carry all that is to follow."""
+"""The messages that start a list of steps. They carry the later steps inside them."""
 
 import itertools
 import uuid
@@ -20,13 +20,16 @@ _ID_NAMESPACE = uuid.UUID("0c6f3c1e-5d0b-4c7e-9a52-3f1f6d2b8e44")
 
 
 def derived_ids(*seed: object) -> Callable[[], str]:
-    """The same ids for the same seed, so that what is sent twice is known for a duplicate."""
+    """A generator of ids that repeats for the same seed.
+
+    If a step is sent twice, both messages then have the same id, and one is seen as a duplicate.
+    """
     numbers = itertools.count()
     return lambda: str(uuid.uuid5(_ID_NAMESPACE, ascii((*seed, next(numbers)))))
 
 
 class PublishPlan(Struct):
-    """Collects what must be done: first store `sizes`, then publish `sends`."""
+    """What starts a workflow: first store `sizes`, then publish `sends` (FLOW-023)."""
 
     message_builder: MessageBuilder
     now: float
@@ -37,7 +40,11 @@ class PublishPlan(Struct):
     tasks: list[TaskMessage] = []
 
     def add(self, steps: Steps) -> None:
-        """`steps` must be normalized."""
+        """Add the messages that start these steps, which must be normalized.
+
+        A chain sends its first step, with the others in reverse order (FLOW-009, FLOW-012). A group
+        sends every member, with the group's id and its own position (FLOW-015, FLOW-016).
+        """
         match steps:
             case [TaskNode() as call, *rest]:
                 self._send(call, write_steps(rest)[::-1] or None)
@@ -50,6 +57,7 @@ class PublishPlan(Struct):
                     self.add(member)
 
     def _start_chord(self, header: GroupNode, body: TaskNode, rest: Steps) -> None:
+        """Send the header as a group whose members carry the body (FLOW-022, FLOW-034)."""
         signature = write_call(body)
         if rest:
             signature["options"]["chain"] = write_steps(rest)[::-1]
@@ -64,6 +72,7 @@ class PublishPlan(Struct):
         self.sizes.append(ChordSize(str(header.id), len(header.members), delay))
 
     def _send(self, call: TaskNode, chain: list[dict[str, Any]] | None) -> None:
+        """Turn a signature's options into a message's fields (FLOW-003, FLOW-008, FLOW-017)."""
         options = {name: _lenient(name, value) for name, value in call.options.items()}
         fields = {
             **self.fields,
@@ -85,12 +94,13 @@ class PublishPlan(Struct):
 
 
 def stamps_of(call: TaskNode) -> dict[str, Any]:
+    """The options that `stamped_headers` names as stamps (FLOW-043)."""
     names = listed(call.options.get("stamped_headers") or [])
     return {name: call.options[name] for name in map(str, names) if name in call.options}
 
 
 def _lenient(name: str, value: Any) -> Any:
-    """Celery writes some options in forms that our own callers are not allowed."""
+    """Convert an option from a form that Celery writes, but that our own API refuses."""
     if name in ("eta", "expires") and isinstance(value, str):
         return parse_time(value)
     if name in ("eta", "expires") and isinstance(value, datetime) and not value.tzinfo:

@@ -24,16 +24,21 @@ _NOT_PASSED_ON = frozenset((*MEMBERSHIP, "task_id", "link", "link_error", "chain
 
 
 class TaskNode(Struct):
+    """A step that calls one task."""
+
     name: str
     args: list[Any]
     kwargs: dict[str, Any]
     options: dict[str, Any]
     immutable: bool = False
-    # Put in only to gather a group's results, so callers are shown the group in its place.
+    # True if it was added only to gather a group's results. The caller is then given the group's
+    # result in its place.
     implied: bool = False
 
 
 class GroupNode(Struct):
+    """A step whose members run in parallel. Each member is a list of steps."""
+
     id: str | None
     members: list[list["TaskNode | GroupNode"]]
 
@@ -42,6 +47,8 @@ Steps = list[TaskNode | GroupNode]
 
 
 class _Fields(Struct):
+    """A signature on the wire. Optional keys can be absent, and others are ignored (FLOW-004)."""
+
     task: str
     args: list[Any] | None = None
     kwargs: dict[str, Any] | None = None
@@ -56,7 +63,10 @@ def read_steps(signatures: Sequence[Any]) -> Steps:
 
 
 def salvage_steps(signatures: Sequence[Any]) -> Steps:
-    """The same, for steps that will never run. One that cannot be read is known by its options."""
+    """Like `read_steps`, for steps that will never run and only need a stored outcome.
+
+    Of a signature that cannot be read, the options are kept, since they hold its id.
+    """
     salvaged: Steps = []
     for signature in signatures:
         try:
@@ -126,6 +136,7 @@ def _has_id(step: TaskNode | GroupNode) -> bool:
 
 
 def first_calls(steps: Steps) -> Iterator[TaskNode]:
+    """The tasks that start first: the first step, or the first tasks of each of its members."""
     for step in steps[:1]:
         if isinstance(step, TaskNode):
             yield step
@@ -134,7 +145,10 @@ def first_calls(steps: Steps) -> Iterator[TaskNode]:
 
 
 def catching_calls(steps: Steps) -> Iterator[TaskNode]:
-    """The first calls that are in no header. Their errbacks hear of a chord that fails them."""
+    """The first tasks that are in no chord's header.
+
+    Their errbacks are called when a chord before them fails (FLOW-031).
+    """
     for step in steps:
         if isinstance(step, TaskNode):
             yield step
@@ -144,6 +158,7 @@ def catching_calls(steps: Steps) -> Iterator[TaskNode]:
 
 
 def all_calls(steps: Steps) -> Iterator[TaskNode]:
+    """Every task in the steps, at any depth."""
     for step in steps:
         if isinstance(step, TaskNode):
             yield step
@@ -157,7 +172,7 @@ def feed(
     kwargs: Mapping[str, Any] | None = None,
     make_immutable: bool = False,
 ) -> None:
-    """Put arguments in front of those of the first calls. It can also make them immutable."""
+    """Put arguments in front of those of each first task that is not immutable (FLOW-002)."""
     for call in first_calls(steps):
         if not call.immutable:
             call.args, call.kwargs = [*args, *call.args], {**call.kwargs, **(kwargs or {})}
@@ -165,7 +180,7 @@ def feed(
 
 
 def apply_to_whole(steps: Steps, options: Mapping[str, Any]) -> None:
-    """Give each option of a chain, group or chord to the calls that it concerns."""
+    """Give each option of a chain, group or chord to the tasks that it applies to."""
     if not steps:
         return
     stamps = {"stamped_headers", *map(str, listed(options.get("stamped_headers") or []))}
@@ -191,6 +206,7 @@ def _link_errors(steps: Steps, errbacks: Any) -> None:
 
 
 def _join(steps: Steps, options: Mapping[str, Any]) -> None:
+    """Make the last task of the steps report to the group or chord that `options` names."""
     last = steps[-1]
     if isinstance(last, GroupNode):
         for index, member in enumerate(last.members if "chord" in options else ()):
@@ -210,16 +226,21 @@ def _extend(call: TaskNode, option: str, signatures: Any) -> None:
 
 
 def accumulator() -> TaskNode:
+    """A chord body that returns the list of the header's results (FLOW-036)."""
     return TaskNode(ACCUMULATE, [], {"index": 0}, {}, implied=True)
 
 
 def normalize(steps: Steps, new_id: Callable[[], str], in_header: bool = False) -> Steps:
-    """Give everything an id, and have a call follow each group whose results are needed."""
+    """Give each step an id (FLOW-010), and put a task after each group whose results are needed.
+
+    A chord with no members becomes its body, called with an empty list (FLOW-024).
+    """
     normal: Steps = []
     for index, (step, after) in enumerate(zip(steps, [*steps[1:], None], strict=False)):
         if isinstance(step, TaskNode):
+            # Celery leaves stale values in these options. PublishPlan sets the right ones.
             for name in MEMBERSHIP if in_header else ():
-                step.options.pop(name, None)  # Celery leaves these behind. Launching sets them.
+                step.options.pop(name, None)
             step.options["task_id"] = step.options.get("task_id") or new_id()
             normal.append(step)
             continue
@@ -260,6 +281,7 @@ def write_steps(steps: Steps) -> list[SignatureFields]:
 
 
 def write_call(call: TaskNode) -> SignatureFields:
+    """One task as a signature."""
     return {
         "task": call.name,
         "args": call.args,
@@ -271,4 +293,5 @@ def write_call(call: TaskNode) -> SignatureFields:
 
 
 def composite(kind: str, parts: dict[str, Any], options: dict[str, Any]) -> SignatureFields:
+    """The signature of a chain, group or chord."""
     return write_call(TaskNode(f"celery.{kind}", [], parts, options)) | {"subtask_type": kind}
