@@ -1,10 +1,10 @@
-"""Filling a queue with copies of a message, far faster than Celery builds them."""
+"""Filling the default queue directly on the broker, and counting its messages."""
 
 import json
 import uuid
 
-import kombu
 import redis
+from kombu.connection import Connection
 
 from celery_conform.servers import Server
 from celery_wire.brokers.rabbitmq import topology
@@ -15,20 +15,31 @@ _BATCH = 1000
 
 
 def copy_message(server: Server, source: str, count: int) -> None:
-    """Take the message in `source`, and put `count` copies in QUEUE, each with its own id."""
+    """Take the message in `source`, and put `count` copies in QUEUE, each with its own id.
+
+    This is far faster than Celery builds messages.
+    """
     if server.name == "redis":
         _copy_on_redis(server.url, source, count)
     else:
         _copy_on_rabbitmq(server.url, source, count)
 
 
+def count_queued(url: str) -> int:
+    if url.startswith("redis"):
+        with redis.Redis.from_url(url) as client:
+            return int(client.llen(QUEUE))
+    with Connection(url) as connection:
+        return topology.count_messages(connection.channel(), QUEUE) or 0
+
+
 def count_parked(server: Server) -> int:
     """On RabbitMQ, only those that are days from due."""
     if server.name == "redis":
         with redis.Redis.from_url(server.url) as client:
-            return client.zcard(Keys("").parked(QUEUE))
+            return int(client.zcard(Keys("").parked(QUEUE)))
     name, _ = topology.parking_queue(QUEUE, topology.PARKING_STEPS[-1])
-    with kombu.Connection(server.url) as connection:
+    with Connection(server.url) as connection:
         return topology.count_messages(connection.channel(), name) or 0
 
 
@@ -48,7 +59,7 @@ def _copy_on_redis(url: str, source: str, count: int) -> None:
 
 
 def _copy_on_rabbitmq(url: str, source: str, count: int) -> None:
-    with kombu.Connection(url) as connection:
+    with Connection(url) as connection:
         channel = connection.channel()
         message = channel.basic_get(source, no_ack=True)
         headers, properties = message.headers, message.properties

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import kombu
 import msgspec
 import redis
+from kombu.connection import Connection
 
 from benchmarks.chaos import workload
 from benchmarks.chaos.fleet import Fleet, draw_blows
@@ -103,7 +103,7 @@ def _left_on_broker(server: servers.Server) -> set[str]:
             envelopes = [json.loads(raw) for raw in client.lrange("celery", 0, -1)]
             envelopes += [json.loads(raw)[0] for raw in client.hvals("unacked")]
         return {envelope["headers"]["id"] for envelope in envelopes}
-    with kombu.Connection(server.url) as connection:
+    with Connection(server.url) as connection:
         channel = connection.channel()
         return {
             message.headers["id"] for message in iter(lambda: channel.basic_get("celery"), None)

@@ -62,7 +62,7 @@ def send(producer: Any, order: Order) -> list[Send]:
     """Send until a call returns, and return every call."""
     due, eta = _due_in(order.countdown) if order.countdown else (None, None)
     arguments = [order.work, order.retry_countdowns, due]
-    calls = []
+    calls: list[Send] = []
     deadline = time.monotonic() + _SEND_TIMEOUT
     while True:
         began = time.time()

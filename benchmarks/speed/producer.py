@@ -5,16 +5,18 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 
-def rate(send, count, *args):
+def rate(send: Callable[..., None], count: int, *args: object) -> float:
     send(1, *args)  # Connecting is not what is measured.
     started = time.perf_counter()
     send(count - 1, *args)
     return (count - 1) / (time.perf_counter() - started)
 
 
-def round_trips(task, count):
+def round_trips(task: Any, count: int) -> tuple[float, float]:
     task.delay().get(timeout=60)
     times = []
     for _ in range(count):
@@ -25,7 +27,7 @@ def round_trips(task, count):
     return statistics.median(times), statistics.quantiles(times, n=100)[-1]
 
 
-def main(library, how, count, seconds, size):
+def main(library: str, how: str, count: str, seconds: str, size: str) -> object:
     module = importlib.import_module(f"benchmarks.speed.apps.with_{library}")
     if how == "round_trips":
         return round_trips(module.task, int(count))

@@ -40,7 +40,7 @@ class RedisCounter:
     @property
     def commands(self) -> int:
         with closing(redis.from_url(self.url)) as client:
-            return client.info("stats")["total_commands_processed"]
+            return int(client.info("stats")["total_commands_processed"])
 
     def close(self) -> None:
         """Nothing stays open."""

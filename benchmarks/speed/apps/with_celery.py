@@ -1,22 +1,22 @@
-import os
+"""The Celery app, which both Celery's worker and ours run."""
+
+from typing import Any
 
 from celery import Celery, group
 
-from benchmarks.speed.apps import BACKEND, BROKER, work
+from benchmarks.speed.apps import BACKEND, BROKER, CONFIRMS, EVENTS, work
 
 app = Celery("bench", broker=BROKER, backend=BACKEND)
-app.conf.worker_send_task_events = bool(BACKEND)
-if os.environ.get("BENCH_CONFIRMS"):
+app.conf.worker_send_task_events = EVENTS
+if CONFIRMS:
     app.conf.broker_transport_options = {"confirm_publish": True}
 task = app.task(name="work")(work)
 
-WORKER = ["celery", "-A", __name__, "worker", "-c", "2"]
 
-
-def send(count, *args):
+def send(count: int, *args: Any) -> None:
     for _ in range(count):
         task.delay(*args)
 
 
-def send_group(count):
+def send_group(count: int) -> None:
     group(task.s() for _ in range(count)).delay()

@@ -1,3 +1,7 @@
+"""The dramatiq app."""
+
+from typing import Any
+
 import dramatiq
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.redis import RedisBroker
@@ -8,9 +12,7 @@ broker = (RedisBroker if BROKER.startswith("redis") else RabbitmqBroker)(url=BRO
 dramatiq.set_broker(broker)
 task = dramatiq.actor(work)
 
-WORKER = ["dramatiq", __name__, "--processes", "2"]
 
-
-def send(count, *args):
+def send(count: int, *args: Any) -> None:
     for _ in range(count):
         task.send(*args)

@@ -1,20 +1,37 @@
-from benchmarks.speed.apps import BACKEND, BROKER, work
-from celery_wire import App, group
+"""The native app of the reference."""
 
-app = App("bench", BROKER, BACKEND, worker_send_task_events=bool(BACKEND))
+from typing import Any
+
+from benchmarks.speed.apps import BACKEND, BROKER, EVENTS, work
+from celery_wire import App, chain, chord, group
+
+CHAIN_LENGTH = 5
+CHORD_SIZE = 20
+
+app = App("bench", BROKER, BACKEND, worker_send_task_events=EVENTS)
 task = app.task(name="work")(work)
 
-WORKER = ["celery-wire", "-A", __name__, "worker", "-c", "2"]
 
-
-def send(count, *args):
+def send(count: int, *args: Any) -> None:
     for _ in range(count):
         task.delay(*args)
 
 
-def send_batch(count):
-    task.delay_many([()] * count)
+def send_batch(count: int, *args: Any) -> None:
+    task.delay_many([args] * count)
 
 
-def send_group(count):
+def send_group(count: int) -> None:
     group(task.s() for _ in range(count)).delay()
+
+
+def send_chains(count: int, *args: Any) -> None:
+    """Enough chains to have `count` tasks in all."""
+    for _ in range(0, count, CHAIN_LENGTH):
+        chain(*(task.si(*args) for _ in range(CHAIN_LENGTH))).delay()
+
+
+def send_chords(count: int, *args: Any) -> None:
+    """Enough chords to have `count` members in all."""
+    for _ in range(0, count, CHORD_SIZE):
+        chord([task.si(*args) for _ in range(CHORD_SIZE)], task.si(*args)).delay()

@@ -1,7 +1,13 @@
+"""The taskiq app."""
+
 import asyncio
+from typing import Any
+
+from taskiq import AsyncBroker
 
 from benchmarks.speed.apps import BROKER, work
 
+broker: AsyncBroker
 if BROKER.startswith("redis"):
     from taskiq_redis import RedisStreamBroker
 
@@ -14,16 +20,15 @@ else:
 
 
 # An async task is taskiq's fastest kind.
-@broker.task(task_name="work")
-async def task(*args):
+async def async_work(*args: Any) -> None:
     work(*args)
 
 
-WORKER = ["taskiq", "worker", f"{__name__}:broker", "--workers", "2", "--log-level", "WARNING"]
+task = broker.task(task_name="work")(async_work)
 
 
-def send(count, *args):
-    async def send_all():
+def send(count: int, *args: Any) -> None:
+    async def send_all() -> None:
         await broker.startup()
         for _ in range(count):
             await task.kiq(*args)
