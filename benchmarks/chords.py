@@ -5,7 +5,8 @@ import time
 
 import click
 
-from benchmarks.common import broker_option, print_table, scratch_project
+from benchmarks.cli import broker_option, print_table
+from benchmarks.scratch import scratch_project
 from celery_conform import servers
 from celery_wire import chord
 

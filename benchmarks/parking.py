@@ -11,7 +11,8 @@ import click
 import psutil
 
 from benchmarks import backlog
-from benchmarks.common import broker_option, exit_on, print_table, scratch_project
+from benchmarks.cli import broker_option, exit_on, print_table
+from benchmarks.scratch import scratch_project
 from celery_conform import servers
 from tests.support.journal import Journal
 from tests.support.project import CELERY
@@ -28,6 +29,8 @@ PARKING_TIMEOUT = 3600
 
 @dataclass(frozen=True)
 class Figures:
+    """What was measured with one backlog on one broker, in bytes and seconds."""
+
     memory: int
     growth: int
     parking_seconds: float

@@ -7,7 +7,7 @@ import click
 
 from benchmarks.chaos import trial
 from benchmarks.chaos.record import Cause
-from benchmarks.common import broker_option, exit_on, print_table
+from benchmarks.cli import broker_option, exit_on, print_table
 from celery_conform.servers import Broker
 from tests.support.project import CELERY, OURS
 
@@ -34,7 +34,7 @@ def cells(outcome: trial.Outcome) -> dict[str, str]:
 
 def failures(outcome: trial.Outcome) -> list[str]:
     duplicates = outcome.record.duplicates()
-    culprits = {
+    affected = {
         "lost": outcome.lost,
         "stranded": outcome.stranded,
         "early": {run.task for run in outcome.record.runs if run.early},
@@ -42,7 +42,7 @@ def failures(outcome: trial.Outcome) -> list[str]:
     }
     found = [
         f"{len(tasks)} {what}, such as {', '.join(sorted(tasks)[:5])}"
-        for what, tasks in culprits.items()
+        for what, tasks in affected.items()
         if tasks
     ]
     return found + ([f"{outcome.exits} workers exited"] if outcome.exits else [])

@@ -9,6 +9,8 @@ MARGIN = 0.25
 
 
 class Kind(Enum):
+    """A kind of fault."""
+
     KILL_WORKER = "kill a worker"
     KILL_PROCESS = "kill a pool process"
     CUT = "cut a worker's connections"
@@ -17,6 +19,8 @@ class Kind(Enum):
 
 
 class Cause(Enum):
+    """Why a task ran more than once."""
+
     RUNNING = "running at a fault"
     SENDING = "being sent at a fault"
     PARENT = "retry of a duplicate"
@@ -26,6 +30,8 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class Send:
+    """One call of the producer, whether or not it returned."""
+
     task: str
     began: float
     ended: float
@@ -33,7 +39,7 @@ class Send:
 
 @dataclass(frozen=True)
 class Run:
-    """One that was killed ends when it was last heard of."""
+    """One execution of a task. One that was killed ends when it was last heard of."""
 
     task: str
     retries: int
@@ -51,7 +57,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Fault:
-    """With no `worker` it is the broker's. With no `pid` it hits all of the worker."""
+    """An injected fault: the broker's with no `worker`, and the whole worker's with no `pid`."""
 
     kind: Kind
     began: float
@@ -69,6 +75,8 @@ class Fault:
 
 @dataclass(frozen=True)
 class Record:
+    """Every send, execution and fault of a run."""
+
     sends: list[Send]
     runs: list[Run]
     faults: list[Fault]

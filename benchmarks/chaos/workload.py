@@ -15,16 +15,18 @@ _SEND_TIMEOUT = 180
 
 
 @dataclass(frozen=True)
-class Order:
+class PlannedTask:
+    """A task to send: how long it works, when it is due, and when it retries."""
+
     id: str
     work: float
     countdown: float | None
     retry_countdowns: list[float]
 
 
-def draw_orders(chance: random.Random, count: int) -> list[Order]:
+def draw_tasks(chance: random.Random, count: int) -> list[PlannedTask]:
     return [
-        Order(
+        PlannedTask(
             id=f"chaos-{number}",
             work=chance.uniform(0, 0.008),
             countdown=chance.uniform(0.1, 5) if chance.random() < 0.2 else None,
@@ -58,21 +60,21 @@ def register(app: Any, journal: Journal) -> None:
     app.task(name="chaos", bind=True)(chaos)
 
 
-def send(producer: Any, order: Order) -> list[Send]:
+def send(producer: Any, task: PlannedTask) -> list[Send]:
     """Send until a call returns, and return every call."""
-    due, eta = _due_in(order.countdown) if order.countdown else (None, None)
-    arguments = [order.work, order.retry_countdowns, due]
+    due, eta = _due_in(task.countdown) if task.countdown else (None, None)
+    arguments = [task.work, task.retry_countdowns, due]
     calls: list[Send] = []
     deadline = time.monotonic() + _SEND_TIMEOUT
     while True:
         began = time.time()
         try:
-            producer.send_task("chaos", arguments, task_id=order.id, eta=eta, retry=False)
-            return [*calls, Send(order.id, began, time.time())]
+            producer.send_task("chaos", arguments, task_id=task.id, eta=eta, retry=False)
+            return [*calls, Send(task.id, began, time.time())]
         except Exception:  # Celery lets the errors of each transport through.
             if time.monotonic() > deadline:
                 raise
-            calls.append(Send(order.id, began, time.time()))
+            calls.append(Send(task.id, began, time.time()))
             time.sleep(0.25)
 
 

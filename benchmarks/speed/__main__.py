@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.common import broker_option
+from benchmarks.cli import broker_option
 from benchmarks.speed import chart, table
 from benchmarks.speed.libraries import LIBRARIES
 from benchmarks.speed.measures import EACH_ROUND, MEASURES, ONCE

@@ -1,7 +1,6 @@
-"""Three workers, each behind its own proxy, and the faults that befall them and their broker."""
+"""Workers, each behind its own proxy, and the injection of faults into them and the broker."""
 
 import itertools
-import random
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -10,50 +9,27 @@ from typing import Any
 import psutil
 
 from benchmarks.chaos import workload
+from benchmarks.chaos.plan import CONCURRENCY, WORKERS, PlannedFault
 from benchmarks.chaos.record import Fault, Kind
 from celery_conform.servers import Server
 from celery_conform.servers.proxy import Proxy
 from tests.support.project import Process, Project
 from tests.support.waiting import wait_until
 
-WORKERS = 3
-CONCURRENCY = 2
-_KINDS = {
-    Kind.KILL_WORKER: 5,
-    Kind.KILL_PROCESS: 5,
-    Kind.CUT: 4,
-    Kind.RESTART_BROKER: 1,
-    Kind.KILL_BROKER: 1,
-}
-
-
-@dataclass(frozen=True)
-class Blow:
-    """A fault to come. It lands once `moment` of its batch of tasks has been sent."""
-
-    kind: Kind
-    moment: float
-    worker: int
-    process: int
-
-
-def draw_blows(chance: random.Random) -> list[Blow]:
-    kinds = chance.sample(list(_KINDS), sum(_KINDS.values()), counts=list(_KINDS.values()))
-    return [
-        Blow(kind, chance.uniform(0.2, 0.8), *map(chance.randrange, (WORKERS, CONCURRENCY)))
-        for kind in kinds
-    ]
-
 
 @dataclass
 class _Worker:
+    """One worker's process, with the app and the proxy that its replacement would use."""
+
     app: Any
     proxy: Proxy
     name: str
     process: Process
 
 
-class Fleet:
+class Workers:
+    """The workers of one run, and the faults that have been injected so far."""
+
     def __init__(self, project: Project, server: Server, library: str, stack: ExitStack) -> None:
         self.faults: list[Fault] = []
         self.exits = 0
@@ -66,27 +42,27 @@ class Fleet:
             app = project.app(proxy.url, source=workload.SOURCE, library=library)
             self._workers.append(self._start(app, proxy))
 
-    def strike(self, blow: Blow) -> None:
+    def inject(self, fault: PlannedFault) -> None:
         self.replace_exited()
-        worker = self._workers[blow.worker]
-        victim = self._pool(worker)[blow.process] if blow.kind is Kind.KILL_PROCESS else None
+        worker = self._workers[fault.worker]
+        target = self._pool(worker)[fault.process] if fault.kind is Kind.KILL_PROCESS else None
         name: str | None = worker.name
         began = time.time()
-        if victim:
-            victim.kill()
-        elif blow.kind is Kind.KILL_WORKER:
+        if target:
+            target.kill()
+        elif fault.kind is Kind.KILL_WORKER:
             worker.process.kill()
-        elif blow.kind is Kind.CUT:
+        elif fault.kind is Kind.CUT:
             worker.proxy.cut()
         else:
             name = None
-            self._server.stop(kill=blow.kind is Kind.KILL_BROKER)
+            self._server.stop(kill=fault.kind is Kind.KILL_BROKER)
             self._server.resume()
         self.faults.append(
-            Fault(blow.kind, began, time.time(), name, victim.pid if victim else None)
+            Fault(fault.kind, began, time.time(), name, target.pid if target else None)
         )
-        if blow.kind is Kind.KILL_WORKER:
-            self._workers[blow.worker] = self._start(worker.app, worker.proxy)
+        if fault.kind is Kind.KILL_WORKER:
+            self._workers[fault.worker] = self._start(worker.app, worker.proxy)
 
     def replace_exited(self) -> None:
         """As a process supervisor would."""
