@@ -2,6 +2,7 @@
 
 The whole delay is added on the way back to the client. A client cannot tell that from half in
 each direction, and it takes half the timers. Opening a connection costs one round trip too.
+The delay is never short. It is long by the time that the proxy waits for a core.
 """
 
 import asyncio

@@ -7,12 +7,14 @@ for 3 s at most.
 
 The backlog is on disk when the producer returns: Redis syncs its append-only file before each
 reply, and RabbitMQ confirms a persistent message once it is written. A message that is missing
-after the restart fails the run.
+after the restart fails the run. While a worker drains, Redis syncs once a second, which is its
+default: a sync for each command would measure the disk.
 """
 
 from contextlib import ExitStack
 
 import click
+import redis
 
 from benchmarks.backlog import count_queued
 from benchmarks.speed.libraries import CELERY_APP
@@ -34,10 +36,13 @@ def before_and_after(this: Round) -> None:
             namespace.produce("reference", "send_batch", this.tasks)
             return namespace
 
+        _set_redis_fsync(broker, "everysec")
         before = {kind: _rate(backlog(), kind, this.tasks) for kind in kinds}
+        _set_redis_fsync(broker, "always")
         backlogs = {kind: backlog() for kind in kinds}
         broker.stop(kill=True)
         broker.resume()
+        _set_redis_fsync(broker, "everysec")
         for kind, namespace in backlogs.items():
             if (kept := count_queued(namespace.broker)) != this.tasks:
                 raise click.ClickException(f"{kept} of {this.tasks} tasks survived the crash")
@@ -48,6 +53,12 @@ def before_and_after(this: Round) -> None:
                 "After a broker crash{} (ratio to before)": after / before[kind],
             }.items():
                 this.add_by_app(row.format(""), row.format(": unchanged Celery app"), kind, value)
+
+
+def _set_redis_fsync(broker: servers.Server, policy: str) -> None:
+    if broker.name == "redis":
+        with redis.Redis.from_url(broker.url) as client:
+            client.config_set("appendfsync", policy)
 
 
 def _rate(namespace: Namespace, kind: str, count: int) -> float:

@@ -14,6 +14,7 @@ from benchmarks.speed.usage import cpu_seconds, memory_mib, process_tree, server
 _SETTLING_SECONDS = 2
 _IDLE_SECONDS = 10
 _MANY_QUEUES = 500
+_MANY_QUEUES_SECONDS = 5
 
 
 def one_queue(this: Round) -> None:
@@ -42,8 +43,8 @@ def many_queues(this: Round) -> None:
         with _drained(this, library, 2, "-Q", ",".join(queues)) as (_, counter, _):
             time.sleep(_SETTLING_SECONDS)
             before = counter.commands
-            time.sleep(_IDLE_SECONDS)
-            rate = (counter.commands - before) / _IDLE_SECONDS
+            time.sleep(_MANY_QUEUES_SECONDS)
+            rate = (counter.commands - before) / _MANY_QUEUES_SECONDS
         this.add(f"Idle: broker commands a second, {_MANY_QUEUES} queues", library, rate)
 
 
