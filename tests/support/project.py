@@ -15,6 +15,7 @@ from tests.support.waiting import TIMEOUT, wait_until
 
 ROOT = Path(__file__).parents[2]
 OURS, CELERY = "celery-wire", "celery"
+MEASURING_COVERAGE = "COVERAGE_PROCESS_CONFIG" in os.environ
 
 _CONSTRUCTORS = {
     OURS: "from celery_wire import *\napp = App({name!r}, {broker!r}, {backend!r}, **{settings!r})",
@@ -72,6 +73,12 @@ class Process:
         """Shut down warmly, and return the exit status."""
         self._popen.terminate()
         return self.wait()
+
+    def try_to_stop(self):
+        """Give it a few seconds to shut down, since a killed process saves no coverage data."""
+        self._popen.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(3)
 
     def kill(self):
         with suppress(ProcessLookupError):
@@ -143,6 +150,8 @@ class Project:
 
     def close(self):
         for process in self._processes:
+            if MEASURING_COVERAGE:
+                process.try_to_stop()
             process.kill()
             # pytest shows this if the test has failed.
             print(f"--- {process.log_path.name}\n{process.log}")

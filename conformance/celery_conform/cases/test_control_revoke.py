@@ -184,14 +184,14 @@ def peers_that_know(wire, revoked_by_peer):
     """Simulates workers in a thread with its own connection. Gives the requests they received."""
     # Each has its own subscription, since a worker can ask the broker how many there are.
     polls = {peer: wire.subscribe(REQUESTS, "") for peer in revoked_by_peer}
-    heard, done = [], threading.Event()
+    received, done = [], threading.Event()
 
     def answer():
         while not done.wait(0.01):
             for peer, poll in polls.items():
                 if (message := poll()) is None:
                     continue
-                heard.append(request := message.payload)
+                received.append(request := message.payload)
                 if request.get("reply_to"):
                     hello = {"revoked": revoked_by_peer[peer], "clock": 5}
                     value = hello if request["method"] == "hello" else {"ok": "pong"}
@@ -200,7 +200,7 @@ def peers_that_know(wire, revoked_by_peer):
     thread = threading.Thread(target=answer)
     thread.start()
     try:
-        yield heard
+        yield received
     finally:
         done.set()
         thread.join()
@@ -216,9 +216,9 @@ def test_learns_revokes_as_it_starts(harness):
             namespace.settings["queue"], task_message(PROBE_TASK, id, [script.token], {})
         )
     known = {peer: form(id) for peer, (id, form) in ids.items()}
-    with peers_that_know(harness.second_wire(namespace), known) as heard:
+    with peers_that_know(harness.second_wire(namespace), known) as received:
         node = harness.node(namespace=namespace, peers=True)
-    hellos = [request for request in heard if request["method"] == "hello"]
+    hellos = [request for request in received if request["method"] == "hello"]
     assert hellos
     assert_valid("control-request", hellos[0])
     assert_valid("control-hello-arguments", hellos[0]["arguments"])
