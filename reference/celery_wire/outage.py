@@ -1,4 +1,4 @@
-"""Pacing and reporting the attempts to reach something that is away."""
+"""Pacing and logging the attempts to reach a server that is unreachable."""
 
 import logging
 import time
@@ -6,12 +6,14 @@ import time
 logger = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 0.1
-# Short, so that a worker is back to renew its lease before its peers take it for dead.
+# Short, so that a worker renews its lease before its peers take it for dead.
 _LONGEST_PAUSE = 1.0
 _REMINDER_INTERVAL = 60
 
 
 class Outage:
+    """Logs the start and the end of an outage once, however many attempts fail in between."""
+
     def __init__(self, subject: str) -> None:
         self._subject = subject
         self._since: float | None = None

@@ -21,6 +21,7 @@ from .examples import Example
 from .taps import wait_for
 
 REVOKED = "celery-wire.revoked"
+ATTEMPTS = "celery-wire.attempts"
 BEAT_STATE = "celery-wire.beat.state.proj"
 
 
@@ -38,6 +39,10 @@ def record_reference(broker: str) -> Iterator[Example]:
             if isinstance(node.wire, RedisWire):
                 state = _beat_state(node.settings["broker_url"], node.wire)
                 yield Example("beat-state", f"two-entries.reference-{broker}", state)
+            else:
+                node.send(redelivered=True).runs()
+                attempts = node.adapter.until(lambda: _first_in(node, ATTEMPTS), "a count")
+                yield Example("attempts-record", f"started.reference-{broker}", read_json(attempts))
         finally:
             harness.clear()
 
@@ -54,12 +59,16 @@ def _beat_state(url: str, wire: RedisWire) -> Any:
 def _first_revocation(node: Node) -> Any:
     if isinstance(node.wire, RedisWire):
         return next(iter(node.wire.client.zrange(REVOKED, 0, 0)), None)
-    if not node.wire.exists(REVOKED):
+    return _first_in(node, REVOKED)
+
+
+def _first_in(node: Node, stream: str) -> Any:
+    if isinstance(node.wire, RedisWire) or not node.wire.exists(stream):
         return None
     with pika.BlockingConnection(pika.URLParameters(node.settings["broker_url"])) as connection:
         channel = connection.channel()
         channel.basic_qos(prefetch_count=100)
         start = {"x-stream-offset": "first"}
-        records = channel.consume(REVOKED, arguments=start, inactivity_timeout=1)
+        records = channel.consume(stream, arguments=start, inactivity_timeout=1)
         # An empty body is a bookmark, and None is the timeout.
         return next(body for *_, body in records if body != b"")

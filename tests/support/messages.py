@@ -55,5 +55,5 @@ def delivery(*args, redelivered=False, **kwargs):
     return Delivery(message(*args, **kwargs), "celery", redelivered=redelivered)
 
 
-def endings_of(policies, serializer):
+def outcomes_of(policies, serializer):
     return Outcomes(policies, App().message_builder, serializer, has_chords=serializer is not None)

@@ -159,6 +159,8 @@ DEFECTS = {
     "event/election-id-missing": ("/id", "required"),
     "quarantine-label/reason-missing": ("/reason", "required"),
     "quarantine-label/time-without-offset": ("/time", "pattern"),
+    "attempts-record/started-a-task-id": ("/started/0", "pattern"),
+    "attempts-record/version-unknown": ("/version", "const"),
     "revocation/ids-text": ("/ids", "type"),
     "revocation/version-unknown": ("/version", "const"),
     "composite-signature/tasks-missing": ("/kwargs/tasks", "required"),

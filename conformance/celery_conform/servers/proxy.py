@@ -82,8 +82,10 @@ class Proxy:
         self._sockets += [client, server]
         if self._mode == "silent":
             self._silenced.update((client, server))
+        # Before either thread starts, since each can close both sockets.
+        for each in (client, server):
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for way in ((client, server, False), (server, client, True)):
-            way[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._forward, args=way, daemon=True).start()
 
     def _forward(self, source: socket.socket, target: socket.socket, from_server: bool) -> None:

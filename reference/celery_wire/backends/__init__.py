@@ -17,6 +17,6 @@ def open_backend(settings: Settings, broker: Callable[[], Broker]) -> Backend | 
         return None
     if url == "rpc" or check_url("result backend", url, (*REDIS_SCHEMES, "rpc")) == "rpc":
         return RpcBackend(broker(), settings)
-    from celery_wire.backends.redis import RedisBackend
+    from celery_wire.backends.redis.backend import RedisBackend
 
     return RedisBackend(url, settings)

@@ -1,28 +1,17 @@
-"""What the client and the worker need of a result backend."""
+"""What clients and tasks need of a result backend. `nonblocking` has what a worker needs."""
 
 from collections.abc import Sequence
-from enum import Enum, auto
 from typing import Protocol
 
 from celery_wire.protocol.results import Record, Result
-from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart, ChordSize, Saved
-
-
-class Joined(Enum):
-    # Others have yet to report, or the body has been sent already.
-    WAITING = auto()
-    # The chord is complete, and another worker is sending its body.
-    CONTESTED = auto()
+from celery_wire.protocol.workflows.chords import ChordSize, Saved
 
 
 class Chords(Protocol):
+    """What a producer does with chords and saved groups."""
+
     def open(self, sizes: Sequence[ChordSize], anew: bool) -> None:
         """Unless `anew`, a chord of the same id that has ended stays ended."""
-
-    def join(self, part: ChordPart) -> ChordClaim | Joined:
-        """Count a member, once however often it reports."""
-
-    def close(self, group_id: str) -> None: ...
 
     def save_group(self, group: Saved) -> None: ...
 
@@ -47,9 +36,6 @@ class Backend(Protocol):
 
     def store(self, records: Sequence[Record]) -> None:
         """Return once all are stored. A stored SUCCESS is never replaced."""
-
-    def store_unless_started(self, records: Sequence[Record]) -> None:
-        """Store each only in place of no state, or of one in which a task waits."""
 
     def read(self, task_id: str) -> Result: ...
 

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from celery_wire.backends.base import Chords, Joined
+from celery_wire.backends.base import Chords
+from celery_wire.backends.nonblocking import Joined
 from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
 from celery_wire.protocol.workflows import chords
@@ -13,13 +14,17 @@ from celery_wire.settings import Settings
 
 
 class MemoryBackend:
+    """The Backend and Chords interfaces, as a client sees them."""
+
     location = "memory"
     shared = True
 
     def __init__(self, settings: Settings) -> None:
+        self.payloads: dict[str, bytes] = {}
+        self.chord_sizes: dict[str, int] = {}
+        self.chords: Chords | None = self
         self._settings = settings
-        self._payloads: dict[str, bytes] = {}
-        self.chords: Chords | None = _MemoryChords(settings)
+        self._saved: dict[str, Saved] = {}
 
     def reply_to(self) -> None:
         return None
@@ -27,15 +32,12 @@ class MemoryBackend:
     def store(self, records: Sequence[Record]) -> None:
         for record in records:
             if self.read(record.task_id).status != results.SUCCESS:
-                self._payloads[record.task_id] = record.payload
-
-    def store_unless_started(self, records: Sequence[Record]) -> None:
-        self.store([record for record in records if record.task_id not in self._payloads])
+                self.payloads[record.task_id] = record.payload
 
     def read(self, task_id: str) -> Result:
-        if task_id not in self._payloads:
+        if task_id not in self.payloads:
             return Result(task_id)
-        return results.read_result(task_id, _load(self._payloads[task_id], self._settings))
+        return results.read_result(task_id, self.load(self.payloads[task_id]))
 
     def read_many(self, task_ids: Sequence[str]) -> list[Result]:
         return list(map(self.read, task_ids))
@@ -46,32 +48,13 @@ class MemoryBackend:
         return result
 
     def forget(self, task_id: str) -> None:
-        self._payloads.pop(task_id, None)
+        self.payloads.pop(task_id, None)
 
     def close(self) -> None:
         """There is nothing to close."""
 
-
-class _MemoryChords:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._sizes: dict[str, int] = {}
-        self._parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
-        self._saved: dict[str, Saved] = {}
-
     def open(self, sizes: Sequence[ChordSize], anew: bool) -> None:
-        self._sizes |= {chord.group_id: chord.size for chord in sizes}
-
-    def join(self, part: ChordPart) -> ChordClaim | Joined:
-        parts = self._parts[part.group_id]
-        parts.setdefault(part.index or 0, part.payload)
-        if len(parts) < self._sizes.get(part.group_id, math.inf):
-            return Joined.WAITING
-        loaded = (_load(parts[index], self._settings) for index in sorted(parts))
-        return ChordClaim(part.group_id, list(map(chords.read_part, loaded)))
-
-    def close(self, group_id: str) -> None:
-        del self._sizes[group_id], self._parts[group_id]
+        self.chord_sizes |= {chord.group_id: chord.size for chord in sizes}
 
     def save_group(self, group: Saved) -> None:
         self._saved[group.id] = group
@@ -82,6 +65,40 @@ class _MemoryChords:
     def forget_group(self, group_id: str) -> None:
         self._saved.pop(group_id, None)
 
+    def load(self, payload: bytes) -> object:
+        return results.load_stored(payload, self._settings.result_serializer, self._settings.limits)
 
-def _load(payload: bytes, settings: Settings) -> object:
-    return results.load_stored(payload, settings.result_serializer, settings.limits)
+
+class AsyncMemoryBackend:
+    """The same results through a worker's interfaces. None of its coroutines ever suspends."""
+
+    def __init__(self, backend: MemoryBackend) -> None:
+        self._backend = backend
+        self._parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+
+    async def store(self, records: Sequence[Record], only_waiting: bool = False) -> None:
+        self._backend.store(records)
+
+    async def read(self, task_ids: Sequence[str]) -> list[bytes | None]:
+        return list(map(self._backend.payloads.get, task_ids))
+
+    async def open_chords(self, sizes: Sequence[ChordSize], anew: bool) -> None:
+        self._backend.open(sizes, anew)
+
+    async def join_chord(self, part: ChordPart) -> Joined:
+        parts = self._parts[part.group_id]
+        parts.setdefault(part.index or 0, part.payload)
+        is_complete = len(parts) >= self._backend.chord_sizes.get(part.group_id, math.inf)
+        return Joined.CLAIMED if is_complete else Joined.WAITING
+
+    async def read_chord(self, group_id: str) -> ChordClaim:
+        payloads = [payload for _, payload in sorted(self._parts[group_id].items())]
+        return ChordClaim(
+            group_id, lambda: [chords.read_part(self._backend.load(each)) for each in payloads]
+        )
+
+    async def close_chord(self, group_id: str) -> None:
+        del self._backend.chord_sizes[group_id], self._parts[group_id]
+
+    def close(self) -> None:
+        """There is nothing to close."""

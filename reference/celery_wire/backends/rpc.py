@@ -39,7 +39,7 @@ class RpcBackend:
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._broker = broker
-        self._serializer = encoding.SERIALIZERS[settings.result_serializer]
+        self._serializer = settings.result_serializer
         # A forked child needs a queue of its own, or it would take its parent's replies.
         self._replies = PerProcess(lambda: _ReplyQueue(broker, settings))
 
@@ -49,12 +49,8 @@ class RpcBackend:
 
     def store(self, records: Sequence[Record]) -> None:
         """Send each record to its task's reply queue (RESULT-022), if it has one (RESULT-024)."""
-        sends = [self._send(record, record.reply_to) for record in records if record.reply_to]
-        if sends:
+        if sends := replies_of(records, self._serializer):
             self._broker.publish(sends)
-
-    def store_unless_started(self, records: Sequence[Record]) -> None:
-        """Does nothing: only the task's message names the reply queue, and we do not have it."""
 
     def read(self, task_id: str) -> Result:
         return self.wait(task_id, 0)
@@ -71,16 +67,25 @@ class RpcBackend:
     def close(self) -> None:
         self._replies.get().close()
 
-    def _send(self, record: Record, queue: str) -> Send:
-        message = Message(
-            record.payload,
-            self._serializer.content_type,
-            self._serializer.content_encoding,
-            correlation_id=record.correlation_id or record.task_id,
-            persistent=False,
+
+def replies_of(records: Sequence[Record], serializer: str) -> list[Send]:
+    """A message for each record whose task named a reply queue (RESULT-022, RESULT-024)."""
+    chosen = encoding.SERIALIZERS[serializer]
+    return [
+        Send(
+            # A caller that has gone away has taken its queue with it.
+            Route("", record.reply_to, mandatory=False, lifetime=_REPLY_LIFETIME),
+            Message(
+                record.payload,
+                chosen.content_type,
+                chosen.content_encoding,
+                correlation_id=record.correlation_id or record.task_id,
+                persistent=False,
+            ),
         )
-        # Not mandatory: the queue of a caller that has exited may be gone (RESULT-024).
-        return Send(Route("", queue, mandatory=False, lifetime=_REPLY_LIFETIME), message)
+        for record in records
+        if record.reply_to
+    ]
 
 
 class _ReplyQueue:

@@ -1,89 +1,126 @@
 """Moving tasks between brokers. A task leaves the source only once the target has it."""
 
+import asyncio
 import itertools
-import select
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from msgspec import structs
 
-from celery_wire.brokers.base import Broker, Consumer
+from celery_wire.brokers import Broker, open_async_broker
+from celery_wire.brokers.nonblocking import Consumer, PrefetchLimit
+from celery_wire.concurrency import first_of
 from celery_wire.errors import DecodeError, EncodeError
+from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue, Route, Send
 from celery_wire.protocol.safety.quarantine import Label
 from celery_wire.protocol.text import printable, shorten
+from celery_wire.settings import Settings
+
+T = TypeVar("T")
 
 _BATCH = 200
-# With nothing for this many seconds, the rest has gone to somebody else.
+# If nothing arrives for this many seconds, the rest has gone to another consumer.
 _QUIET = 2.0
 # Longer than Redis takes to count a killed consumer as dead.
-_HOLDER_PATIENCE = 20.0
+_HOLDER_TIMEOUT = 20.0
 _HOLDER_PAUSE = 0.25
 
 
-def reclaim_held(source: Broker, on_wait: Callable[[], None]) -> bool:
-    """Get back what a killed worker or migration held. False if somebody still lives there."""
-    deadline = time.monotonic() + _HOLDER_PATIENCE
-    with closing(source.consumer("migrate")) as consumer:
-        consumer.connect()
-        for look in itertools.count():
-            source.admin.reclaim()
-            consumer.poll(time.time())
-            if (is_alone := not consumer.has_peers()) or time.monotonic() > deadline:
-                break
-            if not look:
-                on_wait()
-            time.sleep(_HOLDER_PAUSE)
-    return is_alone
-
-
 def migrate_revocations(source: Broker, target: Broker) -> None:
-    """Before the tasks, or one that was revoked would run."""
+    """Call it before the tasks are moved, or one that was revoked would run."""
     for revocation, until in source.revocations.read():
         target.revocations.record(revocation, time.time(), until)
 
 
-def migrate_queue(source: Broker, target: Broker, queue: Queue) -> Iterator[tuple[int, int]]:
-    """Yields how many tasks have been moved, and of how many. Parked ones keep their ETAs."""
-    source.admin.unpark(queue.name)
-    total, taken, moved = source.admin.counts(queue.name).ready, 0, 0
-    yield 0, total
-    if not total:
-        return
-    with closing(source.consumer("migrate")) as consumer:
-        consumer.connect()
-        consumer.subscribe([queue], _BATCH)
-        while taken < total and (batch := _next_batch(consumer)[: total - taken]):
-            taken += len(batch)
-            moved += _move(batch, consumer, target, queue)
-            yield moved, total
+class Migration:
+    """Takes tasks from the broker that `settings` name, as a worker would, and sends them on."""
+
+    def __init__(self, settings: Settings, source: Broker, target: Broker) -> None:
+        self._settings = settings
+        self._source = source
+        self._target = target
+
+    def reclaim_held(self, on_wait: Callable[[], None]) -> bool:
+        """Restore what a killed worker or migration held. False if a consumer is still alive."""
+
+        async def reclaim(consumer: Consumer, _: asyncio.Queue[Delivery]) -> bool:
+            deadline = time.monotonic() + _HOLDER_TIMEOUT
+            for look in itertools.count():
+                await consumer.adopt()
+                if not await consumer.has_peers() or time.monotonic() > deadline:
+                    break
+                if not look:
+                    on_wait()
+                await asyncio.sleep(_HOLDER_PAUSE)
+            return not await consumer.has_peers()
+
+        return self._with_consumer(reclaim)
+
+    def move_queue(self, queue: Queue, on_progress: Callable[[int, int], None]) -> int:
+        """`on_progress` gets how many have been moved, and of how many. ETAs are kept."""
+        self._source.admin.unpark(queue.name)
+        total = self._source.admin.counts(queue.name).ready
+        on_progress(0, total)
+
+        async def move(consumer: Consumer, arrived: asyncio.Queue[Delivery]) -> int:
+            await consumer.declare([queue])
+            consumer.subscribe([queue], PrefetchLimit(_BATCH))
+            taken = moved = 0
+            while taken < total and (batch := await _next_batch(arrived, total - taken)):
+                taken += len(batch)
+                moved += await self._move(batch, consumer, queue)
+                consumer.flush()
+                on_progress(moved, total)
+            return moved
+
+        return self._with_consumer(move) if total else 0
+
+    def _with_consumer(
+        self, work: Callable[[Consumer, asyncio.Queue[Delivery]], Coroutine[Any, Any, T]]
+    ) -> T:
+        async def run() -> T:
+            arrived: asyncio.Queue[Delivery] = asyncio.Queue()
+            broker = open_async_broker(self._settings)
+            consumer = broker.consumer("migrate", arrived.put_nowait)
+            try:
+                await consumer.connect()
+                return await first_of(work(consumer, arrived), consumer.run())
+            finally:
+                await consumer.close()
+                await broker.close()
+
+        return asyncio.run(run())
+
+    async def _move(self, batch: list[Delivery], consumer: Consumer, queue: Queue) -> int:
+        try:
+            # Both errors are raised before anything is sent.
+            sends = [_send(envelope.opened(each, self._settings.limits), queue) for each in batch]
+            await asyncio.to_thread(self._target.publish, sends)
+        except (DecodeError, EncodeError) as error:
+            if len(batch) > 1:
+                return sum([await self._move([each], consumer, queue) for each in batch])
+            reason = printable(shorten(f"cannot be migrated: {error}", 500))
+            now = datetime.now(UTC).isoformat()
+            await consumer.quarantine(
+                batch[0], Label(uuid.uuid4().hex[:12], reason, now, "migrate")
+            )
+            return 0
+        for delivery in batch:
+            consumer.ack(delivery)
+        return len(batch)
 
 
-def _next_batch(consumer: Consumer) -> list[Delivery]:
-    deadline = time.time() + _QUIET
-    while not (batch := consumer.poll(time.time())) and time.time() < deadline:
-        select.select(consumer.sockets(), [], [], max(consumer.wake_at() - time.time(), 0))
-    return batch
-
-
-def _move(batch: list[Delivery], consumer: Consumer, target: Broker, queue: Queue) -> int:
-    try:
-        # Both errors are raised before anything is sent.
-        target.publish([_send(delivery, queue) for delivery in batch])
-    except (DecodeError, EncodeError) as error:
-        if len(batch) > 1:
-            return sum(_move([delivery], consumer, target, queue) for delivery in batch)
-        reason = printable(shorten(f"cannot be migrated: {error}", 500))
-        now = datetime.now(UTC).isoformat()
-        consumer.quarantine(batch[0], Label(uuid.uuid4().hex[:12], reason, now, "migrate"))
-        return 0
-    for delivery in batch:
-        consumer.ack(delivery)
-    return len(batch)
+async def _next_batch(arrived: asyncio.Queue[Delivery], most: int) -> list[Delivery]:
+    with suppress(TimeoutError):
+        first = await asyncio.wait_for(arrived.get(), _QUIET)
+        return [first, *(arrived.get_nowait() for _ in range(min(arrived.qsize(), most - 1)))]
+    return []
 
 
 def _send(delivery: Delivery, queue: Queue) -> Send:

@@ -17,6 +17,8 @@ from celery_wire.protocol.text import brief, shorten
 
 
 class Serializer(Struct, frozen=True):
+    """A format for bodies, with the properties that name it."""
+
     content_type: str
     content_encoding: str
     dumps: Callable[[Any], bytes]
@@ -26,6 +28,8 @@ class Serializer(Struct, frozen=True):
 
 
 class Compression(Struct, frozen=True):
+    """A method of compression, with the header that names it and the names that users give."""
+
     header: str
     aliases: tuple[str, ...]
     compress: Callable[[bytes], bytes]
@@ -64,6 +68,8 @@ SERIALIZER_NAMES = {serializer.content_type: name for name, serializer in SERIAL
 # An xz header names the memory that it wants. The highest preset needs 65 MiB.
 _LZMA_MEMORY_LIMIT = 128 * 2**20
 _PIECE = 2**20
+# Decoded, a body can take 70 times its own size. One of this many bytes is still harmless.
+SMALL_BODY = 2**16
 
 COMPRESSIONS = {
     name: compression
@@ -83,7 +89,7 @@ COMPRESSIONS = {
 
 
 class Limits(Struct, frozen=True):
-    """What a reader takes in."""
+    """What a reader accepts: serializers, size in bytes and depth of nesting (SAFE-021)."""
 
     accept: frozenset[str] = frozenset(SERIALIZERS)
     size: int = 64 * 2**20
@@ -141,11 +147,26 @@ def check_depth(value: Any, limit: int) -> None:
     raise _too_deep(limit)
 
 
+def count_values(value: Any) -> int:
+    """How many values a decoded body holds, its arrays and objects included."""
+    level, count = [value], 0
+    while level:
+        count += len(level)
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, list | tuple | dict)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+    return count
+
+
 def _too_deep(limit: int) -> DecodeError:
     return DecodeError(f"nested deeper than the limit of {limit} levels")
 
 
 def decompress(data: bytes, name: object, size_limit: int) -> bytes:
+    """Stops at the limit, however far the data would expand (SAFE-022)."""
     if not isinstance(name, str) or name not in COMPRESSIONS:
         raise DecodeError(f"unknown compression {brief(name, 80)}")
     decompressor = COMPRESSIONS[name].decompressor()
@@ -153,8 +174,8 @@ def decompress(data: bytes, name: object, size_limit: int) -> bytes:
     size = 0
     try:
         while not decompressor.eof:
-            pieces.append(decompressor.decompress(data, _PIECE))
-            # zlib hands back the input that it has not used. The others keep it.
+            pieces.append(decompressor.decompress(data, min(_PIECE, size_limit + 1)))
+            # zlib returns the input that it has not used. The others keep it.
             data = getattr(decompressor, "unconsumed_tail", b"")
             if (size := size + len(pieces[-1])) > size_limit:
                 raise DecodeError(
@@ -186,10 +207,27 @@ def encode(
     return Message(body, chosen.content_type, chosen.content_encoding, headers, **properties)
 
 
-def decode(message: Message, limits: Limits) -> Any:
+def accepted_serializer(message: Message, limits: Limits) -> str:
     serializer = SERIALIZER_NAMES.get(message.content_type or "")
     if serializer is None or serializer not in limits.accept:
         raise ContentDisallowed(f"content type {brief(message.content_type, 80)} is not accepted")
+    return serializer
+
+
+def is_small(message: Message) -> bool:
+    """Whether decoding the body is sure to take little time and memory."""
+    if len(message.body) > SMALL_BODY:
+        return False
+    try:
+        if compression := message.headers.get("compression"):
+            decompress(message.body, compression, SMALL_BODY)
+    except DecodeError:
+        return False
+    return True
+
+
+def decode(message: Message, limits: Limits) -> Any:
+    serializer = accepted_serializer(message, limits)
     body = message.body
     if compression := message.headers.get("compression"):
         body = decompress(body, compression, limits.size)

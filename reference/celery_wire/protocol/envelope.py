@@ -2,7 +2,10 @@
 
 import base64
 import binascii
+from collections.abc import Container
 from typing import Any
+
+from msgspec import structs
 
 from celery_wire.errors import DecodeError
 from celery_wire.protocol import encoding
@@ -12,6 +15,10 @@ from celery_wire.protocol.text import brief
 
 _PRIORITY_STEPS = (0, 3, 6, 9)
 SEPARATOR = "\x06\x16"
+# Parsing takes time for each byte, and up to 100 bytes of memory for each JSON value.
+_SMALL_BYTES = 2**21
+_SMALL_VALUES = 4096
+_LONGEST_HEADER = 2**16
 
 
 def priority_lists(queue: str) -> list[str]:
@@ -77,6 +84,33 @@ def unwrap(raw: bytes, queue: str, limits: Limits) -> Delivery:
         redelivered=bool(delivery_info.get("redelivered") or headers.get("redelivered")),
         defect=defect,
     )
+
+
+def is_small(raw: bytes) -> bool:
+    """Whether parsing it is sure to take little time and memory."""
+    if len(raw) <= 2 * _SMALL_VALUES:
+        return True
+    return len(raw) <= _SMALL_BYTES and sum(map(raw.count, (b",", b"[", b"{"))) <= _SMALL_VALUES
+
+
+def unwrap_headers(raw: bytes, queue: str, limits: Limits, wanted: Container[str]) -> Delivery:
+    """Like `unwrap`, but the result is small: it has no body, and only the wanted headers."""
+    delivery = unwrap(raw, queue, limits)
+    headers = {
+        name: value
+        for name, value in delivery.message.headers.items()
+        if name in wanted and len(repr(value)) <= _LONGEST_HEADER
+    }
+    message = structs.replace(delivery.message, body=b"", headers=headers)
+    return structs.replace(delivery, message=message)
+
+
+def opened(delivery: Delivery, limits: Limits) -> Delivery:
+    """The delivery with its whole message, if that was left in the envelope."""
+    if delivery.envelope is None:
+        return delivery
+    message = unwrap(delivery.envelope, delivery.queue, limits).message
+    return structs.replace(delivery, message=message, envelope=None)
 
 
 def amend(raw: bytes, limits: Limits, headers: dict[str, Any], redelivered: bool = False) -> bytes:

@@ -9,6 +9,8 @@ HEADER_DEPTH_LIMIT = 100
 
 
 class Message(Struct, frozen=True):
+    """A body with its headers and properties, whichever broker carries it."""
+
     body: bytes
     content_type: str | None = None
     content_encoding: str | None = None
@@ -29,5 +31,12 @@ class Delivery(Struct, frozen=True, eq=False):
     redelivered: bool = False
     # Why the broker's own framing could not be read. `message` then holds what was salvaged.
     defect: str | None = None
-    # It must not start twice, and was started by a worker that was then lost.
+    # It must not start twice, and was started by a worker that was then lost (SAFE-008).
     cut_off: bool = False
+    # A Redis envelope that is too large to parse in a worker's main process. `message` then has
+    # no body and only the protocol's own headers, and `envelope.opened` gives the whole of it.
+    envelope: bytes | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.envelope or self.message.body)

@@ -4,8 +4,6 @@ import inspect
 
 from msgspec import Struct
 
-from celery_wire.protocol.workflows.steps import TaskNode
-
 
 class Policy(Struct, frozen=True):
     """What the app says of every task of one name. A message's own limits come first."""
@@ -21,15 +19,3 @@ class Policy(Struct, frozen=True):
     parameters: inspect.Signature | None = None
     bound: bool = False
     is_async: bool = False
-
-    def takes_failure(self, errback: TaskNode) -> bool:
-        """Whether, as an errback, it gets (request, exc, traceback) in place of the task's id."""
-
-        def takes(count: int) -> bool:
-            try:
-                arguments = (*range(count), *errback.args)
-                return bool(self.parameters and self.parameters.bind(*arguments, **errback.kwargs))
-            except TypeError:
-                return False
-
-        return not errback.immutable and takes(3) and not (self.bound and takes(1))

@@ -1,5 +1,6 @@
 """Result records (spec chapter 8)."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -73,6 +74,13 @@ def write_result(
         fields["group_id"] = result.group_id
     payload = encoding.dumps(fields, serializer)
     return Record(result.task_id, result.status, payload, reply_to, correlation_id)
+
+
+def are_small(payloads: Iterable[bytes | None]) -> bool:
+    """Whether decoding all of these is sure to take little time and memory."""
+    stored = list(filter(None, payloads))
+    is_compressed = any(payload.startswith(_COMPRESSED) for payload in stored)
+    return not is_compressed and sum(map(len, stored)) <= encoding.SMALL_BODY
 
 
 def load_stored(payload: bytes, serializer: str, limits: Limits) -> Any:

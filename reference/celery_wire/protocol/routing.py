@@ -62,6 +62,10 @@ def cut_off_queue(queue: str) -> Queue:
     return Queue(_CUT_OFF + queue, Exchange(""))
 
 
+def is_cut_off_queue(name: str) -> bool:
+    return name.startswith(_CUT_OFF)
+
+
 def from_its_queue(delivery: Delivery) -> Delivery:
     """Give a delivery from a cut-off queue the name of the task's own queue, and flag it."""
     if not delivery.queue.startswith(_CUT_OFF):

@@ -50,13 +50,15 @@ class _Fields(Struct):
 
 
 class _Embed(Struct):
+    """The third element of a body: the signatures that follow the task."""
+
     callbacks: _Signatures = None
     errbacks: _Signatures = None
     chain: _Signatures = None
     chord: SignatureFields | None = None
 
 
-# Headers that belong to one message's journey, and must not be copied to the next.
+# Headers that belong to one delivery, and must not be copied to a retry.
 _TRANSIT_HEADERS = ("compression", "redelivered", "CC", "BCC")
 _TRANSIT_PREFIXES = (
     "x-death",
@@ -66,7 +68,9 @@ _TRANSIT_PREFIXES = (
     "x-acquired-count",
     "celery-wire-",
 )
-_NOT_CUSTOM = frozenset((*_Fields.__struct_fields__, *_TRANSIT_HEADERS))
+_NO_EMBED = _Embed()
+# Every header that the protocol gives a meaning to. All others are custom headers.
+KNOWN_HEADERS = frozenset((*_Fields.__struct_fields__, *_TRANSIT_HEADERS))
 
 
 def read_task(message: Message, limits: Limits) -> TaskMessage:
@@ -78,7 +82,23 @@ def read_task(message: Message, limits: Limits) -> TaskMessage:
         protocol, fields = 1, _convert(body, _Fields, "protocol 1 body")
     else:
         raise InvalidTaskError("there is no `task` header, and the body is no protocol 1 object")
-    args, kwargs, embed = _split_body(body)
+    return _task(message, protocol, fields, *_split_body(body))
+
+
+def read_headers(message: Message, limits: Limits) -> TaskMessage:
+    """A protocol 2 task without its arguments and embed. The body is not looked at."""
+    encoding.accepted_serializer(message, limits)
+    return _task(message, 2, _convert(message.headers, _Fields, "headers"), [], {}, _NO_EMBED)
+
+
+def _task(
+    message: Message,
+    protocol: int,
+    fields: _Fields,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    embed: _Embed,
+) -> TaskMessage:
     time_limit, soft_time_limit = fields.timelimit or (None, None)
     nesting = fields.replaced_task_nesting
     return TaskMessage(
@@ -148,9 +168,9 @@ def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
 
 
 def _custom(headers: dict[str, Any]) -> dict[str, Any]:
-    if _NOT_CUSTOM.issuperset(headers):
+    if KNOWN_HEADERS.issuperset(headers):
         return {}
-    names = headers.keys() - _NOT_CUSTOM
+    names = headers.keys() - KNOWN_HEADERS
     return {name: headers[name] for name in names if not str(name).startswith(_TRANSIT_PREFIXES)}
 
 

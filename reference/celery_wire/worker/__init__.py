@@ -1,7 +1,7 @@
-"""The worker.
+"""The worker. docs/architecture.md is its map.
 
-`core` decides, with no I/O: inputs go in, and the `actions` come out. `loop` performs them,
-through the `pool` that runs tasks and the `outbox` that stores, publishes and acknowledges.
+`core` decides what becomes of each message, with no I/O. `loop` feeds it inputs and performs its
+actions, through `pool`, which runs tasks, and `io`, which stores, publishes and acknowledges.
 """
 
 from celery_wire.worker.main import patch_for_gevent, run_worker

@@ -10,11 +10,12 @@ from typing import TextIO
 logger = logging.getLogger(__name__)
 
 _TOUCH_INTERVAL = 1.0
-# A healthy worker can wait `broker_timeout` for an answer, and touches nothing meanwhile.
 _STALE_AFTER = 10.0
 
 
 class HealthFile:
+    """The worker's side of the file. `why_unhealthy` is the reader's."""
+
     def __init__(self, path: str | None) -> None:
         self._path = Path(path) if path else None
         self._file: TextIO | None = None
@@ -49,7 +50,7 @@ class HealthFile:
             self._file, self._touched_at = None, 0.0
 
 
-def ailment(path: Path) -> str | None:
+def why_unhealthy(path: Path) -> str | None:
     """Why the worker is not healthy, or None if it is."""
     try:
         with path.open() as file:

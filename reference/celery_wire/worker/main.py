@@ -1,19 +1,22 @@
 """From an app and a few options to a running worker."""
 
+import gc
 import os
 import re
+import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from celery_wire.beat.scheduler import Beat
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.routing import Queue
 from celery_wire.protocol.text import printable
 from celery_wire.worker.core.autoscale import Autoscaler
-from celery_wire.worker.loop import Worker
 from celery_wire.worker.pool.kinds import POOL_KINDS
-from celery_wire.worker.runtime import runtime_of
+from celery_wire.worker.processes.in_child import STOP_SIGNALS
 
 
 def run_worker(
@@ -36,19 +39,43 @@ def run_worker(
     if kind.name == "gevent" and not _is_patched():
         raise ConfigurationError("the gevent pool needs patch_for_gevent(), or -P gevent, first")
     hostname = node_name(hostname or "celery", socket.gethostname())
-    runtime_of(app).prepare_worker(hostname)
-    worker = Worker(
-        app,
-        hostname,
-        concurrency,
-        [app.router.queue(name) for name in consumed_queues(app, queues)],
-        Autoscaler(*autoscale) if autoscale else None,
-        Beat(app) if beat else None,
-    )
+    # Only now, since these import asyncio, and with it modules that gevent has to patch first.
+    import asyncio
+
+    from celery_wire.worker.lifecycle import Worker
+    from celery_wire.worker.processes.event_loop import ForkableLoop
+    from celery_wire.worker.runtime import runtime_of
+
+    runtime = runtime_of(app)
+    runtime.prepare(hostname)
+    consumed = [app.router.queue(name) for name in consumed_queues(app, queues)]
+    autoscaler = Autoscaler(*autoscale) if autoscale else None
+    scheduler = Beat(app) if beat else None
+    text = _banner(app, hostname, consumed, autoscaler.maximum if autoscaler else concurrency)
     if banner:
-        print(_banner(worker), file=sys.stderr, flush=True)
-    worker.run()
-    return worker.restart_wanted
+        print(text, file=sys.stderr, flush=True)
+
+    async def work() -> bool:
+        worker = Worker(app, runtime, hostname, concurrency, consumed, autoscaler, scheduler)
+        await worker.run()
+        return worker.restart_wanted
+
+    with _state_restored(app), asyncio.Runner(loop_factory=ForkableLoop) as runner:
+        return runner.run(work())
+
+
+@contextmanager
+def _state_restored(app: App) -> Iterator[None]:
+    handlers = {number: signal.getsignal(number) for number in (*STOP_SIGNALS, signal.SIGCHLD)}
+    # The collector would keep touching the app's objects, and so unshare them from the children.
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        app.close()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def consumed_queues(
@@ -86,15 +113,14 @@ def node_name(template: str, host: str) -> str:
     return f"{node or 'celery'}@{place or host}"
 
 
-def _banner(worker: Worker) -> str:
-    app = worker.app
+def _banner(app: App, hostname: str, queues: Sequence[Queue], slots: int) -> str:
     rows = {
         "broker": app.broker.location,
         "results": app.backend.location if app.backend else "not stored",
-        "queues": ", ".join(queue.name for queue in worker.link.queues),
-        "pool": f"{worker.pool.kind.name}, up to {worker.most_processes} at a time",
-        "events": "on" if worker.emitter.task_events else "off (-E turns them on)",
+        "queues": ", ".join(queue.name for queue in queues),
+        "pool": f"{app.conf.worker_pool}, up to {slots} at a time",
+        "events": "on" if app.conf.worker_send_task_events else "off (-E turns them on)",
         "tasks": f"{len(app.user_tasks)} registered",
     }
-    lines = [f"celery-wire worker {worker.hostname}", *(f"  {k:8} {v}" for k, v in rows.items())]
+    lines = [f"celery-wire worker {hostname}", *(f"  {k:8} {v}" for k, v in rows.items())]
     return "\n".join(map(printable, lines))

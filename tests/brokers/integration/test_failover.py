@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,6 +14,7 @@ from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefuse
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Queue
 from tests.support.clusters import SECRET, RabbitCluster, Sentinels
+from tests.support.consumer import BlockingConsumer
 from tests.support.waiting import TIMEOUT, wait_until
 
 QUORUM = [{"name": "celery", "type": "quorum"}]
@@ -52,10 +53,22 @@ def steady_load(app):
 
 
 def take(consumer, queue, count):
-    consumer.connect()
-    consumer.subscribe([queue], count)
-    taken = []
-    wait_until(lambda: taken.extend(consumer.poll(time.time())) or len(taken) >= count)
+    """Reconnects as often as it has to, as a worker does."""
+    taken, is_subscribed = [], False
+
+    def has_enough():
+        nonlocal taken, is_subscribed
+        with suppress(BrokerUnavailable):
+            if not consumer.is_connected:
+                consumer.reconnect()
+                taken, is_subscribed = [], False
+            if not is_subscribed:
+                consumer.subscribe([queue], count)
+                is_subscribed = True
+        taken += consumer.take()
+        return len(taken) >= count
+
+    wait_until(has_enough)
     return taken
 
 
@@ -119,12 +132,13 @@ def test_rabbitmq_loses_the_node_that_leads_every_queue(stack, redis_url, projec
     other = project.app(cluster.url, task_queues=[slow])
     sent = other.tasks["echo"].delay_many([(1,)] * 4, queue="slow")
 
-    with closing(other.broker.consumer("w")) as consumer:
+    with BlockingConsumer(other) as consumer:
         # It holds two on a channel that no longer consumes, as a worker does with long tasks.
         done, *_ = take(consumer, slow, 3)
         consumer.subscribe([], 0)
         consumer.ack(done)
-        assert consumer.poll(time.time()) == []
+        consumer.call(consumer.consumer.has_peers)  # A round trip, so RabbitMQ has all that.
+        assert consumer.take() == []
         lose_a_node(app, lambda: cluster.nodes[0].stop(kill=True), project, journal)
         again = {each.message.headers["id"] for each in take(consumer, slow, 3)}
     assert again == {result.id for result in sent[1:]}

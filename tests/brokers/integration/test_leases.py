@@ -1,22 +1,20 @@
 import time
-from contextlib import closing
 
 import redis
 
+from tests.support.consumer import BlockingConsumer
 from tests.support.stored_task import ENVELOPE
 
 
 def test_a_lapsed_lease_does_not_cost_another_worker_its_claim(redis_url, project):
     app, now = project.app(redis_url), time.time()
-    with redis.from_url(redis_url) as client, closing(app.broker.consumer("w")) as consumer:
+    with redis.from_url(redis_url) as client, BlockingConsumer(app) as consumer:
         client.zadd("celery-wire.leases", {"dead": now - 600})
         for tag, claimed_at in {"abandoned": now - 610, "claimed-again": now}.items():
             client.sadd("celery-wire.claims.dead", tag)
             client.hset("unacked", tag, f'[{ENVELOPE},"","celery"]')
             client.zadd("unacked_index", {tag: claimed_at})
-        consumer.connect()
-        consumer.subscribe([app.router.queue("other")], 1)
-        consumer.poll(time.time() + 5)  # Past the grace that peers get after a connection.
+        consumer.call(consumer.consumer.adopt)
         assert client.llen("celery") == 1
         assert client.hkeys("unacked") == [b"claimed-again"]
         assert not client.exists("celery-wire.claims.dead")

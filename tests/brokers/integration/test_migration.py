@@ -1,6 +1,4 @@
 import signal
-import time
-from contextlib import closing
 
 import pytest
 import redis
@@ -9,24 +7,25 @@ from msgspec import structs
 from celery_wire import TaskRevokedError
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Route, Send
+from tests.support.consumer import BlockingConsumer
 from tests.support.project import OURS
 from tests.support.waiting import TIMEOUT, wait_until
 
 # Holds the second batch between the two brokers.
 STALL = """
-import sys
+import asyncio, sys
 from celery_wire.brokers import migration
-move, batches = migration._move, []
+move, batches = migration.Migration._move, []
 
-def stall(batch, *rest):
+async def stall(self, batch, *rest):
     batches.append(batch)
     if len(batches) == 2:
         journal.record("stalled")
-        journal.hold("stalled")
-    return move(batch, *rest)
+        await asyncio.Future()
+    return await move(self, batch, *rest)
 
 if "migrate" in sys.argv:
-    migration._move = stall
+    migration.Migration._move = stall
 """
 
 
@@ -36,12 +35,10 @@ def urls(request, redis_url, amqp_url):
 
 
 def take_all(app):
-    count, taken = app.broker.admin.counts("celery").ready, []
-    with closing(app.broker.consumer("test")) as consumer:
-        consumer.connect()
+    count = app.broker.admin.counts("celery").ready
+    with BlockingConsumer(app) as consumer:
         consumer.subscribe([app.router.queue("celery")], count)
-        wait_until(lambda: taken.extend(consumer.poll(time.time())) or len(taken) == count)
-    return taken
+        return consumer.take(count)
 
 
 def test_every_kind_of_task_arrives_as_it_was(urls, redis_url, project, journal):
@@ -95,7 +92,7 @@ def test_interrupting_loses_nothing(urls, project, journal):
 
 
 def test_a_worker_left_on_redis_is_reported(redis_url, redis_server, project):
-    source = "from celery_wire.brokers import migration\nmigration._HOLDER_PATIENCE = 0"
+    source = "from celery_wire.brokers import migration\nmigration._HOLDER_TIMEOUT = 0"
     app = project.app(redis_url, source=source)
     project.worker(app)
     with redis_server.isolated() as target:

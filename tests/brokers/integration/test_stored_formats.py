@@ -65,7 +65,7 @@ def test_version_1_is_read(broker_url, project, journal):
     (entry,) = listed(broker_url)
     assert entry.items() >= LABEL.items()
     cli(broker_url, "quarantine", "replay", LABEL["id"])
-    assert "Handed back 1 " in cli(broker_url, "unpark").stdout
+    assert "Restored 1 " in cli(broker_url, "unpark").stdout
 
     app = project.app(broker_url)
     app.send_task("record", ["gone"], task_id="gone")

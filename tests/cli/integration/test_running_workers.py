@@ -8,10 +8,11 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from celery_wire.cli.pidfile import owner_of
-from celery_wire.worker.health import ailment
+from celery_wire.worker.health import why_unhealthy
 from tests.support.project import OURS, ROOT
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -42,7 +43,7 @@ def test_files_a_restart_and_a_second_term(redis_url, project, journal):
     command = ["-A", app.main, "worker", "-c", "1", "-n", "w@box.example", "--purge"]
     command += ["--pidfile", "run/%n.pid", "--logfile", "run/%n.%h.%d.%i%I.log"]
     worker = project.start(OURS, *command)
-    assert journal.wait_for("ready")["pid"] == worker.pid
+    assert psutil.Process(journal.wait_for("ready")["pid"]).ppid() == worker.pid
     assert "celery-wire worker w@box.example" in worker.log
     assert (folder / "w.pid").read_text() == f"{worker.pid}\n"
     status, output = project.run(OURS, *command)
@@ -84,22 +85,22 @@ def test_health_is_true_only_while_consuming(redis_url, proxy_to, project, journ
     app = project.app(proxy.url)
     assert project.run(OURS, "health") == (1, "Error: the worker is not consuming\n")
     worker = project.worker(app)
-    wait_until(lambda: not ailment(path))
+    wait_until(lambda: not why_unhealthy(path))
     assert project.run(OURS, "health") == (0, "consuming\n")
     proxy.refuse()
-    wait_until(lambda: ailment(path) == "the worker is not consuming")
+    wait_until(lambda: why_unhealthy(path) == "the worker is not consuming")
     proxy.restore()
-    wait_until(lambda: not ailment(path))
+    wait_until(lambda: not why_unhealthy(path))
     # Nobody collects its exit status, so its pid stays in use.
     worker.signal_group(signal.SIGKILL)
-    wait_until(lambda: ailment(path) == "the worker has died")
+    wait_until(lambda: why_unhealthy(path) == "the worker has died")
 
     worker = project.worker(app)
     project.app(redis_url).send_task("hold", ["last"])
     journal.wait_for("last")
-    wait_until(lambda: not ailment(path))
+    wait_until(lambda: not why_unhealthy(path))
     worker.signal_group(signal.SIGTERM)
-    wait_until(lambda: ailment(path) == "the worker is not consuming")
+    wait_until(lambda: why_unhealthy(path) == "the worker is not consuming")
     assert worker.running
 
 

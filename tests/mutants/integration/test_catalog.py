@@ -23,7 +23,9 @@ def checked_by():
 @pytest.mark.parametrize("mutant", MUTANTS.values(), ids=MUTANTS)
 def test_applies_and_names_a_case_that_checks_its_requirement(mutant, checked_by):
     assert mutant.old != mutant.new
-    compile(mutant.source(), mutant.file, "exec")
+    source = mutant.source()
+    if mutant.file.endswith(".py"):
+        compile(source, mutant.file, "exec")
     assert mutant.broken.is_must
     assert mutant.requirement in checked_by[mutant.case, mutant.broker]
     unrelated = checked_by[mutant.unrelated_case, mutant.broker]

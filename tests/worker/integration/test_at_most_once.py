@@ -13,7 +13,12 @@ from tests.support.project import CELERY, OURS
 from tests.support.waiting import wait_until
 
 SOURCE = """
+import sys
+from celery_wire.brokers.rabbitmq import start_records
 from {package} import Reject
+
+if "worker" in sys.argv:
+    start_records.GRACE_SECONDS = 3
 
 @app.task(name="requeue", **{options})
 def requeue():
@@ -32,7 +37,7 @@ def quarantined(url):
 
 
 def end_leases(url):
-    """Spare the test the 12 s after which a dead worker's lease lapses."""
+    """Spare the test the wait until a dead worker's leases lapse."""
     with redis.from_url(url) as client:
         for lease in client.zrange("celery-wire.leases", 0, -1):
             client.zadd("celery-wire.leases", {lease: client.time()[0]})

@@ -1,28 +1,27 @@
-"""Tasks lined up in real pool processes, with the order of events under the test's control."""
+"""Batches of tasks in real pool processes, with the order of events under the test's control."""
 
+import asyncio
+import itertools
 import os
 import signal
-from contextlib import closing
 
 import pytest
 
-from celery_wire.protocol.encoding import Limits
-from celery_wire.protocol.policy import Policy
-from celery_wire.protocol.task_reader import read_task
+from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.settings import Settings
-from celery_wire.worker.core.actions import Start
-from celery_wire.worker.core.claims import Core
 from celery_wire.worker.core.state import Claim
-from celery_wire.worker.pool.ipc import wait_readable
+from celery_wire.worker.pool import pool_process
 from celery_wire.worker.pool.kinds import POOL_KINDS
-from celery_wire.worker.pool.supervisor import Began, Died, Finished, Pool, Withdrawn
-from tests.support.messages import NOW, delivery, endings_of
+from celery_wire.worker.pool.supervisor import Pool
+from celery_wire.worker.processes.children import Children
+from celery_wire.worker.processes.event_loop import ForkableLoop
+from tests.support.messages import NOW, delivery
 from tests.support.waiting import wait_until
 
 
 class ById:
-    """Does what a task's id says."""
+    """An executor that does what a task's id says."""
 
     soft_limit_error = InterruptedError
 
@@ -35,83 +34,101 @@ class ById:
     def process_ending(self):
         pass
 
-    def run(self, delivery, interruptible):
-        name = delivery.message.headers["id"]
+    def run(self, delivery, task, interruptible):
         with interruptible():
-            self._journal.record(name)
-            if name.startswith("long"):
-                self._journal.hold(name)
-            elif name == "crash":
+            self._journal.record(task.id)
+            if task.id.startswith("long"):
+                self._journal.hold(task.id)
+            elif task.id == "crash":
                 os.kill(os.getpid(), signal.SIGKILL)
         return Outcome("succeeded")
 
 
+class Harness:
+    """A pool whose event loop runs only within `call` and `run_until`, and its listener."""
+
+    def __init__(self, runner, journal):
+        self.events = {kind: [] for kind in ("began", "withdrawn", "finished", "timed_out", "died")}
+        self._runner = runner
+        self._numbers = itertools.count()
+        self.children = Children(runner.get_loop())
+        self.pool = Pool(POOL_KINDS["prefork"], self.children, ById(journal), Settings(), self)
+        self.call(self.pool.resize, 1)
+        self.run_until(lambda: self.pool.free)
+
+    def call(self, function, *args):
+        async def call():
+            function(*args)
+
+        self._runner.run(call())
+
+    def run_until(self, condition):
+        wait_until(lambda: self._runner.run(asyncio.sleep(0.001)) or condition())
+
+    def start_batch(self, *names, then=lambda: None, **limits):
+        """`limits` are for the first. `then` is called before the loop can read any answer."""
+        claims = [
+            Claim(delivery(id=name), next(self._numbers), NOW, task=TaskMessage(id=name, name=""))
+            for name in names
+        ]
+        for name, seconds in limits.items():
+            setattr(claims[0], name, seconds)
+        self.call(lambda: (self.pool.start_batch(claims), then()))
+
+    def began(self, claim):
+        self.events["began"].append(claim.task.id)
+
+    def withdrawn(self, claims):
+        self.events["withdrawn"] += sorted(claim.task.id for claim in claims)
+
+    def finished(self, claim, outcome):
+        self.events["finished"].append(claim.task.id)
+
+    def timed_out(self, claim):
+        self.events["timed_out"].append(claim.task.id)
+
+    def process_died(self, claims, cause, is_shared):
+        self.events["died"] += [claim.task.id for claim in claims]
+
+    def pool_changed(self):
+        pass
+
+
 @pytest.fixture
-def pool(journal):
-    with closing(Pool(POOL_KINDS["prefork"], 2, ById(journal), Settings(), lambda: None)) as pool:
-        pool.fill()
-        yield pool
+def harness(journal):
+    with asyncio.Runner(loop_factory=ForkableLoop) as runner:
+        harness = Harness(runner, journal)
+        yield harness
+        runner.run(harness.children.kill_all())
 
 
-def start(name, hard=None, soft=None):
-    sent = delivery(id=name)
-    return Start(Claim(sent, read_task(sent.message, Limits())), hard, soft)
-
-
-def collect_until(pool, kind):
-    events = []
-
-    def collect():
-        readable = wait_readable([pipe.descriptor for pipe in pool.pipes()], 0)
-        events.extend(pool.collect(readable, reap=True))
-        return any(isinstance(event, kind) for event in events)
-
-    wait_until(collect)
-    return events
-
-
-def names(events, kind):
-    return [event.job.task.id for event in events if isinstance(event, kind)]
-
-
-def handed_back(events):
-    core = Core({}, endings_of({}, None), Limits(), 3)
-    for event in events:
-        if isinstance(event, Withdrawn):
-            core.withdrawn(event.jobs)
-    return [job.task.id for job in core.reserved]
-
-
-def test_lines_come_back_in_the_order_in_which_they_left(pool, journal):
-    pool.line_up([start(name) for name in ("long1", "a", "b")])
-    pool.line_up([start(name) for name in ("long2", "c", "d")])
-    assert handed_back(pool.withdraw()) == ["a", "b", "c", "d"]
-    journal.release("long1")
-    assert names(collect_until(pool, Finished), Finished) == ["long1"]
-    assert journal.runs("a") == []
-
-
-def test_a_crash_is_charged_to_one_task_of_a_line(pool, journal):
-    pool.line_up([start(name) for name in ("a", "crash", "b", "c")])
-    events = collect_until(pool, Died)
-    assert (names(events, Finished), names(events, Died)) == (["a"], ["crash"])
-    assert handed_back(events) == ["b", "c"]
-
-
-@pytest.mark.parametrize("limit", ["hard", "soft"])
-def test_a_time_limit_never_hits_the_next_task(pool, journal, limit):
-    pool.line_up([start("a", **{limit: 1e-6}), start("long"), start("b")])
-    journal.wait_for("long")
-    # The answer came just after the worker had looked for one.
-    events = pool.collect(set(), reap=False) + pool.withdraw()
-    assert (names(events, Finished), names(events, Began)) == (["a"], ["long"])
+def test_what_is_behind_a_slow_task_is_withdrawn_and_does_not_run(harness, journal):
+    harness.start_batch("long", "a", "b")
+    harness.run_until(lambda: harness.events["withdrawn"] == ["a", "b"])
     journal.release("long")
-    assert names(collect_until(pool, Finished | Died), Finished) == ["long"]
+    harness.run_until(lambda: harness.events["finished"])
+    harness.start_batch("next")
+    harness.run_until(lambda: harness.events["finished"] == ["long", "next"])
+    assert journal.runs("a") == journal.runs("b") == []
 
 
-def test_a_large_message_is_not_lined_up():
-    policies = {"add": Policy()}
-    core = Core(policies, endings_of(policies, None), Limits(), 3)
-    for name, size in (("small", 100), ("large", 100_000)):
-        core.received(delivery([["x" * size], {}, {}], id=name), NOW)
-    assert [each.job.task.id for each in core.line_up(32, NOW)] == ["small"]
+def test_a_crash_counts_against_one_task_of_a_batch(harness, monkeypatch):
+    monkeypatch.setattr(pool_process, "_BATCH_TIMEOUT", 600)
+    harness.start_batch("a", "crash", "b", "c")
+    harness.run_until(lambda: harness.events["died"])
+    seen = [harness.events[kind] for kind in ("finished", "died", "withdrawn")]
+    assert seen == [["a"], ["crash"], ["b", "c"]]
+
+
+@pytest.mark.parametrize("limit", ["time_limit", "soft_time_limit"])
+def test_a_time_limit_never_hits_the_next_task(harness, journal, limit):
+    def fire_before_the_answer_is_read():
+        journal.wait_for("long")
+        number = signal.SIGKILL if limit == "time_limit" else signal.SIGUSR1
+        harness.pool.processes[0].interrupt(1, number)
+
+    harness.start_batch("a", "long", "b", then=fire_before_the_answer_is_read, **{limit: 1e-6})
+    harness.run_until(lambda: harness.events["began"] == ["a", "long"])
+    journal.release("long")
+    harness.run_until(lambda: len(harness.events["finished"]) == 2)
+    assert (harness.events["finished"], harness.events["withdrawn"]) == (["a", "long"], ["b"])

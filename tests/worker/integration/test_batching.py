@@ -2,13 +2,11 @@
 
 import itertools
 import re
-import time
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
-from celery_wire.brokers.rabbitmq.consumer import MOST_CONSUMERS
+from celery_wire.brokers.rabbitmq.subscription import MOST_CONSUMERS
 from celery_wire.errors import (
     ConfigurationError,
     EncodeError,
@@ -16,6 +14,7 @@ from celery_wire.errors import (
     TimeLimitExceeded,
 )
 from celery_wire.protocol.routing import Queue
+from tests.support.consumer import BlockingConsumer
 from tests.support.waiting import TIMEOUT, wait_until
 
 TASKS = """
@@ -40,8 +39,8 @@ def ticks(journal):
     return [run["number"] for run in journal.runs("ticks")]
 
 
-def was_greedy(worker, processes):
-    """Whether it ever had more tasks in hand than the usual four for each process."""
+def took_a_batch(worker, processes):
+    """Whether it ever had more tasks than the default four for each process."""
     steps = re.findall(r"Task tick\S+ (received|succeeded|revoked)", worker.log)
     return max(itertools.accumulate(1 if s == "received" else -1 for s in steps)) > 8 * processes
 
@@ -61,7 +60,7 @@ def test_a_long_task_holds_up_no_neighbour_nor_its_result_or_ack(
     journal.wait_for("long")
     ids = [result.id for result in results]
     wait_until(lambda: all(each.ready for each in app.backend.read_many(ids)))
-    assert was_greedy(worker, 2)
+    assert took_a_batch(worker, 2)
     assert sorted(ticks(journal)) == list(range(700))
 
     # Each answer takes a turn of the worker's loop, in which acknowledgements go out.
@@ -79,7 +78,7 @@ def test_a_long_task_holds_up_no_neighbour_nor_its_result_or_ack(
     [("redis_url", "classic"), ("amqp_url", "classic"), ("amqp_url", "quorum")],
     ids=["redis", "rabbitmq", "quorum"],
 )
-def test_slow_tasks_after_a_burst_are_not_hoarded(server, kind, request):
+def test_slow_tasks_after_a_burst_go_to_a_free_worker(server, kind, request):
     url, project = request.getfixturevalue(server), request.getfixturevalue("project")
     journal = project.journal
     app = project.app(url, None, TASKS, task_queues=[{"name": "celery", "type": kind}])
@@ -88,7 +87,7 @@ def test_slow_tasks_after_a_burst_are_not_hoarded(server, kind, request):
     app.tasks["hold"].delay_many([("slow",)] * 40)
     first = project.worker(app)
     stuck = journal.wait_for("stuck")
-    assert was_greedy(first, 1)
+    assert took_a_batch(first, 1)
 
     journal.release("slow")
     project.worker(app)
@@ -107,7 +106,7 @@ def test_priorities_hold(broker_url, project, journal):
     send_ticks(app, range(300, 600), priority=middling)
     worker = project.worker(app)
     journal.wait_for("ticks", 900)
-    assert was_greedy(worker, 1)
+    assert took_a_batch(worker, 1)
     assert ticks(journal) == list(range(900))
 
 
@@ -134,7 +133,7 @@ def test_each_runs_once_through_revokes_crashes_time_limits_and_a_shutdown(
     journal.release("gate")
     journal.wait_for("ticks", 1900)
     assert first.stop() == 0
-    assert was_greedy(first, 2)
+    assert took_a_batch(first, 2)
 
     second = project.worker(app, "-c", "2")
     ids = [result.id for result in results]
@@ -147,51 +146,38 @@ def test_each_runs_once_through_revokes_crashes_time_limits_and_a_shutdown(
     assert len(journal.runs("crashes")) == app.broker.admin.counts("celery").quarantined == 3
 
 
-def take(consumer, count):
-    taken = []
-    wait_until(lambda: taken.extend(consumer.poll(time.time())) or len(taken) >= count)
-    return taken
-
-
 @pytest.mark.parametrize(("arguments", "returns"), [({}, 24), ({"x-delivery-limit": 2}, 5)])
-def test_handing_back_never_uses_up_a_delivery_limit(amqp_url, project, arguments, returns):
+def test_restoring_never_uses_up_a_delivery_limit(amqp_url, project, arguments, returns):
     queue = Queue("celery", type="quorum", queue_arguments=arguments)
     app = project.app(amqp_url, task_queues=[queue])
-    with closing(app.broker.consumer("w")) as consumer:
-        consumer.connect()
+    with BlockingConsumer(app) as consumer:
         consumer.subscribe([queue], 1)
         sent = app.send_task("echo", [1])
         for _ in range(returns):
-            consumer.release(take(consumer, 1))
-        assert [each.message.headers["id"] for each in take(consumer, 1)] == [sent.id]
+            consumer.restore(consumer.take(1))
+        assert [each.message.headers["id"] for each in consumer.take(1)] == [sent.id]
 
 
 def test_consumers_and_channels_do_not_pile_up(amqp_url, project):
     app = project.app(amqp_url, None, TASKS)
     send_ticks(app, range(1000))
     queues = [Queue("celery")]
-    with closing(app.broker.consumer("w")) as consumer:
-        consumer.connect()
+    with BlockingConsumer(app) as consumer:
         consumer.subscribe(queues, 128)
-        held, slow = take(consumer, 128), []
+        held, slow = consumer.take(128), []
+        subscription, connection = consumer.consumer._subscription, consumer.consumer._connection
         for prefetch in (127, 126, 125):
-            # Each change retires a lane, whose tasks end one by one but for a slow one.
+            # Each change retires a channel, whose tasks end one by one but for a slow one.
             consumer.subscribe(queues, prefetch)
             slow.append(held.pop())
-            ending, held = held, []
-            for delivery in ending:
+            for delivery in held:
                 consumer.ack(delivery)
-                held += consumer.poll(time.time())
-                assert consumer._consumers_per_queue() <= MOST_CONSUMERS
-            held += take(consumer, prefetch - len(slow) - len(held))
+                assert subscription.consumers_on("celery") <= MOST_CONSUMERS
+            held = consumer.take(prefetch - len(slow))
             assert len(held) + len(slow) == prefetch
-        for delivery in (*slow, *held):
-            consumer.ack(delivery)
         consumer.subscribe([], 0)
-        for delivery in consumer.poll(time.time()):
-            consumer.ack(delivery)
-        consumer.poll(time.time())
-        assert list(consumer._connection.channels) == [0]
+        consumer.ack(*slow, *held)
+        wait_until(lambda: not connection.channels)
 
 
 @pytest.mark.parametrize(

@@ -37,20 +37,13 @@ def test_terminate_hits_only_the_named_task(redis_url, project, journal):
     assert len(journal.runs("bystander")) == 1
 
 
-def test_terminate_reaches_a_process_that_is_only_just_starting(redis_url, project, journal):
-    app = project.app(redis_url, redis_url)
-    source = f"""
-        import os
-        from {app.main} import app, journal
-        os.register_at_fork(after_in_child=lambda: journal.hold("fork"))
-    """
-    project.write("slow", source)
-    worker = project.start(OURS, "-A", "slow", "worker", "-c", "1", "-n", NODE, "-l", "info")
-    worker.wait_for_log(" ready.")
+def test_terminate_reaches_a_task_whose_process_is_only_just_starting(redis_url, project, journal):
+    app = project.app(redis_url, redis_url, "app.on_process_start(lambda: journal.hold('start'))")
+    worker = project.worker(app, "-n", NODE)
     victim = app.send_task("record", ["victim"])
-    wait_until(lambda: app.control.inspect(**ASK).active()[NODE])
+    wait_until(lambda: app.control.inspect(**ASK).reserved()[NODE])
     app.control.terminate(victim.id, reply=True, **ASK)
-    journal.release("fork")
+    journal.release("start")
     with pytest.raises(TaskRevokedError):
         victim.get(timeout=TIMEOUT)
     assert app.send_task("echo", [1]).get(timeout=TIMEOUT) == 1

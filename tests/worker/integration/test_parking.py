@@ -5,14 +5,7 @@ from datetime import UTC, datetime, timedelta
 import redis
 
 from celery_conform import servers
-from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.safety.revocation import Revocation
-from celery_wire.worker.core.actions import Remember
-from celery_wire.worker.core.claims import Core
-from celery_wire.worker.io.effects import Runner
-from celery_wire.worker.io.redelivery import Memory
-from celery_wire.worker.io.settlement import Outbox
-from tests.support.messages import delivery, endings_of
 from tests.support.project import CELERY
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -46,7 +39,7 @@ def test_revokes_outlive_every_worker(broker_url, project, journal):
     assert journal.runs("revoked") == []
 
 
-def test_unpark_hands_tasks_to_celery(broker_url, project):
+def test_unpark_restores_tasks_for_celery(broker_url, project):
     app = project.app(broker_url)
     worker = project.worker(app)
     ids = [app.send_task("echo", [1], eta=YEARS_OFF - timedelta(days=n)).id for n in (0, 1, 2, 999)]
@@ -54,7 +47,7 @@ def test_unpark_hands_tasks_to_celery(broker_url, project):
     assert worker.stop() == 0
     assert project.run("celery-wire", "-A", app.main, "unpark") == (
         0,
-        "Handed back 4 parked tasks.\n",
+        "Restored 4 parked tasks.\n",
     )
     project.worker(project.app(broker_url, library=CELERY))
     wait_until(lambda: sorted(scheduled(app)) == sorted(ids))
@@ -62,17 +55,12 @@ def test_unpark_hands_tasks_to_celery(broker_url, project):
 
 def test_a_revoke_is_kept_past_the_eta_of_a_task_that_is_not_yet_parked(redis_url, project):
     app = project.app(redis_url)
-    core = Core({"add": Policy()}, endings_of({}, None), app.limits, 3)
-    outbox = Outbox(
-        Runner(app.broker, None, endings_of({}, None)), app.broker.consumer("w"), "w", core.refused
-    )
-    core.received(delivery(eta=YEARS_OFF.isoformat()), time.time())
-    Memory(app, core, outbox).perform(Remember(Revocation(["one"])))
+    app.broker.revocations.record(Revocation(["one"]), time.time(), YEARS_OFF.timestamp())
     ((_, until),) = app.broker.revocations.read()
     assert until > YEARS_OFF.timestamp()
 
 
-def test_a_revoked_task_years_off_is_discarded_when_it_next_meets_a_worker(broker_url, project):
+def test_a_revoked_task_years_off_is_discarded_when_a_worker_next_gets_it(broker_url, project):
     app = project.app(broker_url)
     worker = project.worker(app)
     result = app.send_task("echo", [1], eta=YEARS_OFF)

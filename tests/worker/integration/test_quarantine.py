@@ -91,7 +91,7 @@ def test_an_at_most_once_task_whose_process_dies_is_kept(broker_url, redis_url, 
 
 def test_a_task_that_kills_its_worker_gets_three_attempts(broker_url, redis_url, project, journal):
     # On Redis each worker would wait for the last one's lease, so the claims are put back here.
-    def give_back():
+    def restore_claims():
         with redis.from_url(broker_url) as client:
             for tag in client.zrange("unacked_index", 0, -1):
                 envelope = json.loads(client.hget("unacked", tag))[0]
@@ -107,7 +107,8 @@ def test_a_task_that_kills_its_worker_gets_three_attempts(broker_url, redis_url,
         def kill():
             journal.wait_for("bystander", min(len(journal.runs("kill")) + 1, 2))
             journal.record("kill")
-            os.killpg(0, signal.SIGKILL)
+            os.kill(os.getppid(), signal.SIGKILL)
+            journal.hold("never")
     """
     app = project.app(broker_url, redis_url, source)
     bystander = app.send_task("hold", ["bystander"])
@@ -118,7 +119,7 @@ def test_a_task_that_kills_its_worker_gets_three_attempts(broker_url, redis_url,
         worker = project.start("celery-wire", "-A", app.main, "worker", "-c", "2")
         assert worker.wait() == -signal.SIGKILL
         if broker_url.startswith("redis"):
-            give_back()
+            restore_claims()
     project.worker(app, "-c", "2")
     assert bystander.get(timeout=TIMEOUT) == "bystander"
     with pytest.raises(WorkerLostError):

@@ -12,30 +12,29 @@ from tests.support.waiting import TIMEOUT
 
 CRASHING = """
     import os, signal
-    from celery_wire.worker.io import effects
+    from celery_wire.backends.redis.async_backend import AsyncRedisBackend
+    from celery_wire.brokers.rabbitmq.async_broker import AsyncRabbitBroker
     from {module} import app
 
-    run = errands.Runner.run
-
-    def run_or_crash(self, errand, now):
-        if isinstance(errand, errands.{errand}):
-            os.killpg(0, signal.SIGKILL)
-        return run(self, errand, now)
-
-    errands.Runner.run = run_or_crash
+    {step} = lambda *_: os.killpg(0, signal.SIGKILL)
 """
 
 
 @pytest.mark.parametrize(
-    ("is_chord", "errand"),
-    [(False, "Publish"), (True, "ChordPart"), (True, "Publish"), (True, "CloseChord")],
+    ("is_chord", "step"),
+    [
+        (False, "AsyncRabbitBroker.publish"),
+        (True, "AsyncRedisBackend.join_chord"),
+        (True, "AsyncRabbitBroker.publish"),
+        (True, "AsyncRedisBackend.close_chord"),
+    ],
     ids=["between-steps", "before-joining", "after-the-claim", "after-the-body"],
 )
-def test_a_crash_drops_no_step(amqp_url, redis_url, project, journal, is_chord, errand):
+def test_a_crash_drops_no_step(amqp_url, redis_url, project, journal, is_chord, step):
     app = project.app(amqp_url, redis_url)
     first, second = app.tasks["record"].si("first"), app.tasks["record"].si("second")
     result = ((celery_wire.group(first) if is_chord else first) | second).delay()
-    project.write("crashing", CRASHING.format(module=app.main, errand=errand))
+    project.write("crashing", CRASHING.format(module=app.main, step=step))
     assert project.run(OURS, "-A", "crashing", "worker", "-c", "1")[0] == -signal.SIGKILL
     with redis.from_url(redis_url) as client:
         # The dead worker's claim would lapse by itself, only later.

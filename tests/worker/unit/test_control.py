@@ -1,36 +1,31 @@
-"""Addressing, revoking, the timetable and autoscaling."""
+"""Addressing, revoking, the list of scheduled tasks and autoscaling."""
 
-import json
 import signal
 
 import pytest
 
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.control.requests import Command
-from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.protocol.workflows.outcomes import Outcome
-from celery_wire.worker.core.actions import MarkRevoked, Report, Start, Terminate
+from celery_wire.worker.core import reports
+from celery_wire.worker.core.actions import Step
 from celery_wire.worker.core.autoscale import KEEPALIVE, Autoscaler
-from celery_wire.worker.core.claims import Core
 from celery_wire.worker.core.scheduled import CAPACITY
-from tests.support.messages import NOW, at, delivery, endings_of
+from tests.support.core import core_of, ids, started
+from tests.support.messages import NOW, at, delivery
 
 POLICIES = {"add": Policy(), "limited": Policy(interval=0.2)}
 
 
 @pytest.fixture
 def core():
-    return Core(POLICIES, endings_of(POLICIES, "json"), Limits(), max_attempts=3)
-
-
-def ids(kind, actions):
-    return [action.job.task.id for action in actions if isinstance(action, kind)]
+    return core_of(POLICIES)
 
 
 def revoked(actions):
-    return ids(Report, [a for a in actions if isinstance(a, Report) and a.kind == "revoked"])
+    return ids(reports.Revoked, actions)
 
 
 def receive(core, task_ids, **headers):
@@ -64,27 +59,25 @@ def test_unusable_patterns(matcher, cause):
 def test_a_revoke_spares_what_runs_and_stops_what_waits_or_comes_later(core):
     receive(core, "abc")
     core.dispatch(1, NOW)
-    *actions, mark = core.revoke(Revocation(["a", "b", "z"]), None, NOW)
-    assert (revoked(actions), ids(Terminate, actions)) == (["b"], [])
-    assert isinstance(mark, MarkRevoked)
-    assert [json.loads(record.payload)["task_id"] for record in mark.records] == ["z"]
+    actions = core.revoke(Revocation(["a", "b", "z"]), NOW)
+    assert (revoked(actions), ids(Step.SIGNAL, actions)) == (["b"], [])
     assert revoked(receive(core, "z")) == ["z"]
-    assert ids(Start, core.dispatch(5, NOW)) == ["c"]
+    assert started(core.dispatch(5, NOW)) == ["c"]
 
 
 def test_a_task_held_by_its_rate_limit_is_revoked_at_once(core):
     receive(core, "ab", task="limited")
-    assert ids(Start, core.dispatch(2, NOW)) == ["a"]
-    assert revoked(core.revoke(Revocation(["b"]), None, NOW)) == ["b"]
+    assert started(core.dispatch(2, NOW)) == ["a"]
+    assert revoked(core.revoke(Revocation(["b"]), NOW)) == ["b"]
     assert core.unstarted == []
 
 
 def test_terminate_spares_a_running_task_that_was_only_revoked_before(core):
     receive(core, "ab")
     core.dispatch(2, NOW)
-    core.revoke(Revocation(["a"]), None, NOW)
-    assert ids(Terminate, core.revoke(Revocation(["b"]), signal.SIGKILL, NOW)) == ["b"]
-    assert revoked(core.died(core.running[1], "was killed", NOW)) == ["b"]
+    core.revoke(Revocation(["a"]), NOW)
+    assert ids(Step.SIGNAL, core.terminate(core.running[1], signal.SIGKILL)) == ["b"]
+    assert revoked(core.process_died(core.running[1:], "was killed", False)) == ["b"]
     assert core.unstarted == []
 
 
@@ -94,35 +87,34 @@ def test_terminate_spares_a_running_task_that_was_only_revoked_before(core):
 def test_a_terminated_task_is_revoked_unless_it_succeeds(core, kind, gone):
     receive(core, "a")
     core.dispatch(1, NOW)
-    core.revoke(Revocation(["a"]), signal.SIGTERM, NOW)
-    assert revoked(core.finished(core.running[0], Outcome(kind), NOW)) == gone
+    core.terminate(core.running[0], signal.SIGTERM)
+    assert revoked(core.finished(core.running[0], Outcome(kind))) == gone
 
 
 def test_revoking_by_stamp(core):
     for task_id, stamp in {"a": "x", "b": ["y", "x"], "c": "xy"}.items():
         receive(core, task_id, stamped_headers=["batch"], stamps={"batch": stamp})
-    assert revoked(core.revoke(Revocation(stamps={"batch": ["x"]}), None, NOW)) == ["a", "b"]
+    assert revoked(core.revoke(Revocation(stamps={"batch": ["x"]}), NOW)) == ["a", "b"]
 
 
-def test_the_timetable_keeps_the_soonest_until_they_are_due(core):
-    def listed():
-        return [int(job.task.id) for _, job in core.timetable.entries()]
+def test_the_scheduled_list_keeps_the_soonest_until_they_are_due(core):
+    def listed(now=NOW):
+        return [int(each.task.id) for each in core.scheduled.entries(now)]
 
     for number in [*range(CAPACITY + 5, 0, -1), 3, CAPACITY + 9]:
         receive(core, [str(number)], eta=at(number))
     assert listed() == list(range(1, CAPACITY + 1))
     core.received(delivery(id="5"), NOW + 1)
-    core.timetable.drop_past(NOW + 2)
-    assert listed()[:3] == [3, 4, 6]
+    assert listed(NOW + 2)[:3] == [3, 4, 6]
 
 
-def test_the_timetable_keeps_no_large_arguments(core):
+def test_the_scheduled_list_keeps_no_large_arguments(core):
     core.received(delivery([["x" * 10**6], {"k": "y" * 10**6}, {}], eta=at(9)), NOW)
-    ((_, job),) = core.timetable.entries()
-    assert len(repr(job)) < 10_000
+    (entry,) = core.scheduled.entries(NOW)
+    assert len(repr(entry)) < 10_000
 
 
-def test_autoscaling_grows_at_once_and_shrinks_after_a_lull():
+def test_autoscaling_grows_at_once_and_shrinks_after_a_pause():
     scaler = Autoscaler(4, 1)
     assert scaler.size(1, 9, now=100) == 4
     assert scaler.size(4, 0, now=100 + KEEPALIVE - 1) == 4

@@ -1,153 +1,206 @@
 import json
+import zlib
 
 import pytest
 
+from celery_wire.errors import DecodeError
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.intake import full_intake
+from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.policy import Policy
-from celery_wire.protocol.results import Result
 from celery_wire.protocol.workflows.outcomes import Outcome
-from celery_wire.worker.core.actions import (
-    Ack,
-    Check,
-    MarkAtMostOnce,
-    Park,
-    Quarantine,
-    Restore,
-    Settle,
-    Start,
-)
-from celery_wire.worker.core.claims import Core
-from tests.support.messages import NOW, at, delivery, endings_of
+from celery_wire.worker.core.actions import Disposition, Settle, Step, Store
+from celery_wire.worker.core.state import State
+from tests.support.core import claims, core_of, ids, settles, started
+from tests.support.messages import NOW, at, delivery
 
-POLICIES = {"add": Policy(time_limit=9), "once": Policy(acks_late=False)}
+POLICIES = {
+    "add": Policy(time_limit=9),
+    "once": Policy(acks_late=False),
+    "co": Policy(is_async=True),
+}
+ACK, RESTORE, PARK, QUARANTINE = Disposition
 
 
 @pytest.fixture
 def core():
-    return Core(POLICIES, endings_of(POLICIES, "json"), Limits(), max_attempts=3)
+    return core_of(POLICIES)
 
 
-def only(kind, actions):
-    (action,) = [action for action in actions if isinstance(action, kind)]
-    return action
-
-
-def stored(settle):
-    records = [json.loads(record.payload) for record in settle.effects.records]
-    return [(record["status"], record["result"]["exc_type"]) for record in records]
+def only(wanted, actions):
+    (claim,) = claims(wanted, actions)
+    return claim
 
 
 def start(core, sent):
     core.received(sent, NOW)
-    return only(Start, core.dispatch(1, NOW))
+    return only(Step.START, core.dispatch(1, NOW))
+
+
+def redeliver(core, has_succeeded=False, counted=0, **headers):
+    claim = only(Step.CHECK, core.received(delivery(redelivered=True, **headers), NOW))
+    return claim, core.checked(claim, has_succeeded, counted, NOW)
 
 
 @pytest.mark.parametrize(
-    ("sent", "fate", "records"),
+    ("sent", "settle", "error"),
     [
-        (delivery(task="new"), Quarantine, [("FAILURE", "NotRegistered")]),
-        (delivery(b"{"), Quarantine, [("FAILURE", "DecodeError")]),
-        (delivery(b"{", ignore_result=True), Quarantine, []),
-        (delivery(id=None), Quarantine, []),
-        (delivery(expires=at(0)), Ack, [("REVOKED", "TaskRevokedError")]),
-        (delivery(eta=at(1)), Park, []),
+        (delivery(task="new"), ("one", Store.FAILURE, QUARANTINE), "NotRegistered"),
+        (delivery(retries="x"), ("one", Store.FAILURE, QUARANTINE), "InvalidTaskError"),
+        (delivery(content_type="a/b"), ("one", Store.FAILURE, QUARANTINE), "ContentDisallowed"),
+        (delivery(id=None), ("", Store.FAILURE, QUARANTINE), "InvalidTaskError"),
+        (delivery(expires=at(0)), ("one", Store.REVOKED, ACK), "TaskRevokedError"),
+        (delivery(eta=at(1)), ("one", None, PARK), "NoneType"),
     ],
 )
-def test_what_cannot_run_now_is_settled_on_arrival(core, sent, fate, records):
-    settle = only(Settle, core.received(sent, NOW))
-    assert (type(settle.fate), stored(settle)) == (fate, records)
-    assert core.idle
+def test_what_cannot_run_now_is_settled_on_arrival(core, sent, settle, error):
+    actions = core.received(sent, NOW)
+    assert (settles(actions), type(only(Settle, actions).error).__name__) == ([settle], error)
+    assert core.unfinished == 0
+
+
+def test_a_body_is_left_to_the_pool_process_which_may_find_it_malformed(core):
+    claim = start(core, delivery(b"{"))
+    actions = core.finished(claim, Outcome("malformed", error=DecodeError("not json")))
+    assert settles(actions) == [("one", Store.FAILURE, QUARANTINE)]
+    assert claim.reason == "DecodeError: not json"
+
+
+def test_a_large_protocol_1_body_is_decoded_elsewhere_and_keeps_its_place(core):
+    body = zlib.compress(json.dumps({"task": "add", "id": "big", "args": [[{}] * 10**5]}).encode())
+    sent = Delivery(Message(body, "application/json", headers={"compression": "zlib"}), "celery")
+    claim = only(Step.DECODE, core.received(sent, NOW))
+    core.received(delivery(id="later"), NOW)
+    assert core.dispatch(1, NOW) == []
+    core.decoded(claim, full_intake(sent, Limits()), NOW)
+    assert started(core.dispatch(2, NOW)) == ["big", "later"]
+    assert len(repr(claim.task)) < 5000
 
 
 def test_a_task_that_expires_before_its_eta_is_parked_only_until_then(core):
     actions = core.received(delivery(eta=at(60), expires=at(5)), NOW)
-    assert only(Settle, actions).fate.until == NOW + 5
+    assert only(Settle, actions).parking.until == NOW + 5
 
 
 def test_a_task_that_expires_while_reserved_does_not_start(core):
     core.received(delivery(expires=at(1)), NOW)
-    assert stored(only(Settle, core.dispatch(1, NOW + 1))) == [("REVOKED", "TaskRevokedError")]
+    assert settles(core.dispatch(1, NOW + 1)) == [("one", Store.REVOKED, ACK)]
 
 
 def test_no_more_start_than_there_are_free_processes(core):
     for task_id in "abc":
         core.received(delivery(id=task_id), NOW)
-    started = [a.job.task.id for a in core.dispatch(2, NOW) if isinstance(a, Start)]
-    assert started == ["a", "b"]
+    assert started(core.dispatch(2, NOW)) == ["a", "b"]
 
 
 @pytest.mark.parametrize(("timelimit", "limits"), [(None, (9, None)), ([5, 2], (5, 2))])
 def test_a_messages_limits_beat_the_tasks(core, timelimit, limits):
-    action = start(core, delivery(timelimit=timelimit))
-    assert (action.time_limit, action.soft_time_limit) == limits
+    claim = start(core, delivery(timelimit=timelimit))
+    assert (claim.time_limit, claim.soft_time_limit) == limits
 
 
 def test_a_task_that_kills_its_process_gets_three_attempts(core):
-    job = start(core, delivery()).job
+    claim = start(core, delivery())
     for _ in range(2):
-        core.died(job, "exited", NOW)
-        assert only(Start, core.dispatch(1, NOW)).job is job
-    settle = only(Settle, core.died(job, "exited", NOW))
-    assert (type(settle.fate), stored(settle)) == (Quarantine, [("FAILURE", "WorkerLostError")])
+        core.process_died([claim], "exited", is_shared=False)
+        assert only(Step.START, core.dispatch(1, NOW)) is claim
+    actions = core.process_died([claim], "exited", is_shared=False)
+    assert settles(actions) == [("one", Store.FAILURE, QUARANTINE)]
+    assert claim.reason.startswith("WorkerLostError")
 
 
-@pytest.mark.parametrize("was_ours", [True, False])
-def test_an_at_most_once_task_starts_only_after_its_ack_has_counted(core, was_ours):
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_an_at_most_once_task_starts_only_once_it_is_marked(core, is_ours):
     core.received(delivery(task="once"), NOW)
-    core.acked_early(only(MarkAtMostOnce, core.dispatch(1, NOW)).job, was_ours)
-    assert any(isinstance(action, Start) for action in core.dispatch(1, NOW)) is was_ours
+    claim = only(Step.MARK, core.dispatch(1, NOW))
+    assert core.dispatch(1, NOW) == []
+    core.marked(claim, is_ours, NOW)
+    assert started(core.dispatch(1, NOW)) == (["one"] if is_ours else [])
 
 
-@pytest.mark.parametrize(("status", "runs"), [("SUCCESS", False), ("STARTED", True)])
-def test_a_redelivered_task_runs_unless_it_has_succeeded(core, status, runs):
-    core.received(delivery(redelivered=True), NOW)
-    core.checked(only(Check, core.dispatch(1, NOW)).job, Result("one", status), 0, NOW)
-    assert any(isinstance(action, Start) for action in core.dispatch(1, NOW)) is runs
+def test_one_task_for_each_process_is_marked_ahead_and_only_for_a_while(core):
+    for task_id in "abcde":
+        core.received(delivery(id=task_id, task="once"), NOW)
+    marking = claims(Step.MARK, core.dispatch(0, NOW, mark_ahead=2))
+    for claim in marking:
+        core.marked(claim, True, NOW)
+    assert [claim.task.id for claim in marking] == ["a", "b"]
+    assert core.dispatch(0, NOW + 1, mark_ahead=2) == []
+    assert ids(Step.UNMARK, core.dispatch(0, NOW + 3, mark_ahead=2)) == ["a", "b"]
+    assert core.dispatch(0, NOW + 3, mark_ahead=2) == []
+    assert {claim.state for claim in core.unstarted} == {State.RESERVED}
 
 
-def test_a_redelivery_of_a_running_task_is_settled_with_it(core):
-    first, again = delivery(), delivery(redelivered=True)
-    job = start(core, first).job
+@pytest.mark.parametrize("has_succeeded", [True, False])
+def test_a_redelivered_task_runs_unless_it_has_succeeded(core, has_succeeded):
+    _, actions = redeliver(core, has_succeeded)
+    assert settles(actions) == ([("one", Store.SUCCESSORS, ACK)] if has_succeeded else [])
+    assert started(core.dispatch(1, NOW)) == ([] if has_succeeded else ["one"])
+
+
+def test_a_redelivered_task_that_has_waited_is_checked_again(core):
+    claim, _ = redeliver(core)
+    assert only(Step.CHECK, core.dispatch(1, NOW + 5)) is claim
+    core.checked(claim, False, 0, NOW + 5)
+    assert started(core.dispatch(1, NOW + 5)) == ["one"]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_redelivery_of_a_task_that_runs_or_is_being_stored_is_settled_with_it(core, has_ended):
+    claim, again = start(core, delivery()), delivery(redelivered=True)
+    if has_ended:
+        core.finished(claim, Outcome("succeeded"))
     assert core.received(again, NOW) == core.dispatch(1, NOW) == []
-    actions = core.finished(job, Outcome("succeeded"), NOW)
-    assert [(a.delivery, a.fate) for a in actions if isinstance(a, Settle)] == [
-        (first, Ack()),
-        (again, Ack()),
-    ]
+    assert claim.duplicates == (again,)
 
 
-def test_stopping_hands_back_all_but_what_runs(core):
-    running = start(core, delivery(id="a")).job
+def test_a_redelivery_of_a_task_that_is_being_restored_is_a_claim_of_its_own(core):
+    core.received(delivery(), NOW)
+    core.restore_unstarted()
+    assert ids(Step.CHECK, core.received(delivery(redelivered=True), NOW)) == ["one"]
+
+
+def test_stopping_restores_all_but_what_runs(core):
+    running = start(core, delivery(id="a"))
     waiting, late = delivery(id="b"), delivery(id="c")
     core.received(waiting, NOW)
     actions = core.stop() + core.received(late, NOW)
-    assert [(a.delivery, a.fate) for a in actions] == [(waiting, Restore()), (late, Restore())]
+    assert [(c.delivery, a.disposition) for a, c in actions] == [
+        (waiting, RESTORE),
+        (late, RESTORE),
+    ]
     assert core.running == [running]
 
 
-def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core):
-    earlier = start(core, delivery(id="earlier")).job
-    core.received(delivery(id="suspect", redelivered=True), NOW)
+@pytest.mark.parametrize("name", ["add", "co"])
+def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core, name):
+    earlier = start(core, delivery(id="earlier"))
+    isolated, _ = redeliver(core, counted=1, id="isolated", task=name)
     core.received(delivery(id="later"), NOW)
-    suspect = only(Check, core.dispatch(1, NOW)).job
-    core.checked(suspect, Result("suspect"), 1, NOW)
-    assert core.dispatch(2, NOW) == []
-    core.finished(earlier, Outcome("succeeded"), NOW)
-    assert only(Start, core.dispatch(3, NOW)).job is suspect
-    core.finished(suspect, Outcome("succeeded"), NOW)
-    assert only(Start, core.dispatch(3, NOW)).job.task.id == "later"
+    assert core.dispatch(2, NOW, free_async=2) == core.batch(9, NOW) == []
+    core.finished(earlier, Outcome("succeeded"))
+    assert started(core.dispatch(3, NOW, free_async=2)) == ["isolated"]
+    core.finished(isolated, Outcome("succeeded"))
+    assert started(core.dispatch(3, NOW, free_async=2)) == ["later"]
 
 
-def test_tasks_that_went_to_other_workers_leave_room_in_the_timetable(core):
+def test_a_large_message_is_not_sent_in_a_batch(core):
+    for name, size in (("small", 100), ("large", 100_000)):
+        core.received(delivery([["x" * size], {}, {}], id=name), NOW)
+    assert [claim.task.id for claim in core.batch(32, NOW)] == ["small"]
+
+
+def test_batches_that_are_withdrawn_start_in_their_first_order(core):
+    for task_id in "abcde":
+        core.received(delivery(id=task_id), NOW)
+    first, second = core.batch(2, NOW), core.batch(2, NOW)
+    core.withdrawn(first[::-1])
+    core.withdrawn(second[::-1])
+    assert started(core.dispatch(5, NOW)) == list("abcde")
+
+
+def test_tasks_that_went_to_other_workers_leave_room_among_the_scheduled(core):
     for number in range(1000):
         core.received(delivery(id=str(number), eta=at(1)), NOW)
     core.received(delivery(id="new", eta=at(60)), NOW + 2)
-    assert [job.task.id for _, job in core.timetable.entries()] == ["new"]
-
-
-@pytest.mark.parametrize(("given", "index"), [(2, 2), ("two", None), (True, None), (2**80, None)])
-def test_a_step_that_never_runs_reports_to_its_chord_with_a_usable_index(core, given, index):
-    options = {"task_id": "next", "group_id": "g", "group_index": given, "chord": {"task": "add"}}
-    sent = delivery([[], {}, {"chain": [{"task": "add", "options": options}]}], task="new")
-    (part,) = only(Settle, core.received(sent, NOW)).effects.parts
-    assert (part.task_id, part.index) == ("next", index)
+    assert [each.task.id for each in core.scheduled.entries(NOW)] == ["new"]

@@ -5,108 +5,153 @@ from collections import Counter
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
+from celery_wire.errors import DecodeError, SendRefused
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.intake import full_intake
+from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.policy import Policy
-from celery_wire.protocol.results import Result
 from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.protocol.workflows.outcomes import Outcome
-from celery_wire.worker.core.actions import Ack, Check, MarkAtMostOnce, Park, Restore, Settle, Start
+from celery_wire.worker.core.actions import Disposition, Settle, Step, Store
 from celery_wire.worker.core.claims import Core
-from tests.support.messages import NOW, at, delivery, endings_of, json_values
+from celery_wire.worker.core.state import State
+from celery_wire.worker.core.transitions import TRANSITIONS
+from tests.support.messages import NOW, at, delivery, json_values, message
 
-POLICIES = {"add": Policy(), "once": Policy(acks_late=False), "slow": Policy(interval=0.4)}
-ENDINGS = endings_of(POLICIES, "json")
+POLICIES = {
+    "add": Policy(),
+    "once": Policy(acks_late=False),
+    "slow": Policy(interval=0.4),
+    "rare": Policy(interval=60),
+}
 PROCESSES, ATTEMPTS = 2, 3
 HEADERS = ("task", "id", "eta", "expires", "retries", "timelimit", "compression", "group")
 OUR_HEADERS = ("celery-wire-turn", "celery-wire-seen", "stamped_headers", "stamps")
+ENDS = ("succeeded", "failed", "rejected", "requeued", "malformed", "died", "timed out")
+REACHED = set()
 
-ids = st.sampled_from("abcdef")
-offsets = st.sampled_from([None, None, None, -1, 0.3, 60])
+# Hypothesis favours the first of each choice. A seeded generator reaches the rare rows sooner.
+choices = st.randoms(use_true_random=True)
+
+
+class RecordingCore(Core):
+    def _apply(self, claim, event, *reported):
+        REACHED.add((claim.state, event))
+        super()._apply(claim, event, *reported)
 
 
 class Worker(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.core = Core(POLICIES, ENDINGS, Limits(), ATTEMPTS)
+        self.core = RecordingCore(POLICIES, Limits(), ATTEMPTS)
         self.now = NOW
         self.unsettled = set()
-        self.running, self.checks, self.early_acks = [], [], []
-        self.acknowledged, self.suspects, self.revoked = set(), set(), set()
-        # The ids whose outcome the result backend has, or is about to be given.
-        self.answered = set()
+        self.running = []
+        # What has been asked for and not yet answered.
+        self.asked = {Step.DECODE: [], Step.CHECK: [], Step.MARK: []}
+        self.settling = {}
+        self.marked, self.isolated, self.revoked = set(), set(), set()
+        self.succeeded_before = set()
         self.starts = Counter()
-        self.stopping = False
+        self.sent = 0
 
     def perform(self, actions):
-        for action in actions:
-            if isinstance(action, Settle) and action.effects.records:
-                self.answered.add(action.task.id)
-        for action in actions:
-            match action:
-                case Start(job):
-                    self.on_start(job)
-                case Settle():
-                    self.on_settle(action)
-                case Check(job):
-                    self.checks.append(job)
-                case MarkAtMostOnce(job):
-                    self.early_acks.append(job)
+        for action, claim in actions:
+            if isinstance(action, Settle):
+                self.on_settle(claim, action)
+            elif action is Step.START:
+                self.on_start(claim)
+            elif action is Step.UNMARK:
+                self.marked.remove(claim)
+            elif action is Step.SIGNAL:
+                assert claim in self.running
+            elif action in self.asked:
+                self.asked[action].append(claim)
 
-    def on_start(self, job):
-        task = job.task
-        assert job.delivery in self.unsettled
+    def on_start(self, claim):
+        task = claim.task
+        assert claim.delivery in self.unsettled
         assert len(self.running) < PROCESSES
         assert task.id not in self.revoked
-        assert not task.eta or task.eta.timestamp() <= self.now
+        assert not claim.delivery.cut_off
         assert not task.expires or task.expires.timestamp() > self.now
-        assert job not in self.running
-        if job.delivery.redelivered and not self.starts[job] and job not in self.acknowledged:
-            assert job.key not in [other.key for other in self.running]
-        self.starts[job] += 1
+        assert claim not in self.running
+        assert not self.core.stopping
+        self.starts[claim] += 1
         if task.name == "once":
-            assert job in self.acknowledged
-            assert self.starts[job] == 1
+            assert claim in self.marked
+            assert self.starts[claim] == 1
         else:
-            assert not self.stopping
-            assert self.starts[job] <= ATTEMPTS
-        self.running.append(job)
+            assert not task.eta or task.eta.timestamp() <= self.now
+            assert self.starts[claim] <= ATTEMPTS
+        self.running.append(claim)
 
-    def on_settle(self, settle):
-        self.unsettled.remove(settle.delivery)  # Fails if it is settled twice.
-        assert settle.delivery not in [job.delivery for job in self.running]
-        if isinstance(settle.fate, Restore | Park):
-            # The broker no longer has one that was acknowledged, so it would be lost.
-            assert settle.delivery not in [job.delivery for job in self.acknowledged]
-        if isinstance(settle.fate, Ack) and settle.task.id not in self.answered:
-            # Only a second copy may go without an outcome, while the other is kept.
-            assert settle.task.id in {job.task.id for job in self.starts}
+    def on_settle(self, claim, settle):
+        assert claim not in self.settling
+        assert claim not in self.running
+        if settle.disposition in (Disposition.RESTORE, Disposition.PARK):
+            assert not (claim.at_most_once and self.starts[claim]), "it could start twice"
+        else:  # Its caller is told something.
+            assert settle.store
+            assert settle.store is not Store.OUTCOME or self.starts[claim]
+            assert settle.store is not Store.SUCCESSORS or claim in self.succeeded_before
+        self.settling[claim] = settle
 
-    def take(self, sent):
+    def take(self, sent, dispatches=True):
         self.unsettled.add(sent)
         self.perform(self.core.received(sent, self.now))
-        self.dispatch()
+        if dispatches:
+            self.dispatch()
 
     def dispatch(self):
-        while actions := self.core.dispatch(PROCESSES - len(self.running), self.now):
+        while actions := self.core.dispatch(self.free, self.now, mark_ahead=PROCESSES):
             self.perform(actions)
 
-    @rule(
-        task_id=ids,
-        name=st.sampled_from(["add", "add", "once", "slow", "unknown"]),
-        eta=offsets,
-        expires=offsets,
-        redelivered=st.booleans(),
-    )
-    def receive(self, task_id, name, eta, expires, redelivered):
-        times = {"eta": eta, "expires": expires}
-        headers = {k: at(self.now - NOW + v) for k, v in times.items() if v is not None}
-        self.take(delivery(id=task_id, task=name, redelivered=redelivered, **headers))
+    @property
+    def free(self):
+        return PROCESSES - len(self.running)
 
-    @rule(task_id=st.sampled_from("ab"))
-    def receive_again(self, task_id):
-        self.take(delivery(id=task_id, redelivered=True))
+    def new_id(self, random):
+        self.sent += 1
+        return str(self.sent if random.random() < 0.8 else random.randint(1, self.sent + 2))
+
+    @rule(random=choices)
+    def receive(self, random):
+        for _ in range(random.randint(1, 3)):
+            name = random.choice(["add", "add", "once", "once", "slow", "slow", "rare", "unknown"])
+            offsets = {k: random.choice([*[None] * 6, -1, 0.3, 60]) for k in ("eta", "expires")}
+            times = {k: at(self.now - NOW + v) for k, v in offsets.items() if v is not None}
+            is_cut_off = name == "once" and random.random() < 0.2
+            redelivered = is_cut_off or random.random() < 0.3
+            sent = message(id=self.new_id(random), task=name, **times)
+            self.take(Delivery(sent, "celery", redelivered=redelivered, cut_off=is_cut_off))
+
+    @rule(random=choices)
+    def receive_more_at_most_once_tasks_than_can_start(self, random):
+        for _ in range(PROCESSES + 2):
+            self.take(delivery(id=self.new_id(random), task="once"))
+        while self.asked[Step.MARK]:
+            self.answer_one(Step.MARK)
+            self.dispatch()
+
+    @precondition(lambda self: self.running)
+    @rule()
+    def receive_a_running_task_again(self):
+        task = self.running[0].task
+        self.take(delivery(id=task.id, task=task.name, redelivered=True))
+
+    @rule(random=choices)
+    def receive_a_large_protocol_1_body(self, random):
+        fields = {"task": "add", "id": self.new_id(random), "args": ["x" * 70_000]}
+        self.take(Delivery(Message(json.dumps(fields).encode(), "application/json"), "celery"))
 
     @rule(
         body=st.just([[], {}, {}]) | json_values | st.binary(max_size=8),
@@ -115,122 +160,173 @@ class Worker(RuleBasedStateMachine):
     def receive_anything(self, body, headers):
         self.take(delivery(body, **headers))
 
-    @rule(task_ids=st.lists(ids, min_size=3, max_size=6), most=st.integers(1, 6), data=st.data())
-    def receive_burst_and_line_up(self, task_ids, most, data):
-        """A free process is sent several jobs, and gets through some before they are withdrawn."""
-        for task_id in task_ids:
-            self.unsettled.add(sent := delivery(id=task_id))
-            self.perform(self.core.received(sent, self.now))
-        if len(self.running) < PROCESSES:
-            before = list(self.core.reserved)
-            line = [start.job for start in self.core.line_up(most, self.now)]
-            assert line == before[: len(line)]
-            assert len(line) <= most
-            assert not any(job.delivery.redelivered or job.task.name != "add" for job in line)
-            begun = data.draw(st.integers(min(len(line), 1), len(line)))
-            for number, job in enumerate(line[:begun]):
-                if number:
-                    self.finish(self.running.pop(), "succeeded")
-                self.on_start(job)
-                self.perform(self.core.began(job, self.now))
-                self.a_suspect_runs_alone()
-            self.core.withdrawn(line[begun:])
-            assert list(self.core.reserved) == before[begun:]
-            assert not any(job.started_at or job.deaths for job in line[begun:])
+    @precondition(lambda self: self.free and not self.core.stopping)
+    @rule(random=choices)
+    def run_a_batch(self, random):
+        """A free process is sent several tasks, and gets through some before they are withdrawn."""
+        for _ in range(random.randint(3, 6)):
+            self.take(delivery(id=self.new_id(random)), dispatches=False)
+        before = list(self.core.queue)
+        batch = self.core.batch(most := random.randint(1, 6), self.now)
+        assert batch == before[: len(batch)]
+        assert len(batch) <= most
+        assert not any(claim.at_most_once or claim in self.isolated for claim in batch)
+        begun = random.randint(min(len(batch), 1), len(batch))
+        for number, claim in enumerate(batch[:begun]):
+            if number:
+                self.finish(self.running.pop(), "succeeded")
+            self.on_start(claim)
+            self.perform(self.core.began(claim, self.now))
+            self.an_isolated_task_runs_alone()
+        self.perform(self.core.withdrawn(batch[begun:]))
+        assert list(self.core.queue) == before[begun:]
         self.dispatch()
 
-    @rule(seconds=st.sampled_from([0.1, 0.5, 100]))
+    @rule(seconds=st.sampled_from([0.1, 0.5, 3, 100, -100]))
     def wait(self, seconds):
+        """A clock can also be set back."""
         self.now += seconds
         self.dispatch()
 
-    @precondition(lambda self: self.checks)
-    @rule(status=st.sampled_from(["PENDING", "PENDING", "SUCCESS"]), attempts=st.integers(0, 2))
-    def answer_check(self, status, attempts):
-        job = self.checks.pop(0)
-        if status == "SUCCESS":
-            self.answered.add(job.task.id)
-        if attempts:
-            self.suspects.add(job)
-        self.perform(self.core.checked(job, Result(job.task.id, status), attempts, self.now))
+    @precondition(lambda self: any(self.asked.values()))
+    @rule(random=choices)
+    def answer(self, random):
+        for step in random.sample(list(self.asked), 2):
+            while self.asked[step]:
+                self.answer_one(step, random.random() < 0.2, random.choice([0, 0, 0, 1, 2]))
         self.dispatch()
 
-    @precondition(lambda self: self.early_acks)
-    @rule(was_ours=st.booleans())
-    def answer_early_ack(self, was_ours):
-        job = self.early_acks.pop(0)
-        if was_ours:
-            self.acknowledged.add(job)
-        self.perform(self.core.acked_early(job, was_ours))
-        self.dispatch()
+    def answer_one(self, step, is_unusual=False, counted=0):
+        claim, core = self.asked[step].pop(0), self.core
+        if step is Step.DECODE:
+            self.perform(core.decoded(claim, full_intake(claim.delivery, Limits()), self.now))
+        elif step is Step.CHECK:
+            counted = 0 if claim.at_most_once else counted
+            if claim.state is State.CHECKING and is_unusual:
+                self.succeeded_before.add(claim)
+            if claim.state is State.CHECKING and counted:
+                self.isolated.add(claim)
+            self.perform(core.checked(claim, is_unusual, counted, self.now))
+        else:
+            if not is_unusual:
+                self.marked.add(claim)
+            self.perform(core.marked(claim, not is_unusual, self.now))
 
     @precondition(lambda self: self.running)
-    @rule(how=st.sampled_from(["succeeded", "died", "died", "timed out"]), which=st.integers(0, 1))
-    def end(self, how, which):
-        self.finish(self.running.pop(which % len(self.running)), how)
+    @rule(random=choices)
+    def end(self, random):
+        claim = self.running.pop(random.randrange(len(self.running)))
+        self.finish(claim, random.choice(ENDS + ("died",) * 4 * claim.process_deaths))
         self.dispatch()
 
-    def finish(self, job, how):
+    def finish(self, claim, how):
         if how == "died":
-            actions = self.core.died(job, "exited", self.now)
+            actions = self.core.process_died([claim], "exited", is_shared=False)
         elif how == "timed out":
-            actions = self.core.timed_out(job, 1, self.now)
+            actions = self.core.timed_out(claim)
         else:
-            outcome = Outcome(how, ENDINGS.succeeded(job.task, 1, self.now))
-            actions = self.core.finished(job, outcome, self.now)
-        settles = [action for action in actions if isinstance(action, Settle)]
-        if settles and not isinstance(settles[-1].fate, Restore):
-            (record,) = settles[-1].effects.records
-            assert (json.loads(record.payload)["status"] == "SUCCESS") is (how == "succeeded")
+            error = DecodeError("no") if how == "malformed" else None
+            actions = self.core.finished(claim, Outcome(how, error=error))
         self.perform(actions)
+        if how == "succeeded":
+            assert self.settling[claim] == Settle(Store.OUTCOME, Disposition.ACK)
 
-    @rule(task_id=ids, signal=st.sampled_from([None, 15]))
-    def revoke(self, task_id, signal):
+    @precondition(lambda self: self.settling)
+    @rule(is_refused=st.booleans())
+    def settle(self, is_refused=False):
+        for claim, settle in list(self.settling.items()):
+            del self.settling[claim]
+            if is_refused and settle.disposition in (Disposition.ACK, Disposition.PARK):
+                self.perform(self.core.refused(claim, SendRefused("full")))
+                continue
+            for each in (claim.delivery, *claim.duplicates):
+                self.unsettled.remove(each)  # This fails if it is settled twice.
+            self.perform(self.core.settled(claim, settle.disposition))
+
+    @rule(random=choices)
+    def revoke(self, random):
+        held = [claim.task.id for claim in (*self.running, *self.core.unstarted)]
+        task_id = random.choice([*held, str(self.sent + 1)])
         self.revoked.add(task_id)
-        self.perform(self.core.revoke(Revocation([task_id]), signal, self.now))
+        self.perform(self.core.revoke(Revocation([task_id]), self.now))
+
+    @precondition(lambda self: self.running)
+    @rule()
+    def terminate(self):
+        self.revoked.add(self.running[0].task.id)
+        self.perform(self.core.revoke(Revocation([self.running[0].task.id]), self.now))
+        self.perform(self.core.terminate(self.running[0], 15))
 
     @rule()
     def lose_connection(self):
-        self.perform(self.core.hand_back())
+        self.perform(self.core.restore_unstarted())
 
-    @precondition(lambda self: len(self.starts) > 3 and not self.early_acks)
-    @rule(cold=st.booleans())
-    def stop(self, cold):
-        self.stopping = True
+    @precondition(lambda self: len(self.starts) > 8)
+    @rule(is_cold=st.booleans())
+    def stop(self, is_cold):
         self.perform(self.core.stop())
-        if cold:
+        if is_cold:
             self.running = []
-            self.perform(self.core.abandon(self.now))
+            self.perform(self.core.pool_killed())
+
+    @rule(random=choices)
+    def work_for_a_while(self, random):
+        """Hypothesis turns rules off for whole histories, and some rows need nearly all of them."""
+        for _ in range(15):
+            steps = [self.receive, self.answer, self.answer, self.revoke]
+            steps += [self.end] * 2 * bool(self.running)
+            steps += [lambda r: self.wait(r.choice([0.1, 0.5, 3, 100, -100]))]
+            steps += [
+                lambda _: self.settle(),
+                lambda r: r.random() < 0.2 and self.lose_connection(),
+            ]
+            random.choice(steps)(random)
+            self.an_isolated_task_runs_alone()
+            self.at_most_one_task_for_each_process_is_marked_ahead()
+            self.nothing_is_forgotten()
 
     @invariant()
-    def a_suspect_runs_alone(self):
-        assert len(self.running) <= 1 or self.suspects.isdisjoint(self.running)
+    def an_isolated_task_runs_alone(self):
+        assert len(self.running) <= 1 or self.isolated.isdisjoint(self.running)
+
+    @invariant()
+    def at_most_one_task_for_each_process_is_marked_ahead(self):
+        waiting = [c for c in self.core.unstarted if c.state in (State.MARKING, State.MARKED)]
+        assert len(waiting) <= PROCESSES
 
     @invariant()
     def nothing_is_forgotten(self):
-        jobs = [*self.core.running, *self.core.unstarted]
-        assert self.unsettled == {each for job in jobs for each in (job.delivery, *job.twins)}
+        held = [*self.core.running, *self.core.unstarted, *self.settling]
+        assert self.unsettled == {each for c in held for each in (c.delivery, *c.duplicates)}
         assert set(self.core.running) == set(self.running)
+        assert self.core.settling == len(self.settling)
 
     def teardown(self):
         """Left to itself, the worker settles all that it holds."""
-        for _ in range(500):
-            if self.checks:
-                self.answer_check("PENDING", 0)
-            elif self.early_acks:
-                self.answer_early_ack(True)
+        for _ in range(1000):
+            if step := next((step for step, waiting in self.asked.items() if waiting), None):
+                self.answer_one(step)
             elif self.running:
-                self.end("succeeded", 0)
-            elif not self.core.idle:
-                self.wait(0.5)
+                self.finish(self.running.pop(), "succeeded")
+            elif self.settling:
+                self.settle()
+            elif self.core.unfinished:
+                self.now += 0.5
+            else:
+                break
+            self.dispatch()
         assert not self.unsettled
 
 
-TestWorker = Worker.TestCase
-TestWorker.settings = settings(
-    max_examples=60,
-    stateful_step_count=40,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+def test_every_history_keeps_the_rules_and_together_they_reach_every_row_of_the_table():
+    run_state_machine_as_test(
+        Worker,
+        settings=settings(
+            max_examples=250,
+            stateful_step_count=60,
+            derandomize=True,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+    assert TRANSITIONS.keys() - REACHED == set(), sorted(TRANSITIONS.keys() - REACHED)

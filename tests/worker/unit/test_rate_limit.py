@@ -7,20 +7,18 @@ import random
 import pytest
 
 from celery_wire.protocol.control.commands import seconds_between_starts
-from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.workflows.outcomes import Outcome
-from celery_wire.worker.core.actions import Settle, Start
-from celery_wire.worker.core.claims import Core
-from tests.support.messages import NOW, delivery, endings_of
+from celery_wire.worker.core.actions import Disposition, Settle, Step
+from tests.support.core import core_of
+from tests.support.messages import NOW, delivery
 
 
 class Backlog:
     """Tasks take no time. A parked one comes back up to `lateness` seconds late."""
 
     def __init__(self, count, interval, lateness=0.2):
-        self.policies = {"add": Policy(interval=interval), "free": Policy()}
-        self.core = Core(self.policies, endings_of(self.policies, None), Limits(), 3)
+        self.core = core_of({"add": Policy(interval=interval), "free": Policy()})
         self.now, self.starts = NOW, {}
         self._lateness, self._random = lateness, random.Random(1)
         self._broker = [(NOW, number, {"id": str(number)}) for number in range(count)]
@@ -30,7 +28,7 @@ class Backlog:
 
     def run(self, seconds=1e6):
         end = self.now + seconds
-        while self._broker or not self.core.idle:
+        while self._broker or self.core.unfinished:
             due = min(self._broker[0][0] if self._broker else end, self.core.dispatch_at())
             self.now = min(max(due, self.now), end)
             if self.now == end:
@@ -39,17 +37,19 @@ class Backlog:
                 self.core.received(delivery(**heapq.heappop(self._broker)[2]), self.now)
             while actions := self.core.dispatch(1, self.now):
                 for action in actions:
-                    self._perform(action)
+                    self._perform(*action)
         return list(self.starts.values())
 
-    def _perform(self, action):
-        if isinstance(action, Start):
-            self.starts[int(action.job.task.id)] = self.now - NOW
-            self.core.finished(action.job, Outcome("succeeded"), self.now)
+    def _perform(self, action, claim):
+        if action is Step.START:
+            self.starts[int(claim.task.id)] = self.now - NOW
+            self.core.finished(claim, Outcome("succeeded"))
+            self.core.settled(claim, Disposition.ACK)
         elif isinstance(action, Settle):
-            headers = action.delivery.message.headers | action.fate.headers
-            back = action.fate.until + self._random.uniform(0, self._lateness)
-            heapq.heappush(self._broker, (back, int(action.task.id), headers))
+            self.core.settled(claim, action.disposition)
+            headers = claim.delivery.message.headers | claim.parking.headers
+            back = claim.parking.until + self._random.uniform(0, self._lateness)
+            heapq.heappush(self._broker, (back, int(claim.task.id), headers))
 
 
 def gaps(times):
@@ -73,7 +73,7 @@ def test_a_backlog_starts_at_the_rate_and_roughly_in_order(interval, lateness):
 def test_a_raised_limit_reaches_tasks_that_are_parked(interval):
     backlog = Backlog(20, 3600)
     assert len(backlog.run(10)) == 1
-    backlog.policies["add"] = Policy(interval=interval)
+    backlog.core.set_policy("add", Policy(interval=interval))
     times = backlog.run(30)
     assert len(times) == 20
     assert min(gaps(times)) >= interval - 0.011
@@ -82,7 +82,7 @@ def test_a_raised_limit_reaches_tasks_that_are_parked(interval):
 def test_a_lowered_limit_spaces_the_very_next_start():
     backlog = Backlog(20, 1)
     before = len(backlog.run(4.5))
-    backlog.policies["add"] = Policy(interval=10)
+    backlog.core.set_policy("add", Policy(interval=10))
     times = backlog.run()
     assert len(times) == 20
     assert min(gaps(times[before - 1 :])) >= 10 - 0.011

@@ -1,30 +1,32 @@
 """The parked and quarantined messages on RabbitMQ."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from celery_wire.brokers.base import Counts, Decide, Decision
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.connection import PROPERTIES_OFFSET, Address
+from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.frames import PROPERTIES_OFFSET
 from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
-from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.stream_log import StreamLog
-from celery_wire.errors import EncodeError
-from celery_wire.protocol.message import Message
-from celery_wire.protocol.safety.quarantine import Label, Quarantined, read_label, write_label
+from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.safety.headers import LABEL_HEADER
+from celery_wire.protocol.safety.quarantine import Quarantined, read_label
 
-_LABEL_HEADER = "celery-wire-quarantine"
 _UNPARK_BATCH = 200
 
 
 class RabbitAdmin:
+    """The QueueAdmin interface on RabbitMQ."""
+
+    lists_parked = False
+
     def __init__(self, address: Address, publisher: Publisher) -> None:
         self._address = address
         self._publisher = publisher
-        # AMQP cannot list queues, so the names of those with holdings are written down.
-        self._register = StreamLog(address, publisher, "celery-wire.queues")
-        self._registered: set[str] = set()
+        self._register = StreamLog(address, publisher, *topology.QUEUES_STREAM)
 
     def queues(self) -> list[str]:
         return sorted({record.body.decode() for record in self._register.read()})
@@ -38,37 +40,9 @@ class RabbitAdmin:
             count(queue), sum(map(count, parked)), count(topology.quarantine_queue(queue)[0])
         )
 
-    def reclaim(self) -> None:
-        """RabbitMQ has done so."""
-
-    def park(self, messages: Sequence[tuple[str, Any, dict[str, Any], float]]) -> None:
-        """For each: its queue, the py-amqp message, headers to add, and the seconds to wait."""
-        copies = []
-        for queue, original, headers, seconds in messages:
-            self._note(queue)
-            copy = Outgoing.of(original.body or b"", copied_properties(original, headers))
-            step = topology.parking_step(seconds)
-            copies.append(Publication.into(*topology.parking_queue(queue, step), copy))
-        self._publisher.publish(copies)
-
-    def quarantine(
-        self, queue: str, original: Any, content_header: bytes, readable: bool, label: Label
-    ) -> None:
-        fields, body, copy = write_label(label), original.body or b"", None
-        if readable:
-            with suppress(EncodeError):
-                copy = Outgoing.of(body, copied_properties(original, {_LABEL_HEADER: fields}))
-        if copy is None:
-            # Properties that cannot be read, or written again, travel in front of the body.
-            fields["content_header_size"] = str(len(content_header))
-            properties = {"application_headers": {_LABEL_HEADER: fields}, "delivery_mode": 2}
-            copy = Outgoing.of(content_header + body, properties)
-        self._note(queue)
-        self._publisher.publish([Publication.into(*topology.quarantine_queue(queue), copy)])
-
     def review_quarantine(self, queue: str, decide: Decide) -> None:
         for kept in self._take(topology.quarantine_queue(queue)[0]):
-            fields = (kept.properties.get("application_headers") or {}).pop(_LABEL_HEADER, {})
+            fields = (kept.properties.get("application_headers") or {}).pop(LABEL_HEADER, {})
             label, body = read_label(fields, f"{queue}-{kept.delivery_tag}"), kept.body or b""
             size = int(fields.get("content_header_size", 0))
             message = Message(body[size:]) if size else from_amqp(kept)
@@ -80,8 +54,8 @@ class RabbitAdmin:
                 with self._address.reachable():
                     kept.channel.basic_ack(kept.delivery_tag)
 
-    def soonest_parked(self, queues: Sequence[str], limit: int) -> None:
-        """A queue cannot be read without disturbing it."""
+    def soonest_parked(self, queues: Sequence[str], limit: int) -> list[tuple[float, Delivery]]:
+        return []
 
     def unpark(self, queue: str) -> int:
         moved = 0
@@ -92,11 +66,6 @@ class RabbitAdmin:
                     batch[-1].channel.basic_ack(batch[-1].delivery_tag, multiple=True)
                 moved += len(batch)
         return moved
-
-    def _note(self, queue: str) -> None:
-        if queue not in self._registered:
-            self._register.append(queue.encode())
-            self._registered.add(queue)
 
     def _take(self, name: str) -> Iterator[Any]:
         return (message for batch in self._take_batches(name, 1) for message in batch)

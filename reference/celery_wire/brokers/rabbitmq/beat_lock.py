@@ -13,7 +13,8 @@ import amqp
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
 from celery_wire.brokers.rabbitmq.messages import Outgoing
-from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.errors import BrokerUnavailable, SendRefused
 from celery_wire.protocol.routing import Send
 

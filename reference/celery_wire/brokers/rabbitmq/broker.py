@@ -1,13 +1,10 @@
-"""The broker interface on RabbitMQ."""
+"""RabbitMQ as a broker, for clients and commands. Each call blocks until it is answered."""
 
-import uuid
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from celery_wire.brokers.base import (
     BeatLock,
-    Consumer,
     Listener,
     QueueAdmin,
     RevocationStore,
@@ -17,36 +14,31 @@ from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.admin import RabbitAdmin
 from celery_wire.brokers.rabbitmq.beat_lock import RabbitBeatLock
 from celery_wire.brokers.rabbitmq.connection import Address
-from celery_wire.brokers.rabbitmq.consumer import RabbitConsumer
 from celery_wire.brokers.rabbitmq.listener import QueueListener
-from celery_wire.brokers.rabbitmq.messages import to_amqp
-from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.brokers.rabbitmq.publications import broadcast_of, publication_of
+from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.revocations import RabbitRevocations
-from celery_wire.errors import SendRefused
 from celery_wire.protocol.control.requests import REPLY_EXCHANGE, REPLY_LIFETIME
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
-from celery_wire.protocol.text import brief
 from celery_wire.settings import Settings
 
 
 class RabbitBroker:
+    """The Broker interface on RabbitMQ."""
+
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url, settings.broker_timeout)
         self._publisher = Publisher(self._address)
-        self._holdings = RabbitAdmin(self._address, self._publisher)
-        self.admin: QueueAdmin = self._holdings
+        self.admin: QueueAdmin = RabbitAdmin(self._address, self._publisher)
         self.revocations: RevocationStore = RabbitRevocations(self._address, self._publisher)
         self.location = self._address.location
 
     def publish(self, sends: Sequence[Send]) -> None:
-        self._publisher.publish([_publication(send) for send in sends])
-
-    def consumer(self, worker: str) -> Consumer:
-        return RabbitConsumer(self._address, self._holdings)
+        self._publisher.publish([publication_of(send) for send in sends])
 
     def beat_lock(self, name: str) -> BeatLock:
-        return RabbitBeatLock(self._address, self._publisher, name, _publication)
+        return RabbitBeatLock(self._address, self._publisher, name, publication_of)
 
     def listen_for_results(self, queue: str) -> Listener:
         def declare(channel: Any) -> None:
@@ -56,13 +48,11 @@ class RabbitBroker:
         return QueueListener(self._address, queue, declare)
 
     def broadcast(self, exchange: Exchange, routing_key: str, message: Message) -> int | None:
-        needs = [(exchange, partial(topology.declare_exchange, exchange=exchange))]
-        publication = Publication(exchange.name, routing_key, to_amqp(message), needs=needs)
+        publication = broadcast_of(exchange, routing_key, message)
         return None if self._publisher.offer(publication) else 0
 
     def subscribe(self, exchange: Exchange, pattern: str) -> Subscription:
-        # A name of its own, so that the queue of a connection that is lost is not in the way.
-        return self._inbox(f"celery-wire.{uuid.uuid4()}.{exchange.name}", exchange, pattern)
+        return self._inbox(topology.inbox_name(exchange), exchange, pattern)
 
     def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
         return self._inbox(f"{routing_key}.{REPLY_EXCHANGE.name}", REPLY_EXCHANGE, routing_key)
@@ -85,20 +75,3 @@ class RabbitBroker:
 
     def close(self) -> None:
         self._publisher.close()
-
-
-def _publication(send: Send) -> Publication:
-    route = send.route
-    for name in (route.exchange, route.routing_key):
-        if len(name.encode(errors="surrogatepass")) > 255:
-            raise SendRefused(f"{brief(name, 80)} is longer than the 255 bytes that AMQP allows")
-    needs = [
-        (
-            (queue.name, queue.bound_exchange, queue.binding_key),
-            partial(topology.declare_task_queue, queue=queue),
-        )
-        for queue in route.declare
-    ]
-    return Publication(
-        route.exchange, route.routing_key, to_amqp(send.message), route.mandatory, needs
-    )

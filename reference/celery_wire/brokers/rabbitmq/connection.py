@@ -1,7 +1,6 @@
-"""An AMQP connection on which nothing waits for ever, and no message can break the reader."""
+"""A blocking AMQP connection on which every wait has a timeout."""
 
 import ssl
-import struct
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -12,17 +11,19 @@ from typing import Any
 import amqp
 from kombu.utils.url import url_to_parts
 
+from celery_wire.brokers.rabbitmq.frames import (
+    CONTENT_HEADER,
+    HEARTBEAT,
+    PROPERTIES_OFFSET,
+    UNREADABLE_PROPERTIES,
+    take_frames,
+)
 from celery_wire.brokers.urls import bad_url, redact, split_urls
-from celery_wire.errors import BrokerUnavailable
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 
 HEARTBEAT_SECONDS = 10
 _CLOSE_TIMEOUT = 1.0
 
-_FRAME_START = struct.Struct(">BHI")
-_CONTENT_HEADER = 2
-_HEARTBEAT = 8
-# A content header starts with a class, a weight and the body's size. Its properties follow.
-PROPERTIES_OFFSET = 12
 _NO_PROPERTIES = b"\0\0"
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 
@@ -33,19 +34,19 @@ class Address:
     def __init__(self, urls: str, timeout: float) -> None:
         self.location = redact(urls)
         self.timeout = timeout
-        self._nodes = [_node_options(url) for url in split_urls(urls)]
-        self._last_good = 0
+        self.nodes = [_node_options(url) for url in split_urls(urls)]
+        self.last_good = 0
 
     def connect(self, heartbeat: int | None = 0) -> "Connection":
         """To the node that answered last, or else to the next that does.
 
         `heartbeat` is in seconds: 0 for none, and None for what the URL asks for.
         """
-        for _ in self._nodes[1:]:
+        for _ in self.nodes[1:]:
             with suppress(OSError, amqp.ConnectionForced):
-                return Connection(self._nodes[self._last_good], self.timeout, heartbeat)
-            self._last_good = (self._last_good + 1) % len(self._nodes)
-        return Connection(self._nodes[self._last_good], self.timeout, heartbeat)
+                return Connection(self.nodes[self.last_good], self.timeout, heartbeat)
+            self.last_good = (self.last_good + 1) % len(self.nodes)
+        return Connection(self.nodes[self.last_good], self.timeout, heartbeat)
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
@@ -54,8 +55,16 @@ class Address:
         except BrokerUnavailable:
             raise
         except (OSError, amqp.AMQPError) as error:
-            cause = str(error) or type(error).__name__
-            raise BrokerUnavailable(f"cannot use the broker at {self.location}: {cause}") from None
+            raise self.unavailable(str(error) or type(error).__name__) from None
+
+    def unavailable(self, cause: str) -> BrokerUnavailable:
+        return BrokerUnavailable(f"cannot use the broker at {self.location}: {cause}")
+
+    def blocked(self) -> BrokerBlocked:
+        return BrokerBlocked(
+            f"the broker at {self.location} takes no messages for now: "
+            "it is short of memory or disk"
+        )
 
 
 def _node_options(url: str) -> dict[str, Any]:
@@ -100,8 +109,6 @@ class Connection(amqp.Connection):  # type: ignore[misc]
         self.blocked = False
         self.on_blocked = lambda _: setattr(self, "blocked", True)
         self.on_unblocked = lambda: setattr(self, "blocked", False)
-        # The content header of the message being delivered on each channel, and its defect.
-        self.content_headers: dict[int, tuple[bytes, str | None]] = {}
         self._received = bytearray()
         self._frames: deque[tuple[int, int, bytes]] = deque()
         try:
@@ -116,10 +123,6 @@ class Connection(amqp.Connection):  # type: ignore[misc]
             raise ConnectionResetError("the connection is closed")
         connected: socket = self._transport.sock
         return connected
-
-    @property
-    def has_frames(self) -> bool:
-        return bool(self._frames)
 
     def open_channel(self) -> Any:
         channel = self.channel()
@@ -143,7 +146,7 @@ class Connection(amqp.Connection):  # type: ignore[misc]
             raise TimeoutError
         deadline = time.monotonic() + self.timeout
         # A heartbeat is no answer. A node that waits for a lost one goes on sending them.
-        while not self._frames or self._frames[0][0] == _HEARTBEAT:
+        while not self._frames or self._frames[0][0] == HEARTBEAT:
             if self._frames:
                 self._handle(self._frames.popleft())
             elif (remaining := deadline - time.monotonic()) > 0:
@@ -163,30 +166,16 @@ class Connection(amqp.Connection):  # type: ignore[misc]
             connected.settimeout(self.timeout)
         if not data:
             raise ConnectionResetError("the connection was closed")
-        buffer = self._received
-        buffer += data
-        start = 0
-        while len(buffer) - start >= _FRAME_START.size:
-            kind, channel, size = _FRAME_START.unpack_from(buffer, start)
-            if kind not in (1, 2, 3, 8):
-                raise ConnectionResetError("the server does not speak AMQP 0-9-1 on this port")
-            payload = start + _FRAME_START.size
-            if len(buffer) <= payload + size:
-                break
-            self._frames.append((kind, channel, bytes(buffer[payload : payload + size])))
-            start = payload + size + 1
-        del buffer[:start]
+        self._received += data
+        self._frames.extend(take_frames(self._received))
 
     def _handle(self, frame: tuple[int, int, bytes]) -> bool:
         kind, channel, payload = frame
-        if kind != _CONTENT_HEADER:
+        if kind != CONTENT_HEADER:
             return bool(self.on_inbound_frame(frame))
-        self.content_headers[channel] = (payload, None)
         try:
             return bool(self.on_inbound_frame(frame))
-        except (ValueError, ArithmeticError, RecursionError, OSError, amqp.FrameSyntaxError) as e:
-            # RabbitMQ passes on headers that Python cannot hold, such as a date in year 10000.
-            self.content_headers[channel] = (payload, f"unreadable AMQP properties: {e}")
+        except UNREADABLE_PROPERTIES:
             bare = payload[:PROPERTIES_OFFSET] + _NO_PROPERTIES
             return bool(self.on_inbound_frame((kind, channel, bare)))
 

@@ -1,266 +1,276 @@
-"""A worker's hold on RabbitMQ queues."""
+"""A worker's claims on RabbitMQ queues."""
 
+import asyncio
+import math
 import time
-import uuid
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
-from socket import socket
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
-import amqp
 from msgspec import structs
 
-from celery_wire.brokers.base import Parking
+from celery_wire.brokers.nonblocking import Parking, PrefetchLimit
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.admin import RabbitAdmin
-from celery_wire.brokers.rabbitmq.connection import Address, Connection
-from celery_wire.brokers.rabbitmq.consumer_channel import ConsumerChannel, Held
-from celery_wire.errors import BrokerUnavailable, ConfigurationError
+from celery_wire.brokers.rabbitmq.async_channel import is_lasting, read_fields
+from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
+from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher
+from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.consumer_channel import Held
+from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
+from celery_wire.brokers.rabbitmq.publications import (
+    Publication,
+    parked_copy,
+    quarantined_copy,
+    stream_record,
+)
+from celery_wire.brokers.rabbitmq.start_records import StartRecords
+from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
+from celery_wire.concurrency import first_of
+from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.routing import Queue, cut_off_queue
+from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue, is_cut_off_queue
 from celery_wire.protocol.safety.quarantine import Label
 
-_UPKEEP_INTERVAL = 0.5
-# A lane retires once it has held a delivery this many seconds, far below any consumer timeout.
-_RETIRE_AFTER = 1.0
 # A quorum queue drops a message that has come back more often than this, unless told otherwise.
 _DELIVERY_LIMIT = 20
-# Of one lane, on each queue.
-MOST_CONSUMERS = 20
-_REDECLARE_INTERVAL = 3600
+# Seconds after the last large message for which the prefetch stays low.
+_LARGE_MESSAGE_MEMORY = 10
 
 
 class RabbitConsumer:
-    def __init__(self, address: Address, holdings: RabbitAdmin) -> None:
+    """The Consumer interface on RabbitMQ. Its own connection never publishes."""
+
+    marks_slowly = False
+
+    def __init__(
+        self, address: Address, publisher: AsyncPublisher, on_delivery: Callable[[Delivery], None]
+    ) -> None:
         self._address = address
-        self._holdings = holdings
-        self._connected: Connection | None = None
-        self._queues: list[Queue] = []
-        self._prefetch = 0
-        self._lane: ConsumerChannel | None = None
-        self._lane_prefetch = 0
-        self._delivery_limits: dict[str, int] = {}
-        # The cut-off queues of quorum queues. A classic one would be lost with its node, and a
-        # worker that cannot declare one of its queues consumes none.
-        self._replicated: set[str] = set()
-        self._to_anchor: set[str] = set()
-        self._retired: list[ConsumerChannel] = []
+        self._publisher = publisher
+        self._on_delivery = on_delivery
+        self._records = StartRecords(address)
+        self._connection: AsyncConnection | None = None
+        self._subscription: QueueSubscription | None = None
         self._held: dict[Delivery, Held] = {}
-        # Holds copies of the tasks that must not start twice, from queues of this worker's own.
-        self._custody: ConsumerChannel | None = None
-        self._custody_queues: dict[str, tuple[str, float]] = {}
-        self._arrived: list[Delivery] = []
-        self._acks: list[Held] = []
-        self._upkeep_at = 0.0
+        self._held_bytes = 0
+        self._queues: list[str] = []
+        self._limit = PrefetchLimit(0)
+        # While large messages come, the prefetch that keeps them within the byte budget.
+        self._large_prefetch: int | None = None
+        self._large_seen_at = 0.0
+        self._delivery_limits: dict[str, int] = {}
+        self._need_placeholders: set[str] = set()
+        self._refused_queues: set[str] = set()
+        self._registered: set[str] = set()
 
     @property
-    def _connection(self) -> Connection:
-        if self._connected is None:
-            raise BrokerUnavailable(f"not connected to the broker at {self._address.location}")
-        return self._connected
+    def round_trip(self) -> float:
+        return self._connection.round_trip if self._connection else math.inf
 
-    def connect(self) -> None:
-        if self._connected:
-            self._connected.abandon()
-        # RabbitMQ takes back every delivery of a lost connection.
-        self._connected, self._lane, self._queues = None, None, []
-        self._custody, self._custody_queues, self._lane_prefetch = None, {}, 0
-        self._retired, self._held, self._arrived, self._acks = [], {}, [], []
-        with self._address.reachable():
-            self._connected = self._address.connect(heartbeat=None)
+    async def connect(self, at_most_once: bool = False) -> None:
+        self._disconnect()
+        if at_most_once:
+            self._records.start()
+        self._connection = connection = await connect(self._address)
+        self._subscription = QueueSubscription(connection, self._receive, self._need_placeholders)
+        if at_most_once:
+            await self._records.wait_until_tried()
 
-    def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
-        with self._address.reachable():
-            self._declare([queue for queue in queues if queue not in self._queues])
-            if list(queues) != self._queues or prefetch < self._prefetch:
-                self._retire_lane()
-            self._queues, self._prefetch = list(queues), prefetch
-            self._rebalance()
+    async def run(self) -> NoReturn:
+        try:
+            await first_of(self._open_connection().wait_lost(), self._upkeep())
+        finally:
+            if not (self._connection and self._connection.is_open):
+                self._disconnect()
 
-    def poll(self, now: float) -> list[Delivery]:
-        with self._address.reachable():
-            self._send_acks()
-            self._connection.pump()
-            if is_upkeep := not self._upkeep_at - _UPKEEP_INTERVAL <= now < self._upkeep_at:
-                self._connection.heartbeat_tick()
-                if self._lane and self._lane.longest_hold > _RETIRE_AFTER:
-                    self._retire_lane()
-                if self._custody and self._custody.longest_hold > _RETIRE_AFTER:
-                    self._custody.retire()
-                    self._retired.append(self._custody)
-                    self._custody = None
-                for queue in self._custody_queues:
-                    self._custody_queue(queue)
-                self._upkeep_at = now + _UPKEEP_INTERVAL
-            self._rebalance(to_the_full=is_upkeep)
-        arrived, self._arrived = self._arrived, []
-        return arrived
+    async def declare(self, queues: Sequence[Queue]) -> None:
+        # The cut-off queue of a quorum queue is one too. A classic one would be lost with its
+        # node, and a worker that cannot declare one of its queues consumes none.
+        replicated = {cut_off_queue(queue.name).name for queue in queues if _is_quorum(queue)}
+        typed = [structs.replace(q, type="quorum") if q.name in replicated else q for q in queues]
+        await self._declare([queue for queue in typed if not is_cut_off_queue(queue.name)])
+        try:
+            await self._declare([queue for queue in typed if is_cut_off_queue(queue.name)])
+        except ConfigurationError as error:
+            self._refused_queues |= {q.name for q in queues if is_cut_off_queue(q.name)}
+            self._records.warn_once(error)
 
-    def has_peers(self) -> bool:
-        with self._address.reachable():
-            channel = self._connection.open_channel()
-            counts = [
-                channel.queue_declare(q.name, passive=True).consumer_count for q in self._queues
-            ]
-            channel.close()
-        anchors = [sum(lane.anchors_on(q.name) for lane in self._retired) for q in self._queues]
-        ours = self._consumers_per_queue()
-        return any(count > ours + more for count, more in zip(counts, anchors, strict=True))
+    def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
+        self._queues = [queue.name for queue in queues if queue.name not in self._refused_queues]
+        self._limit = limit
+        self._apply_prefetch()
 
-    def wake_at(self) -> float:
-        busy = self._acks or self._arrived or self._connection.has_frames
-        return 0.0 if busy else self._upkeep_at
+    async def has_peers(self) -> bool:
+        channel, queues = self._open_connection().channel(), self._queues
+        ours = [self._subscription.consumers_on(q) if self._subscription else 0 for q in queues]
+        replies = [channel.queue_declare(queue, passive=True) for queue in queues]
+        await channel.close()
+        counts = (read_fields("sll", reply.result())[2] for reply in replies)
+        return any(count > own for count, own in zip(counts, ours, strict=True))
 
-    def sockets(self) -> list[socket]:
-        with self._address.reachable():
-            return [self._connection.socket]
+    async def adopt(self) -> None:
+        """RabbitMQ does so by itself."""
 
     def ack(self, delivery: Delivery) -> None:
-        if held := self._held.pop(delivery, None):
-            self._acks.append(held)
+        if (held := self._release(delivery)) and self._subscription:
+            self._subscription.ack(held)
+        else:
+            self._records.remove(delivery)
 
-    def commit(self, delivery: Delivery) -> bool:
-        if not (held := self._held.get(delivery)):
-            return False
-        with self._address.reachable():
-            self._custody = self._custody or ConsumerChannel(self._connection, self._on_delivery)
-            name = self._custody_queue(delivery.queue)
-            self._held[delivery] = self._custody.hold_copy(held, name)
-            held.lane.settle([held.tag])
-            held.lane.sync()
-        return True
+    def flush(self) -> None:
+        # The record first: a crash between the two then loses nothing.
+        self._records.flush()
+        if self._subscription:
+            self._subscription.flush()
 
-    def release(self, deliveries: Sequence[Delivery]) -> None:
-        # Half of the delivery limit is kept for crashes. A copy starts the count again.
-        limits = self._delivery_limits
-        if worn := [
-            d for d in deliveries if _returns(d) >= limits.get(d.queue, _DELIVERY_LIMIT) // 2
-        ]:
-            self.park([Parking(delivery, 0, {"redelivered": True}) for delivery in worn], 0)
-        released = [self._held.pop(delivery) for delivery in deliveries if delivery in self._held]
-        with self._address.reachable():
-            for lane, tags in _by_lane(released).items():
-                lane.settle((), tags)
+    def mark(self, delivery: Delivery, answer: Callable[[bool], None]) -> None:
+        is_connected = self._connection and self._connection.is_open
+        if held := self._held.get(delivery) if is_connected else None:
+            self.ack(delivery)
+            self._records.add(delivery, held.message)
+        answer(held is not None or self._records.original_of(delivery) is not None)
 
-    def park(self, parkings: Sequence[Parking], now: float) -> None:
-        parkings = [parking for parking in parkings if parking.delivery in self._held]
-        self._holdings.park(
-            [
-                (_source(p.delivery), self._held[p.delivery].original, p.headers, p.until - now)
-                for p in parkings
-            ]
+    def unmark(self, delivery: Delivery) -> None:
+        """An acknowledgement cannot be taken back. `restore` sends a copy if it has to."""
+
+    async def restore(self, deliveries: Sequence[Delivery]) -> None:
+        requeued = [self._release(each) for each in deliveries if self._can_requeue(each)]
+        if self._subscription:
+            self._subscription.restore([held for held in requeued if held])
+        await self.park([Parking(each, 0, {"redelivered": True}) for each in deliveries])
+
+    async def park(self, parkings: Sequence[Parking]) -> None:
+        now = time.time()
+        copies = {
+            each.delivery: parked_copy(_source(each.delivery), kept, each.headers, each.until - now)
+            for each in parkings
+            if (kept := self._original_of(each.delivery))
+        }
+        await self._replace_by(copies)
+
+    async def quarantine(self, delivery: Delivery, label: Label) -> None:
+        if original := self._original_of(delivery):
+            await self._replace_by({delivery: quarantined_copy(delivery.queue, original, label)})
+
+    async def close(self) -> None:
+        self.flush()
+        if self._connection:
+            await self._connection.close()
+        await self._records.close()
+        self._disconnect()
+
+    def _open_connection(self) -> AsyncConnection:
+        if self._connection is None:
+            raise self._address.unavailable("not connected")
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.fail("the connection was closed")
+        # RabbitMQ takes back every delivery of a lost connection.
+        self._connection = self._subscription = None
+        self._held, self._held_bytes, self._queues, self._refused_queues = {}, 0, [], set()
+
+    async def _declare(self, queues: Sequence[Queue]) -> None:
+        channel = self._open_connection().channel()
+        for queue in queues:
+            topology.declare_task_queue(channel, queue)
+            # A placeholder that was a queue's single active consumer would shut out every other.
+            if _is_quorum(queue) and not queue.arguments.get("x-single-active-consumer"):
+                self._need_placeholders.add(queue.name)
+            if (limit := queue.arguments.get("x-delivery-limit", -1)) >= 0:
+                self._delivery_limits[queue.name] = limit
+        try:
+            await channel.close()
+        except SendRefused as error:
+            if not is_lasting(error):
+                raise self._address.unavailable(str(error)) from None
+            cause = str(error).removeprefix("RabbitMQ refused: ")
+            raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
+
+    async def _upkeep(self) -> NoReturn:
+        while self._subscription:
+            if time.monotonic() - self._large_seen_at > _LARGE_MESSAGE_MEMORY:
+                self._large_prefetch = None
+                self._apply_prefetch()
+            self._subscription.upkeep()
+            await asyncio.sleep(UPKEEP_INTERVAL)
+        raise self._address.unavailable("not connected")
+
+    def _apply_prefetch(self) -> None:
+        if self._subscription:
+            prefetch = min(self._limit.messages, self._large_prefetch or self._limit.messages)
+            self._subscription.set(self._queues, prefetch)
+
+    def _receive(self, held: Held) -> None:
+        incoming = held.message
+        message = from_amqp(incoming)
+        redelivered = incoming.redelivered or bool(message.headers.get("redelivered"))
+        delivery = Delivery(
+            message,
+            held.queue,
+            incoming.exchange,
+            incoming.routing_key,
+            redelivered,
+            incoming.defect,
         )
-        for parking in parkings:
-            self.ack(parking.delivery)
+        delivery = from_its_queue(delivery)
+        self._held[delivery] = held
+        self._held_bytes += _size(incoming)
+        if self._is_surplus(held) and self._can_requeue(delivery) and self._subscription:
+            self._release(delivery)
+            self._subscription.restore([held])
+        else:
+            self._on_delivery(delivery)
 
-    def quarantine(self, delivery: Delivery, label: Label) -> None:
-        if held := self._held.get(delivery):
-            self._holdings.quarantine(
-                delivery.queue, held.original, held.content_header, not delivery.defect, label
-            )
+    def _is_surplus(self, held: Held) -> bool:
+        """RabbitMQ has no limit in bytes, so what is already on its way has to be sent back."""
+        size, limit = _size(held.message), self._limit
+        if size * limit.messages > limit.bytes:
+            self._large_seen_at = time.monotonic()
+        if self._held_bytes <= limit.bytes or len(self._held) <= limit.minimum:
+            return False
+        fitting = max(limit.bytes // (size * len(self._queues) or 1), limit.minimum)
+        if fitting < (self._large_prefetch or limit.messages):
+            self._large_prefetch = fitting
+            self._apply_prefetch()
+        return held.channel.is_retired
+
+    def _release(self, delivery: Delivery) -> Held | None:
+        if held := self._held.pop(delivery, None):
+            self._held_bytes -= _size(held.message)
+        return held
+
+    def _original_of(self, delivery: Delivery) -> Incoming | None:
+        held = self._held.get(delivery)
+        return held.message if held else self._records.original_of(delivery)
+
+    def _can_requeue(self, delivery: Delivery) -> bool:
+        """Half of a delivery limit is kept for crashes. A copy starts the count again."""
+        count = delivery.message.headers.get("x-delivery-count")
+        limit = self._delivery_limits.get(delivery.queue, _DELIVERY_LIMIT)
+        return delivery in self._held and (count if isinstance(count, int) else 0) < limit // 2
+
+    async def _replace_by(self, copies: dict[Delivery, Publication]) -> None:
+        """Acknowledge each delivery once RabbitMQ has its copy."""
+        if not copies:
+            return
+        new = {delivery.queue for delivery in copies} - self._registered
+        names = [stream_record(topology.QUEUES_STREAM, queue.encode()) for queue in new]
+        await self._publisher.publish([*names, *copies.values()])
+        self._registered |= new
+        for delivery in copies:
             self.ack(delivery)
 
-    def close(self) -> None:
-        if self._connected:
-            with suppress(OSError, amqp.AMQPError):
-                self._send_acks()
-                if self._custody_queues and not self._held:
-                    channel = self._connection.open_channel()
-                    for name, _ in self._custody_queues.values():
-                        channel.queue_delete(name, if_empty=True)
-            self._connected.shut()
-            self._connected = None
 
-    def _declare(self, queues: Sequence[Queue]) -> None:
-        if not queues:
-            return
-        channel = self._connection.open_channel()
-        try:
-            for queue in queues:
-                self._declare_one(channel, queue)
-                if queue.arguments.get("x-queue-type") == "quorum":
-                    self._replicated.add(cut_off_queue(queue.name).name)
-                if (limit := queue.arguments.get("x-delivery-limit", -1)) >= 0:
-                    self._delivery_limits[queue.name] = limit
-        except (amqp.PreconditionFailed, amqp.AccessRefused) as error:
-            raise ConfigurationError(f"RabbitMQ refuses queue {queue.name!r}: {error}") from None
-        finally:
-            channel.close()
+def _is_quorum(queue: Queue) -> bool:
+    return bool(queue.arguments.get("x-queue-type") == "quorum")
 
-    def _declare_one(self, channel: amqp.Channel, queue: Queue) -> None:
-        if queue.name in self._replicated:
-            queue = structs.replace(queue, type="quorum")
-        # An anchor that was a queue's single active consumer would shut out every other.
-        is_shared = not queue.arguments.get("x-single-active-consumer")
-        if is_shared and queue.arguments.get("x-queue-type") == "quorum":
-            self._to_anchor.add(queue.name)
-        topology.declare_task_queue(channel, queue)
 
-    def _custody_queue(self, queue: str) -> str:
-        """Declared again now and then, or RabbitMQ would take it for abandoned."""
-        name, again_at = self._custody_queues.get(
-            queue, (topology.own_name("custody", uuid.uuid4().hex), 0.0)
-        )
-        if time.monotonic() >= again_at:
-            channel = self._connection.open_channel()
-            self._declare_one(channel, cut_off_queue(queue))
-            topology.declare_durable(channel, name, topology.custody_arguments(queue))
-            channel.close()
-            self._custody_queues[queue] = name, time.monotonic() + _REDECLARE_INTERVAL
-        return name
-
-    def _send_acks(self) -> None:
-        acks, self._acks = self._acks, []
-        for lane, tags in _by_lane(acks).items():
-            lane.settle(tags)
-
-    def _share(self) -> int:
-        """What is left of the prefetch for the lane that consumes."""
-        left = self._prefetch - sum(len(lane.tags) for lane in self._retired)
-        return max(left, 0) if self._queues else 0
-
-    def _consumers_per_queue(self) -> int:
-        return self._lane.consumers // len(self._queues) if self._lane else 0
-
-    def _rebalance(self, to_the_full: bool = False) -> None:
-        for lane in [lane for lane in self._retired if not lane.tags]:
-            self._retired.remove(lane)
-            lane.close()
-        # A consumer's limit cannot be raised, but another consumer can be added. Retired lanes
-        # give up their share a message at a time, and each is not worth a consumer of its own.
-        least = 1 if to_the_full or not self._retired else max(self._lane_prefetch // 2, 1)
-        if self._share() - self._lane_prefetch < least:
-            return
-        if self._consumers_per_queue() >= MOST_CONSUMERS:
-            self._retire_lane()
-        if (missing := self._share() - self._lane_prefetch) > 0:
-            self._lane = self._lane or ConsumerChannel(self._connection, self._on_delivery)
-            self._lane.consume([queue.name for queue in self._queues], missing, self._to_anchor)
-            self._lane_prefetch += missing
-
-    def _retire_lane(self) -> None:
-        if lane := self._lane:
-            self._lane, self._lane_prefetch = None, 0
-            self._retired.append(lane)
-            lane.retire()
-
-    def _on_delivery(self, delivery: Delivery, held: Held) -> None:
-        self._held[delivery] = held
-        self._arrived.append(delivery)
+def _size(message: Incoming) -> int:
+    # Decoded, headers can take this many times their size.
+    return len(message.body) + 10 * len(message.content_header)
 
 
 def _source(delivery: Delivery) -> str:
     """Back in its own queue, a task that was cut off would start again."""
     return cut_off_queue(delivery.queue).name if delivery.cut_off else delivery.queue
-
-
-def _returns(delivery: Delivery) -> int:
-    count = delivery.message.headers.get("x-delivery-count")
-    return count if isinstance(count, int) else 0
-
-
-def _by_lane(helds: Sequence[Held]) -> dict[ConsumerChannel, list[int]]:
-    tags = defaultdict(list)
-    for held in helds:
-        tags[held.lane].append(held.tag)
-    return tags

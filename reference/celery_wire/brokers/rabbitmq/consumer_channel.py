@@ -1,169 +1,127 @@
-"""A channel that holds deliveries, for as long as their tasks take.
+"""A channel that holds deliveries for as long as their tasks take (SAFE-010).
 
 Up to version 4.2, RabbitMQ closes a channel that leaves a delivery unacknowledged past the
 consumer timeout, and gives the task to another worker while it still runs. No consumer can raise
 that limit. But an acknowledgement in an open transaction stops the clock, and is undone if the
-worker dies. So a lane that has held a delivery for a while stops consuming, acknowledges all
-that it holds without committing, and commits each one when its task is done.
+worker dies. So a channel that has held a delivery for a while is retired: it stops consuming,
+acknowledges all that it holds without committing, and commits each one when its task is done.
 
 When a node is lost, a quorum queue takes back what its consumers held, but not what its cancelled
-consumers held. So a retired lane anchors those: it consumes again under the same tag, with a limit
-that is already used up.
+consumers held. So a retired channel keeps a placeholder consumer for those deliveries: one with
+the same tag, and with a prefetch limit that they already use up.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Container, Sequence
-from functools import partial
-from typing import Any
 
+from amqp import spec
 from msgspec import Struct
 
-from celery_wire.brokers.rabbitmq.connection import Connection
-from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
-from celery_wire.errors import DecodeError
-from celery_wire.protocol.encoding import check_depth
-from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, Delivery
-from celery_wire.protocol.routing import from_its_queue
+from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection
+from celery_wire.brokers.rabbitmq.messages import Incoming
 
 # From 4.3 a consumer names its own timeout, in milliseconds. This is the most that fits 31 bits.
 _CONSUMER_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
 
 
 class Held(Struct, frozen=True):
-    lane: "ConsumerChannel"
-    tag: int
-    original: Any
-    content_header: bytes
+    """A message that has not been settled, with the queue and the channel that it came from."""
+
+    channel: "ConsumerChannel"
+    queue: str
+    message: Incoming
 
 
 class ConsumerChannel:
-    def __init__(
-        self, connection: Connection, on_delivery: Callable[[Delivery, Held], None]
-    ) -> None:
-        self._connection = connection
-        self._on_delivery = on_delivery
-        self._channel = connection.open_channel()
-        self._consumers: dict[str, Callable[[Any], None]] = {}
+    """Consumes until it is retired, and then only settles what it still holds."""
+
+    def __init__(self, connection: AsyncConnection, on_message: Callable[[Held], None]) -> None:
         # The delivery tags held, with when each arrived, oldest first.
         self.tags: dict[int, float] = {}
-        self._shielded = False
-        # For quorum queues only: each consumer's queue, and each delivery's consumer.
-        self._quorum_queues: dict[str, str] = {}
+        self.is_retired = False
+        self._on_message = on_message
+        self._channel = connection.channel()
+        self._channel.on_message = self._deliver
+        # RabbitMQ has taken back all that the channel held, which only reconnecting sorts out.
+        self._channel.on_error = lambda error: connection.fail(str(error))
+        # The queue of each consumer tag.
+        self._queues: dict[str, str] = {}
+        self._cancelled: list[asyncio.Future[bytes]] = []
+        # For quorum queues only: their consumers, each delivery's consumer, and the placeholders.
+        self._quorum_consumers: set[str] = set()
         self._holders: dict[int, str] = {}
-        self._anchors: set[str] = set()
+        self._placeholders: set[str] = set()
 
-    def anchors_on(self, queue: str) -> int:
-        return sum(self._quorum_queues[tag] == queue for tag in self._anchors)
-
-    @property
-    def consumers(self) -> int:
-        return len(self._consumers)
+    def consumers_on(self, queue: str) -> int:
+        tags = self._placeholders if self.is_retired else self._queues
+        return sum(self._queues[tag] == queue for tag in tags)
 
     @property
     def longest_hold(self) -> float:
         return time.monotonic() - next(iter(self.tags.values())) if self.tags else 0.0
 
-    def hold_copy(self, held: Held, queue: str) -> Held:
-        """Put a copy in a queue that nobody else reads, and take it straight out again."""
-        original = held.original
-        copy = Outgoing.of(original.body or b"", copied_properties(original, {}))
-        self._channel.basic_publish(copy, "", queue)
-        if (taken := self._channel.basic_get(queue)) is None:
-            raise ConnectionResetError(f"the queue {queue} lost a message")
-        self.tags[taken.delivery_tag] = time.monotonic()
-        return Held(self, taken.delivery_tag, original, held.content_header)
+    @property
+    def is_drained(self) -> bool:
+        """Whether it holds nothing, and no delivery is on its way to it."""
+        return not self.tags and all(each.done() for each in self._cancelled)
 
     def consume(self, queues: Sequence[str], prefetch: int, quorum: Container[str]) -> None:
-        # The limit is for each consumer, as RabbitMQ 4.3 has no other.
-        self._channel.basic_qos(0, min(prefetch, 65535), False)
+        self._channel.qos(prefetch)
         for queue in queues:
-            tag = f"celery-wire.{self._channel.channel_id}.{len(self._consumers)}"
-            self._consumers[tag] = partial(self._deliver, queue)
+            tag = f"celery-wire.{self._channel.number}.{len(self._queues)}"
+            self._queues[tag] = queue
             if queue in quorum:
-                self._quorum_queues[tag] = queue
-            self._start_consumer(queue, tag)
+                self._quorum_consumers.add(tag)
+            self._channel.consume(queue, tag, _CONSUMER_ARGUMENTS)
 
     def retire(self) -> None:
-        """Stop consuming, and shield what is held from the consumer timeout."""
-        for tag in self._consumers:
-            self._cancel(tag)
-        self._channel.tx_select()
-        self._shielded = True
-        self._shield()
-        self._anchor()
+        """Stop consuming, and keep what is held from reaching the consumer timeout."""
+        self.is_retired = True
+        self._cancelled = [self._channel.cancel(tag) for tag in self._queues]
+        self._channel.call(spec.Tx.Select)
+        self._stop_the_clock()
 
-    def settle(self, acks: Sequence[int], releases: Sequence[int] = ()) -> None:
-        if self._shielded:
-            # Settling would make room for another delivery.
-            for anchor in self._anchors & {self._holders.get(tag) for tag in (*acks, *releases)}:
-                self._cancel(anchor)
-            self._shielded = False
-            self._channel.tx_rollback()
-            self.settle(acks, releases)
-            self._channel.tx_commit()
-            self._shielded = True
-            self._shield()
-            self._anchor()
-            return
-        for tag in (*acks, *releases):
-            del self.tags[tag]
-            self._holders.pop(tag, None)
-        for tag in releases:
-            self._channel.basic_reject(tag, requeue=True)
-        oldest_held = next(iter(self.tags), None)
-        run = [tag for tag in acks if oldest_held is None or tag < oldest_held]
-        if run:
-            self._channel.basic_ack(max(run), multiple=True)
-        for tag in set(acks).difference(run):
-            self._channel.basic_ack(tag)
-
-    def sync(self) -> None:
-        """Return once RabbitMQ has acted on all that was sent on this channel."""
-        self._channel.basic_qos(0, 1, False)
+    def settle(self, acks: Sequence[int], restores: Sequence[int] = ()) -> None:
+        if not self.is_retired:
+            return self._settle(acks, restores)
+        # Settling would make room for another delivery to a placeholder.
+        for tag in self._placeholders & {self._holders.get(tag) for tag in (*acks, *restores)}:
+            self._placeholders.remove(tag)
+            self._channel.cancel(tag)
+        self._channel.call(spec.Tx.Rollback)
+        self._settle(acks, restores)
+        self._channel.call(spec.Tx.Commit)
+        return self._stop_the_clock()
 
     def close(self) -> None:
         self._channel.close()
 
-    def _start_consumer(self, queue: str, tag: str) -> None:
-        callback = self._consumers[tag]
-        self._channel.basic_consume(queue, tag, callback=callback, arguments=_CONSUMER_ARGUMENTS)
+    def _settle(self, acks: Sequence[int], restores: Sequence[int]) -> None:
+        for tag in (*acks, *restores):
+            del self.tags[tag]
+            self._holders.pop(tag, None)
+        for tag in restores:
+            self._channel.requeue(tag)
+        oldest_held = next(iter(self.tags), None)
+        run = [tag for tag in acks if oldest_held is None or tag < oldest_held]
+        if run:
+            self._channel.ack(max(run), multiple=True)
+        for tag in set(acks).difference(run):
+            self._channel.ack(tag)
 
-    def _cancel(self, tag: str) -> None:
-        self._channel.basic_cancel(tag)
-        self._anchors.discard(tag)
-        # A quorum queue's last deliveries can follow the cancel.
-        self._channel.callbacks[tag] = self._consumers[tag]
+    def _stop_the_clock(self) -> None:
+        if self.tags:
+            self._channel.ack(next(reversed(self.tags)), multiple=True)
+        for tag in set(self._holders.values()) - self._placeholders:
+            self._channel.qos(1)
+            self._channel.consume(self._queues[tag], tag, _CONSUMER_ARGUMENTS)
+            self._placeholders.add(tag)
 
-    def _anchor(self) -> None:
-        for tag in set(self._holders.values()) - self._anchors:
-            self._channel.basic_qos(0, 1, False)
-            self._start_consumer(self._quorum_queues[tag], tag)
-            self._anchors.add(tag)
-
-    def _shield(self) -> None:
-        for tag in self.tags:
-            self._channel.basic_ack(tag)
-
-    def _deliver(self, queue: str, message: Any) -> None:
-        info = message.delivery_info
-        content_header, defect = self._connection.content_headers[self._channel.channel_id]
-        tag = info["delivery_tag"]
-        self.tags[tag] = time.monotonic()
-        if info["consumer_tag"] in self._quorum_queues:
-            self._holders[tag] = info["consumer_tag"]
-        if self._shielded:
-            self._channel.basic_ack(tag)
-        plain = from_amqp(message)
-        # Each level of a header takes five bytes at least.
-        if len(content_header) > 5 * HEADER_DEPTH_LIMIT:
-            try:
-                check_depth(plain.headers, HEADER_DEPTH_LIMIT)
-            except DecodeError as error:
-                defect = f"unreadable headers: {error}"
-        redelivered = info["redelivered"] or bool(plain.headers.get("redelivered"))
-        self._on_delivery(
-            from_its_queue(
-                Delivery(plain, queue, info["exchange"], info["routing_key"], redelivered, defect)
-            ),
-            Held(self, tag, message, content_header),
-        )
+    def _deliver(self, message: Incoming) -> None:
+        self.tags[message.tag] = time.monotonic()
+        if message.consumer_tag in self._quorum_consumers:
+            self._holders[message.tag] = message.consumer_tag
+        if self.is_retired:  # It was sent before RabbitMQ had read the cancel.
+            self._stop_the_clock()
+        self._on_message(Held(self, self._queues[message.consumer_tag], message))

@@ -4,12 +4,30 @@ import struct
 from typing import Any
 
 import amqp
+from msgspec import Struct
 
 from celery_wire.errors import EncodeError
 from celery_wire.protocol.message import Message
+from celery_wire.protocol.safety.headers import RECORD_HEADER
 
 # RabbitMQ's default frame size, less the framing. Properties must fit into one frame.
 _PROPERTIES_LIMIT = 131072 - 20
+
+
+class Incoming(Struct, frozen=True):
+    """A message as a consumer receives it."""
+
+    consumer_tag: str
+    tag: int
+    redelivered: bool
+    exchange: str
+    routing_key: str
+    # The payload of its content header frame, and the properties that it holds.
+    content_header: bytes
+    properties: dict[str, Any]
+    body: bytes
+    # Why the properties cannot be read.
+    defect: str | None
 
 
 class Outgoing(amqp.Message):  # type: ignore[misc]
@@ -17,10 +35,10 @@ class Outgoing(amqp.Message):  # type: ignore[misc]
 
     def __init__(self, body: bytes, properties: bytes) -> None:
         super().__init__(body)
-        self._written = properties
+        self.written = properties
 
     def _serialize_properties(self) -> bytes:
-        return self._written
+        return self.written
 
     @classmethod
     def of(cls, body: bytes, properties: dict[str, Any]) -> "Outgoing":
@@ -64,8 +82,8 @@ def copied_properties(message: Any, headers: dict[str, Any]) -> dict[str, Any]:
     kept = {
         name: value
         for name, value in (message.properties.get("application_headers") or {}).items()
-        # RabbitMQ drops a message that dies twice in one queue, and routes by CC.
-        if name not in ("CC", "x-delivery-count")
+        # RabbitMQ drops a message that is dead-lettered twice from a queue, and routes by CC.
+        if name not in ("CC", "x-delivery-count", RECORD_HEADER)
         and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
     }
     return {

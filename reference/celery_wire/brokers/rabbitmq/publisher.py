@@ -3,39 +3,19 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
 
 import amqp
-from msgspec import Struct
 
 from celery_wire.brokers.rabbitmq.connection import Address
-from celery_wire.brokers.rabbitmq.messages import Outgoing
-from celery_wire.brokers.rabbitmq.topology import declare_durable
+from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.errors import BrokerBlocked, SendRefused
 from celery_wire.per_process import PerProcess
 
 T = TypeVar("T")
 
 _MAX_UNCONFIRMED = 1000
-
-
-class Publication(Struct, frozen=True):
-    """A message, where it goes, and what must be declared before it is published."""
-
-    exchange: str
-    routing_key: str
-    message: Outgoing
-    mandatory: bool = True
-    # What must exist first (AMQP-004). Each is a key, by which a session remembers that it has
-    # declared it, and a function that declares it on a channel.
-    needs: Sequence[tuple[Hashable, Callable[[Any], None]]] = ()
-
-    @classmethod
-    def into(cls, queue: str, arguments: dict[str, Any], message: Outgoing) -> "Publication":
-        """A publication to one of our own durable queues, through the default exchange."""
-        declare = partial(declare_durable, name=queue, arguments=arguments)
-        return cls("", queue, message, needs=[(queue, declare)])
 
 
 class _Session:
@@ -191,12 +171,8 @@ class Publisher:
                 raise
             except BaseException as error:
                 if session.connection.blocked and isinstance(error, TimeoutError):
-                    # Keep the connection. If each attempt opened a new one, each would leave a copy
-                    # of the message in a buffer, and RabbitMQ would later accept them all.
-                    raise BrokerBlocked(
-                        f"the broker at {self._address.location} takes no messages for now: "
-                        "it is short of memory or disk"
-                    ) from None
+                    # Keep the connection. Each new one would leave one more copy in its buffer.
+                    raise self._address.blocked() from None
                 cache.discard()
                 if isinstance(error, amqp.ChannelError):
                     raise SendRefused(f"RabbitMQ refused: {error}") from None

@@ -7,7 +7,8 @@ from typing import Any
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.messages import Outgoing
-from celery_wire.brokers.rabbitmq.publisher import Publication, Publisher
+from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.errors import BrokerBlocked
 
 _PREFETCH = 1000
@@ -16,18 +17,15 @@ _IDLE_SECONDS = 1.0
 
 
 class StreamLog:
-    """A log that any number of processes can append to, and read without removing records."""
+    """One stream, for a client that can wait for it."""
 
     def __init__(
-        self, address: Address, publisher: Publisher, name: str, max_age: str | None = None
+        self, address: Address, publisher: Publisher, name: str, arguments: dict[str, Any]
     ) -> None:
         self._address = address
         self._publisher = publisher
         self._name = name
-        # Records are dropped a segment at a time, and never those of the last segment.
-        self._arguments = {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 2**20}
-        if max_age:
-            self._arguments["x-max-age"] = max_age
+        self._arguments = arguments
 
     def append(self, body: bytes, **properties: Any) -> None:
         message = Outgoing.of(body, {"delivery_mode": 2, **properties})

@@ -1,11 +1,15 @@
-"""Declaring queues: those shared with Celery, and ours."""
+"""Declaring queues: those shared with Celery, and ours.
+
+`channel` is py-amqp's or our own non-blocking one, which has the same methods for declaring.
+"""
 
 import hashlib
+import uuid
 from typing import Any
 
 import amqp
 
-from celery_wire.protocol.routing import Exchange, Queue, cut_off_queue
+from celery_wire.protocol.routing import Exchange, Queue
 
 # A parked message waits in one of these many milliseconds, from a quarter second to three days.
 PARKING_STEPS: tuple[int, ...] = tuple(250 * 4**power for power in range(11))
@@ -58,6 +62,11 @@ def parking_step(seconds: float) -> int:
     return max((step for step in PARKING_STEPS if step <= latest), default=PARKING_STEPS[0])
 
 
+def inbox_name(exchange: Exchange) -> str:
+    # A new name each time, so that the queue of a connection that is lost is not in the way.
+    return f"celery-wire.{uuid.uuid4()}.{exchange.name}"
+
+
 def declare_inbox(
     channel: Any, name: str, exchange: Exchange, binding_key: str, message_ttl: int
 ) -> None:
@@ -79,12 +88,15 @@ def count_messages(channel: Any, name: str) -> int | None:
         return None  # RabbitMQ has closed the channel, and py-amqp has opened it again.
 
 
-def custody_arguments(queue: str) -> dict[str, Any]:
-    """A message that is held does not expire. One that comes back from a lost worker does."""
-    return {
-        "x-queue-type": "classic",
-        "x-message-ttl": 5000,
-        "x-dead-letter-exchange": "",
-        "x-dead-letter-routing-key": cut_off_queue(queue).name,
-        "x-expires": 7 * 86_400_000,
-    }
+def stream_arguments(max_age: str | None = None) -> dict[str, Any]:
+    # Records are dropped a segment at a time, and never those of the last segment.
+    arguments = {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 2**20}
+    return arguments | {"x-max-age": max_age} if max_age else arguments
+
+
+# The names and the arguments of our streams.
+# AMQP cannot list queues, so those that have had a parked or quarantined message are written down.
+QUEUES_STREAM = "celery-wire.queues", stream_arguments()
+REVOKED_STREAM = "celery-wire.revoked", stream_arguments("90D")
+# A worker reads all of this one, so its size is limited too. It has room for 100,000 starts.
+ATTEMPTS_STREAM = "celery-wire.attempts", stream_arguments("7D") | {"x-max-length-bytes": 2**24}

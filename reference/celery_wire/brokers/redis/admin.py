@@ -1,41 +1,33 @@
 """The parked and quarantined messages on Redis."""
 
 import heapq
-import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 
 from celery_wire.brokers.base import Counts, Decide, Decision
 from celery_wire.brokers.redis import scripts
-from celery_wire.brokers.redis.claims import Claims, entry_suffix, read_entry
 from celery_wire.brokers.redis.client import Server
-from celery_wire.brokers.redis.consumer import RedisConsumer
+from celery_wire.brokers.redis.entries import entry_suffix, read_entry
 from celery_wire.brokers.redis.keys import Keys, glob_escape
+from celery_wire.brokers.redis.leases import Leases
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.safety.quarantine import Quarantined, read_label
 
-# KEYS: the quarantine and a list. ARGV: the entry's id and its envelope.
-_REPLAY = """
-if #redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[1]) == 1 then
-    redis.call('LPUSH', KEYS[2], ARGV[2])
-    redis.call('XDEL', KEYS[1], ARGV[1])
-end
-"""
-# Reading parked tasks holds up the worker that is asked, so it stops after this many bytes.
+# A listing of parked tasks stops after this many bytes (SAFE-016).
 _MOST_BYTES_LISTED = 16 * 2**20
 
 
 class RedisAdmin:
-    def __init__(
-        self, server: Server, keys: Keys, limits: Limits, consumer: Callable[[str], RedisConsumer]
-    ) -> None:
+    """The QueueAdmin interface on Redis."""
+
+    lists_parked = True
+
+    def __init__(self, server: Server, keys: Keys, limits: Limits) -> None:
         self._server = server
         self._client = server.client
         self._keys = keys
         self._limits = limits
-        self._consumer = consumer
 
     def queues(self) -> list[str]:
         with self._server.reachable():
@@ -58,11 +50,6 @@ class RedisAdmin:
                 sum(self._client.zcard(self._keys.parked(key)) for key in lists),
                 self._client.xlen(self._keys.quarantine(queue)),
             )
-
-    def reclaim(self) -> None:
-        with closing(self._consumer("reclaim")) as consumer:
-            consumer.connect()
-            consumer.adopt(time.time())
 
     def review_quarantine(self, queue: str, decide: Decide) -> None:
         key, after = self._keys.quarantine(queue), "-"
@@ -88,7 +75,7 @@ class RedisAdmin:
         with self._server.reachable():
             if decision is Decision.REPLAY:
                 target = self._keys.list(queue, message.priority)
-                self._client.eval(_REPLAY, 2, key, target, entry_id, original)
+                self._client.eval(scripts.REPLAY.text, 2, key, target, entry_id, original)
             elif decision is Decision.DROP:
                 self._client.xdel(key, entry_id)
 
@@ -111,18 +98,19 @@ class RedisAdmin:
         return found
 
     def unpark(self, queue: str) -> int:
-        lists = [(k, entry_suffix(queue), self._keys.parked(k)) for k in self._keys.lists(queue)]
-        claims = Claims(self._server, self._keys, "unpark")
-        moved = 0
+        lists = self._keys.lists(queue)
+        keys, values = Leases(self._keys, "unpark").arguments(
+            [key for each in lists for key in (each, self._keys.parked(each))],
+            suffixes=[entry_suffix(queue)] * len(lists),
+            bytes=scripts.BYTES_A_SCRIPT,
+            now="+inf",
+        )
+        # A running worker parks them again, so only as many are moved as there were.
+        parked, moved = self.counts(queue).parked, 0
         with self._server.reachable():
-            # A running worker parks them again, so only as many are moved as there were.
-            parked = sum(self._client.zcard(key) for *_, key in lists)
-            claims.connection.connect()
-            try:
-                left = True
-                while left and moved < parked:
-                    count, left = claims.run(scripts.PROMOTE, lists=lists, now="+inf")
-                    moved += count
-            finally:
-                claims.connection.disconnect()
+            while moved < parked:
+                answers = self._client.eval(scripts.PROMOTE.text, len(keys), *keys, *values)
+                moved += sum(count for count, _ in answers)
+                if not any(next_due for _, next_due in answers):
+                    break
         return moved

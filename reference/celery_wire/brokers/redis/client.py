@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from socket import socket
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import parse_url
 from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
 from redis.sentinel import (
@@ -19,7 +17,8 @@ from redis.sentinel import (
     SentinelManagedConnection,
 )
 
-from celery_wire.brokers.urls import bad_url, redact, split_urls
+from celery_wire.brokers.redis.options import Options, read_options
+from celery_wire.brokers.urls import bad_url, redact
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable
 
 
@@ -32,34 +31,14 @@ class Server:
         # A wait for a replica must end before the socket's own timeout does.
         self._replica_timeout_ms = max(int(timeout * 800), 1)
         self._unavailable = unavailable
-        first = split_urls(url)[0]
-        self.is_replicated = first.startswith("sentinel:")
-        if not re.fullmatch(r"/?\d*/?", urlsplit(first).path):
-            raise bad_url(what, url, "its path must be a database number")
+        options = read_options(what, url, timeout)
+        self.is_replicated = options.sentinels is not None
+        self.database = options.database
         try:
-            options: dict[str, Any] = {
-                "socket_timeout": timeout,
-                "socket_connect_timeout": timeout,
-                "socket_keepalive": True,
-                "max_connections": 2**31,
-                **parse_url(re.sub("^sentinel:", "redis:", first)),  # type: ignore[no-untyped-call]
-                "protocol": 2,
-                # Only the caller knows whether a command may be sent twice.
-                "retry": Retry(NoBackoff(), 0),
-                # Task ids and queue names come from JSON, which allows lone surrogates.
-                "encoding_errors": "surrogatepass",
-            }
-            if "ssl_cert_reqs" in options:  # Celery's URLs say CERT_REQUIRED.
-                options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
-            self.pool: Any = (
-                _sentinel_pool(url, options)
-                if self.is_replicated
-                else redis.ConnectionPool(**options)
-            )
+            self.pool: Any = _pool(options)
             self.connection()
         except (TypeError, ValueError, redis.RedisError) as error:
             raise bad_url(what, url, str(error)) from None
-        self.database: int = options.get("db", 0)
         self.client: Any = redis.Redis(connection_pool=self.pool)
 
     def connection(self) -> Any:
@@ -134,25 +113,17 @@ class _MasterConnection(SentinelManagedConnection):
         super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
 
 
-def _sentinel_pool(urls: str, options: dict[str, Any]) -> redis.ConnectionPool:
-    """Each new connection asks the sentinels who the master is."""
-    nodes = [urlsplit(url) for url in split_urls(urls)]
-    named = dict(pair for node in nodes for pair in parse_qsl(node.query))
-    if "master_name" not in named:
-        raise ValueError("add ?master_name=NAME, as the sentinels know it")
-    sentinel_options = {
-        # A sentinel that hangs must leave time to ask the next.
-        "socket_timeout": options["socket_timeout"] / 5,
-        "socket_connect_timeout": options["socket_timeout"] / 5,
-        "password": named.get("sentinel_password"),
-        "retry": options["retry"],
-    }
-    addresses = [(node.hostname or "localhost", node.port or 26379) for node in nodes]
-    sentinel = Sentinel(addresses, sentinel_kwargs=sentinel_options)
-    consumed = ("host", "port", "master_name", "sentinel_password")
-    master_options = {name: value for name, value in options.items() if name not in consumed}
-    master_options["connection_class"] = _MasterConnection
-    return SentinelConnectionPool(named["master_name"], sentinel, **master_options)  # type: ignore[no-untyped-call]
+def _pool(options: Options) -> redis.ConnectionPool:
+    # Only the caller knows whether a command may be sent twice.
+    no_retry = {"retry": Retry(NoBackoff(), 0)}
+    arguments: dict[str, Any] = {"max_connections": 2**31, **options.connection, **no_retry}
+    if not (found_by := options.sentinels):
+        kind = redis.SSLConnection if options.uses_tls else redis.Connection
+        return redis.ConnectionPool(connection_class=kind, **arguments)
+    # Each new connection asks the sentinels who the master is.
+    sentinel = Sentinel(found_by.addresses, sentinel_kwargs=found_by.connection | no_retry)
+    arguments["connection_class"] = _MasterConnection
+    return SentinelConnectionPool(found_by.master_name, sentinel, **arguments)  # type: ignore[no-untyped-call]
 
 
 def cause_of(error: Exception) -> str:

@@ -1,282 +1,343 @@
-"""A worker's hold on Redis queues: claims under a lease, and parked tasks."""
+"""A worker's claims on Redis queues."""
 
+import asyncio
 import logging
 import math
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
-from socket import socket
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple, NoReturn
 
-import redis
-from msgspec import Struct
-
-from celery_wire.brokers.base import Parking
+from celery_wire.brokers.nonblocking import Offload, Parking, PrefetchLimit
 from celery_wire.brokers.redis import scripts
-from celery_wire.brokers.redis.bindings import Bindings
-from celery_wire.brokers.redis.claims import Claims, entry_suffix, read_entry, write_entry
-from celery_wire.brokers.redis.client import Server
+from celery_wire.brokers.redis.async_publisher import AsyncPublisher
+from celery_wire.brokers.redis.entries import write_entry
+from celery_wire.brokers.redis.envelopes import Envelopes
+from celery_wire.brokers.redis.held import Held, HeldClaims
 from celery_wire.brokers.redis.keys import Keys
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable
-from celery_wire.protocol import envelope
+from celery_wire.brokers.redis.leases import Leases
+from celery_wire.brokers.redis.marks import Marks
+from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
+from celery_wire.brokers.redis.scripts import Script
+from celery_wire.brokers.redis.tracking import PriorityList, WatchedLists
+from celery_wire.concurrency import first_of
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue
+from celery_wire.protocol.routing import Queue, from_its_queue
 from celery_wire.protocol.safety.quarantine import Label, write_label
 from celery_wire.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-LEASE_SECONDS = 12
-# Leases are renewed, and lists and parked tasks looked at, this often.
+# Seconds between renewals of the leases. Without client tracking, also between polls.
 _UPKEEP_INTERVAL = 0.5
+# With client tracking, a poll is only a safeguard against a proxy that drops its reports.
+_SAFETY_POLL_INTERVAL = 5
 # After an outage every lease looks lapsed. Peers get this long to reconnect and renew theirs.
-_ADOPTION_GRACE = 4
+_ADOPTION_DELAY = 4
 _ADOPTION_INTERVAL = 2
-# The script passes two arguments for each claim to one call, and Lua allows 8,000.
-_MOST_AT_ONCE = 1000
 # How far a dead worker's clock may have been ahead of ours, for its claims to be taken early.
 _CLOCK_SKEW = 60
+_ENTRIES_A_READ = 16
 
 
-class _Claim(Struct, frozen=True):
-    tag: str
-    list_key: str
-    raw: bytes
+class _Connections(NamedTuple):
+    """Leases and marks have their own, so that they never wait behind a large message."""
+
+    scripts: RedisConnection
+    # On which Redis reports changes to the keys that the scripts have read.
+    notices: RedisConnection
+    leases: RedisConnection
 
 
 class RedisConsumer:
+    """The Consumer interface on Redis."""
+
+    marks_slowly = True
+
     def __init__(
-        self, server: Server, keys: Keys, bindings: Bindings, worker: str, settings: Settings
+        self,
+        endpoint: Endpoint,
+        publisher: AsyncPublisher,
+        settings: Settings,
+        offload: Offload,
+        worker: str,
+        on_delivery: Callable[[Delivery], None],
     ) -> None:
-        self._server = server
-        self._keys = keys
-        self._bindings = bindings
-        self._limits = settings.limits
+        self._endpoint = endpoint
+        self._publisher = publisher
+        self._keys = keys = Keys(settings.broker_key_prefix)
         self._visibility_timeout = settings.visibility_timeout
-        self._claims = Claims(server, keys, worker)
-        self._doorbell = server.connection()
-        self._doorbell_wanted = False
+        self._on_delivery = on_delivery
+        self._envelopes = Envelopes(settings.limits, offload)
+        self._leases = Leases(keys, worker)
+        self._held = HeldClaims()
+        self._marks = Marks(self._leases, self._held)
+        self._has_work = asyncio.Event()
+        self._lists = WatchedLists(keys, self._has_work.set)
+        self._connections: _Connections | None = None
         self._queues: list[Queue] = []
-        self._prefetch = 0
-        self._held: dict[Delivery, _Claim] = {}
-        self._acks: list[str] = []
-        self._may_have_messages = True
-        self._upkeep_at = self._adopt_at = 0.0
-        self._promote_at = math.inf
+        self._limit = PrefetchLimit(0)
+        self._should_track_again = False
+        # Tags in our sets that belong to no delivery: adopted, or from a reply that never came.
+        self._to_restore: list[str] = []
 
-    def connect(self) -> None:
+    @property
+    def round_trip(self) -> float:
+        return min((each.round_trip for each in self._connections or ()), default=math.inf)
+
+    async def connect(self, at_most_once: bool = False) -> None:
         self._disconnect()
-        self._queues = []
-        with self._server.reachable():
-            self._claims.connection.connect()
-            self._install_doorbell()
-            self._renew(time.time())
-            self._reconcile()
-        self._upkeep_at = 0.0
-        self._adopt_at = time.time() + _ADOPTION_GRACE
+        self.subscribe([], self._limit)
+        with ExitStack() as on_error:
+            opened = []
+            for _ in _Connections._fields:
+                opened.append(await self._endpoint.connect())
+                on_error.callback(opened[-1].fail, "the connection was closed")
+            on_error.pop_all()
+        self._connections = _Connections(*opened)
+        await self._track()
+        await self._renew(wants_lapsed=False)
+        ours = await self._open.scripts.execute("SUNION", *self._leases.sets)
+        self._to_restore = self._held.keep_only({_text(tag) for tag in ours})
 
-    def _install_doorbell(self) -> None:
-        """Have Redis announce new messages. A blocking pop could not record its claim."""
-        self._doorbell_wanted = False
+    async def run(self) -> NoReturn:
         try:
-            self._doorbell.send_command("CLIENT", "ID")
-            client_id = self._doorbell.read_response()
-            self._doorbell.send_command("SUBSCRIBE", "__redis__:invalidate")
-            self._doorbell.read_response()
-            self._claims.command("CLIENT", "TRACKING", "ON", "REDIRECT", client_id, "NOLOOP")
-        except redis.OutOfMemoryError:
-            self._doorbell_wanted = True  # A full Redis refuses subscriptions.
-        except redis.ResponseError as error:
-            logger.warning(
-                "Redis refuses client tracking (%s), so an idle worker looks for tasks every %s s",
-                error,
-                _UPKEEP_INTERVAL,
-            )
+            lost = (each.wait_lost() for each in self._open)
+            await first_of(*lost, self._claim_for_ever(), self._renew_for_ever())
+        finally:
+            self._disconnect()
 
-    def subscribe(self, queues: Sequence[Queue], prefetch: int) -> None:
-        with suppress(BrokerBlocked), self._server.reachable():
-            self._bindings.declare([q for q in queues if q not in self._queues], again=True)
-        self._queues, self._prefetch = list(queues), prefetch
-        self._may_have_messages = True
+    async def declare(self, queues: Sequence[Queue]) -> None:
+        with suppress(BrokerBlocked):
+            await self._publisher.declare(queues, again=True)
 
-    def poll(self, now: float) -> list[Delivery]:
-        with self._server.reachable():
-            # If the clock was set back, the lease must not wait for it to catch up.
-            if not self._upkeep_at - _UPKEEP_INTERVAL <= now < self._upkeep_at:
-                self._upkeep(now)
-            elif now >= self._promote_at:
-                self._promote(now)
-            while self._doorbell.can_read(0):
-                self._doorbell.read_response()
-                self._may_have_messages = True
-            return self._exchange(now) if self._acks or self._room() else []
+    def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
+        if list(queues) != self._queues:
+            self._queues = list(queues)
+            self._lists.watch(queues)
+        self._limit = limit
+        self._has_work.set()
 
-    def has_peers(self) -> bool:
-        with self._server.reachable():
-            return bool(self._claims.command("ZCARD", self._keys.leases) > 1)
-
-    def wake_at(self) -> float:
-        return 0.0 if self._acks or self._room() else min(self._upkeep_at, self._promote_at)
-
-    def sockets(self) -> list[socket]:
-        return [self._doorbell._sock]
+    async def has_peers(self) -> bool:
+        leases = await self._open.scripts.execute("ZRANGE", self._keys.leases, 0, 2)
+        return not {*map(_text, leases)} <= {self._leases.main, self._leases.marked}
 
     def ack(self, delivery: Delivery) -> None:
-        if claim := self._held.pop(delivery, None):
-            self._acks.append(claim.tag)
+        self._held.ack(delivery)
 
-    def commit(self, delivery: Delivery) -> bool:
-        if not (claim := self._held.get(delivery)):
-            return False
-        # Whoever restores a claim, Celery included, sends it where its entry says.
-        cut_off = cut_off_queue(delivery.queue).name
-        with self._server.reachable():
-            is_ours = self._claims.run(
-                scripts.REWRITE, write_entry(claim.raw, cut_off), tag=claim.tag
-            )
-            self._server.await_replica(self._claims.connection)
-        self._held[delivery] = _Claim(claim.tag, self._keys.list(cut_off, 0), claim.raw)
-        return bool(is_ours)
+    def flush(self) -> None:
+        self._marks.send(self._connections.leases if self._connections else None)
+        if self._held.acks:
+            self._has_work.set()
 
-    def release(self, deliveries: Sequence[Delivery]) -> None:
+    def mark(self, delivery: Delivery, answer: Callable[[bool], None]) -> None:
+        if held := self._held.get(delivery):
+            self._marks.add(held, answer)
+        else:
+            answer(False)
+
+    def unmark(self, delivery: Delivery) -> None:
+        if held := self._held.get(delivery):
+            self._marks.add(held, None)
+
+    async def restore(self, deliveries: Sequence[Delivery]) -> None:
         # The last to be pushed is the first to be taken.
-        held = [delivery for delivery in reversed(deliveries) if delivery in self._held]
-        claims = [self._held[delivery] for delivery in held]
-        with self._server.reachable():
-            self._restore([(claim.tag, [claim.list_key], claim.raw) for claim in claims])
-        for delivery in held:
-            del self._held[delivery]
+        claims = [held for each in reversed(deliveries) if (held := self._held.get(each))]
+        for batch in scripts.in_batches(claims, lambda held: len(held.raw)):
+            await self._restore([(held.tag, [held.list.key], held.raw) for held in batch])
+            self._held.remove(batch)
 
-    def park(self, parkings: Sequence[Parking], now: float) -> None:
-        parkings = [parking for parking in parkings if parking.delivery in self._held]
-        claims, entries = [], []
-        for parking in parkings:
-            claim, queue = self._held[parking.delivery], parking.delivery.queue
-            raw = claim.raw
-            if parking.headers:
-                raw = envelope.amend(raw, self._limits, parking.headers)
-            # A message with the same tag could overwrite the entry while it waits.
-            tag = f"celery-wire.{uuid.uuid4().hex}"
-            claims.append([claim.tag, tag, self._keys.parked(claim.list_key), parking.until, queue])
-            entries.append(write_entry(raw, queue))
-            self._promote_at = min(self._promote_at, parking.until)
-        with self._server.reachable():
-            self._claims.run(scripts.PARK, *entries, claims=claims, queues=self._keys.queues)
-        for parking in parkings:
-            del self._held[parking.delivery]
+    async def park(self, parkings: Sequence[Parking]) -> None:
+        pairs = [(held, each) for each in parkings if (held := self._held.get(each.delivery))]
+        for batch in scripts.in_batches(pairs, lambda pair: len(pair[0].raw)):
+            claims, entries = [], []
+            for held, parking in batch:
+                raw = await self._envelopes.amend(held.raw, parking.headers)
+                # A new tag, as a message with the same one could overwrite the entry meanwhile.
+                tag = f"celery-wire.{uuid.uuid4().hex}"
+                claims.append([held.tag, tag, repr(parking.until), held.list.queue])
+                entries.append(write_entry(raw, held.list.queue))
+            keys = [self._keys.queues, *(held.list.parked_key for held, _ in batch)]
+            await self._run(scripts.PARK, keys, entries, claims=claims)
+            self._held.remove([held for held, _ in batch])
+            for held, parking in batch:
+                self._lists.parked_in(held.list.key, parking.until)
 
-    def quarantine(self, delivery: Delivery, label: Label) -> None:
-        if not (claim := self._held.get(delivery)):
-            return
-        fields: dict[str, str | bytes] = {**write_label(label), "original": claim.raw}
-        with self._server.reachable():
-            self._claims.run(
-                scripts.QUARANTINE,
-                *(word for pair in fields.items() for word in pair),
-                tag=claim.tag,
-                key=self._keys.quarantine(delivery.queue),
-                queue=delivery.queue,
-                queues=self._keys.queues,
-            )
-        del self._held[delivery]
+    async def quarantine(self, delivery: Delivery, label: Label) -> None:
+        if held := self._held.get(delivery):
+            fields: dict[str, str | bytes] = {**write_label(label), "original": held.raw}
+            keys = self._keys.queues, self._keys.quarantine(delivery.queue)
+            values = [word for pair in fields.items() for word in pair]
+            await self._run(scripts.QUARANTINE, keys, values, tag=held.tag, queue=delivery.queue)
+            self._held.remove([held])
+            self._has_work.set()
 
-    def close(self) -> None:
-        with suppress(BrokerUnavailable), self._server.reachable():
-            self._claims.run(scripts.EXCHANGE, acks=self._acks, room=0)
-            self.release(list(self._held))
-            self._claims.run(scripts.RESIGN, lease=self._claims.lease)
+    async def adopt(self) -> None:
+        await self._adopt(await self._renew(wants_lapsed=True))
+        await self._restore_unknown()
+
+    async def close(self) -> None:
+        with suppress(BrokerUnavailable, SendRefused):
+            # Connecting again also finds the claims of a reply that was still on its way.
+            await self.connect()
+            await self._ack_and_claim(0)
+            await self._restore_unknown()
+            await self.restore(self._held.unmarked())
+            await self._run(scripts.RESIGN)
         self._disconnect()
 
+    @property
+    def _open(self) -> _Connections:
+        if self._connections is None:
+            raise self._endpoint.unavailable("not connected")
+        return self._connections
+
+    async def _run(
+        self, script: Script, keys: Sequence[str] = (), values: Sequence[Any] = (), **request: Any
+    ) -> Any:
+        return await self._open.scripts.run(
+            script, *self._leases.arguments(keys, values, **request)
+        )
+
     def _disconnect(self) -> None:
-        self._claims.connection.disconnect()
-        self._doorbell.disconnect()
+        for connection in self._connections or ():
+            connection.fail("the connection was closed")
+        self._connections = None
+
+    async def _claim_for_ever(self) -> NoReturn:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._has_work.clear()
+            await self._restore_unknown()
+            if self._lists.next_due <= time.time():
+                await self._promote([e for e, due in self._lists.due.items() if due <= time.time()])
+            if (room := self._room()) or self._held.acks:
+                await self._ack_and_claim(room)
+                continue
+            wait = min(self._lists.next_due - time.time(), _UPKEEP_INTERVAL)
+            timer = loop.call_later(wait, self._has_work.set) if self._lists.due else None
+            await self._has_work.wait()
+            if timer:
+                timer.cancel()
 
     def _room(self) -> int:
-        wanted = self._may_have_messages and self._queues
-        return min(max(self._prefetch - len(self._held), 0), _MOST_AT_ONCE) if wanted else 0
+        limit, held = self._limit, self._held
+        allowed = limit.messages if held.bytes < limit.bytes else min(limit.minimum, limit.messages)
+        room = min(allowed - len(held), scripts.MESSAGES_A_SCRIPT)
+        return max(room, 0) if self._lists.ready else 0
 
-    def _lists(self) -> list[tuple[str, str]]:
-        """Each list's key and queue: the most urgent lists of every queue first."""
-        columns = [[(key, q.name) for key in self._keys.lists(q.name)] for q in self._queues]
-        return [pair for row in zip(*columns, strict=True) for pair in row]
-
-    def _exchange(self, now: float) -> list[Delivery]:
-        room, lists = self._room(), self._lists()
-        claimed = self._claims.run(
-            scripts.EXCHANGE,
-            acks=self._acks,
+    async def _ack_and_claim(self, room: int) -> None:
+        lists = sorted(self._lists.ready, key=lambda each: each.step) if room else []
+        if room:
+            # Before asking, so that a report of a new message during the script is not lost.
+            self._lists.ready = {}
+        acks = list(self._held.acks)
+        empty, claimed = await self._run(
+            scripts.ACK_AND_CLAIM,
+            [each.key for each in lists],
+            acks=acks,
             room=room,
-            lists=[(key, entry_suffix(queue)) for key, queue in lists],
-            lease=self._claims.lease,
-            now=now,
+            bytes=scripts.BYTES_A_SCRIPT,
+            lists=[(each.step, each.suffix) for each in lists],
             spare=f"celery-wire.{uuid.uuid4().hex}.",
         )
-        self._acks = []
-        deliveries = []
+        self._held.acked(len(acks))
+        self._lists.served(lists, claimed[1::3], empty)
         for tag, position, raw in zip(claimed[::3], claimed[1::3], claimed[2::3], strict=True):
-            list_key, queue = lists[position - 1]
-            deliveries.append(from_its_queue(envelope.unwrap(raw, queue, self._limits)))
-            self._held[deliveries[-1]] = _Claim(tag.decode(), list_key, raw)
-        if room:
-            self._may_have_messages = len(deliveries) == room
-            self._queues.append(self._queues.pop(0))  # So that no queue starves another.
-        return deliveries
+            source = lists[position - 1]
+            delivery = self._envelopes.unwrap_small(raw, source.queue)
+            delivery = from_its_queue(delivery or await self._envelopes.unwrap(raw, source.queue))
+            self._held.add(Held(delivery, tag.decode(), source, raw))
+            self._on_delivery(delivery)
 
-    def _upkeep(self, now: float) -> None:
-        if not self._renew(now):
-            raise BrokerUnavailable("this worker's lease lapsed, and its tasks were taken back")
-        if self._doorbell_wanted:
-            self._install_doorbell()
-        self._promote(now)
-        if now >= self._adopt_at:
-            self.adopt(now)
-        self._upkeep_at = now + _UPKEEP_INTERVAL
-
-    def _renew(self, now: float) -> bool:
-        lease = self._claims.lease
-        return bool(self._claims.run(scripts.RENEW, lease=lease, seconds=LEASE_SECONDS, now=now))
-
-    def _promote(self, now: float) -> None:
-        lists = [(key, entry_suffix(queue), self._keys.parked(key)) for key, queue in self._lists()]
-        # Lua would round the time when it turned a number into text.
-        _, soonest = self._claims.run(scripts.PROMOTE, lists=lists, now=repr(now))
-        self._promote_at = float(soonest) if soonest else math.inf
-        self._may_have_messages = True
-
-    def adopt(self, now: float) -> None:
-        """Restore the claims of workers that are gone."""
-        taken = self._claims.run(
-            scripts.ADOPT,
-            lease=self._claims.lease,
-            claims_prefix=self._keys.claims(""),
-            now=now,
-            clock_skew=_CLOCK_SKEW,
-            stale=now - self._visibility_timeout,
+    async def _promote(self, lists: Sequence[PriorityList]) -> None:
+        for each in lists:
+            self._lists.due.pop(each, None)
+        answers = await self._run(
+            scripts.PROMOTE,
+            [key for each in lists for key in (each.key, each.parked_key)],
+            suffixes=[each.suffix for each in lists],
+            bytes=scripts.BYTES_A_SCRIPT,
         )
-        if taken:
-            logger.warning("Restoring %d messages that a lost worker held", taken)
-            self._reconcile()
-        self._adopt_at = now + _ADOPTION_INTERVAL
+        for each, (moved, next_due) in zip(lists, answers, strict=True):
+            if moved:
+                self._lists.pushed_to([each.key])
+            if next_due:
+                self._lists.parked_in(each.key, float(next_due))
 
-    def _reconcile(self) -> None:
-        """Forget what Redis no longer counts as ours, and restore what we do not know of."""
-        ours = {tag.decode() for tag in self._claims.command("SMEMBERS", self._claims.key)}
-        self._held = {d: claim for d, claim in self._held.items() if claim.tag in ours}
-        self._acks = [tag for tag in self._acks if tag in ours]
-        for tag in ours - {claim.tag for claim in self._held.values()} - set(self._acks):
-            entry = self._claims.command("HGET", self._keys.unacked, tag)
-            if entry is None:
-                self._acks.append(tag)
-            elif fields := read_entry(entry):
-                raw, exchange, routing_key = fields
-                priority = envelope.unwrap(raw, routing_key, self._limits).message.priority
-                queues = self._bindings.lookup(exchange, routing_key) or [routing_key]
-                self._restore([(tag, [self._keys.list(q, priority) for q in queues], raw)])
-            else:
-                logger.error("Leaving the unreadable entry %r in `unacked`", tag)
-                self._claims.command("SREM", self._claims.key, tag)
+    async def _renew_for_ever(self) -> NoReturn:
+        adopt_at = time.monotonic() + _ADOPTION_DELAY
+        poll_at = time.monotonic() + _SAFETY_POLL_INTERVAL
+        while True:
+            self._lists.look_at_changed_parked_sets()
+            await asyncio.sleep(_UPKEEP_INTERVAL)
+            now = time.monotonic()
+            if (lapsed := await self._renew(wants_lapsed=now >= adopt_at)) is None:
+                raise BrokerUnavailable("this worker's lease lapsed, and its tasks were taken back")
+            if now >= adopt_at:
+                adopt_at = now + _ADOPTION_INTERVAL
+                await self._adopt(lapsed)
+            if self._should_track_again:
+                await self._track()
+            if now >= poll_at or not self._lists.is_tracking:
+                poll_at = now + _SAFETY_POLL_INTERVAL
+                await self._lists.poll(self._open.leases)
+                self._open.notices.send("PING")  # So that its silence would be noticed.
 
-    def _restore(self, claims: list[tuple[str, list[str], bytes]]) -> None:
-        envelopes = [envelope.amend(raw, self._limits, {}, redelivered=True) for *_, raw in claims]
-        self._claims.run(scripts.RESTORE, *envelopes, claims=[claim[:2] for claim in claims])
-        self._may_have_messages = True
+    async def _track(self) -> None:
+        self._should_track_again = not await self._lists.track(
+            self._open.scripts, self._open.notices
+        )
+
+    async def _renew(self, wants_lapsed: bool) -> list[str] | None:
+        """Returns some lapsed leases, or None if our own was gone."""
+        arguments = self._leases.arguments(wants_lapsed=wants_lapsed)
+        was_there, lapsed = await self._open.leases.run(scripts.RENEW, *arguments)
+        return [_text(lease) for lease in lapsed] if was_there else None
+
+    async def _adopt(self, lapsed: list[str] | None) -> None:
+        arguments = self._leases.arguments(
+            [self._keys.claims(lease) for lease in lapsed or ()],
+            lapsed or (),
+            clock_skew=_CLOCK_SKEW,
+            stale=repr(time.time() - self._visibility_timeout),
+        )
+        if taken := await self._open.leases.run(scripts.ADOPT, *arguments):
+            logger.warning("Restoring %d messages that a lost worker held", len(taken))
+            self._to_restore += map(_text, taken)
+            self._has_work.set()
+
+    async def _restore_unknown(self) -> None:
+        """Restore each where its entry says, which for a marked one is the cut-off queue."""
+        while self._to_restore:
+            tags, self._to_restore = (
+                self._to_restore[:_ENTRIES_A_READ],
+                self._to_restore[_ENTRIES_A_READ:],
+            )
+            entries = await self._open.scripts.execute("HMGET", self._keys.unacked, *tags)
+            claims = []
+            for tag, entry in zip(tags, entries, strict=True):
+                if entry is None:
+                    self._held.acks.append(tag)
+                elif fields := await self._envelopes.read_entry(entry):
+                    raw, exchange, routing_key, priority = fields
+                    queues = await self._publisher.lookup(exchange, routing_key) or [routing_key]
+                    claims.append((tag, [self._keys.list(q, priority) for q in queues], raw))
+                else:
+                    logger.error("Leaving the unreadable entry %r in `unacked`", tag)
+                    await self._open.scripts.execute("SREM", self._leases.sets[0], tag)
+            for batch in scripts.in_batches(claims, lambda claim: len(claim[2])):
+                await self._restore(batch)
+
+    async def _restore(self, claims: list[tuple[str, list[str], bytes]]) -> None:
+        envelopes = [await self._envelopes.amend(raw, {}, redelivered=True) for *_, raw in claims]
+        lists = [key for _, keys, _ in claims for key in keys]
+        counts = [(tag, len(keys)) for tag, keys, _ in claims]
+        await self._run(scripts.RESTORE, lists, envelopes, claims=counts)
+        self._lists.pushed_to(lists)
+
+
+def _text(reply: bytes) -> str:
+    return reply.decode(errors="replace")

@@ -8,6 +8,8 @@ from celery_wire.protocol.envelope import priority_list, priority_lists
 
 
 class Keys(Struct, frozen=True):
+    """Each name starts with the key prefix (REDIS-020)."""
+
     prefix: str
 
     def list(self, queue: str, priority: int) -> str:

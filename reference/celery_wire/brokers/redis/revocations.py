@@ -1,6 +1,8 @@
-"""Revokes and counts of attempts, kept in Redis."""
+"""Revokes, kept in a sorted set on Redis (SAFE-017)."""
 
-from celery_wire.brokers.base import ATTEMPTS_LIFETIME
+from typing import Any
+
+from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.protocol.safety.revocation import (
@@ -10,35 +12,28 @@ from celery_wire.protocol.safety.revocation import (
     write_revocation,
 )
 
-# The first command of each only counts as a write, after which a full Redis lets a script go on.
-# A worker that could not make these writes would be held up, and workers are what empties Redis.
-_REVOKE = """
-redis.call('ZREM', KEYS[1], '')
-redis.call('ZADD', KEYS[1], 'GT', ARGV[1], ARGV[2])
-"""
-_COUNT = """
-redis.call('EXPIRE', KEYS[1], ARGV[1])
-redis.call('INCR', KEYS[1])
-redis.call('EXPIRE', KEYS[1], ARGV[1])
-"""
+
+def record_arguments(
+    keys: Keys, revocation: Revocation, since: float
+) -> tuple[list[str], list[Any]]:
+    """The keys and values of the script that records a revoke."""
+    values = [write_revocation(revocation), repr(since), REVOKE_LIFETIME]
+    return [keys.revoked, keys.unacked_index], values
 
 
 class RedisRevocations:
+    """The RevocationStore interface on Redis."""
+
     def __init__(self, server: Server, keys: Keys) -> None:
         self._server = server
         self._client = server.client
         self._keys = keys
 
-    def record(self, revocation: Revocation, now: float, latest_due: float = 0) -> float:
+    def record(self, revocation: Revocation, now: float, latest_due: float = 0) -> None:
+        keys, values = record_arguments(self._keys, revocation, max(now, latest_due))
         with self._server.reachable():
-            # Parked tasks are scored by their ETA, and any of them might be the one.
-            furthest = self._client.zrange(self._keys.unacked_index, -1, -1, withscores=True)
-            until: float = (
-                max([now, latest_due, *(score for _, score in furthest)]) + REVOKE_LIFETIME
-            )
-            record = write_revocation(revocation)
-            self._server.execute([["EVAL", _REVOKE, 1, self._keys.revoked, until, record]])
-        return until
+            script = scripts.RECORD_REVOCATION.text
+            self._server.execute([["EVAL", script, len(keys), *keys, *values]])
 
     def read(self) -> list[tuple[Revocation, float]]:
         with self._server.reachable():
@@ -48,16 +43,3 @@ class RedisRevocations:
     def forget(self, before: float) -> None:
         with self._server.reachable():
             self._client.zremrangebyscore(self._keys.revoked, "-inf", before)
-
-    def attempts(self, fingerprint: str) -> int:
-        with self._server.reachable():
-            return int(self._client.get(self._keys.attempts(fingerprint)) or 0)
-
-    def count_attempt(self, fingerprint: str) -> None:
-        key = self._keys.attempts(fingerprint)
-        with self._server.reachable():
-            self._client.eval(_COUNT, 1, key, ATTEMPTS_LIFETIME)
-
-    def forget_attempts(self, fingerprint: str) -> None:
-        with self._server.reachable():
-            self._client.delete(self._keys.attempts(fingerprint))

@@ -17,7 +17,7 @@ from msgspec import Struct
 from celery_wire.cli.app_options import AppOptions, app_options
 from celery_wire.cli.pidfile import expand_path, owner_of
 from celery_wire.protocol.text import printable
-from celery_wire.worker.health import ailment
+from celery_wire.worker.health import why_unhealthy
 from celery_wire.worker.main import node_name
 
 _POLL_INTERVAL = 0.05
@@ -141,7 +141,7 @@ def _start(nodes: list[_Node], options: AppOptions) -> None:
 
 def _wait_until_consuming(node: _Node, process: "subprocess.Popen[bytes]") -> bool:
     deadline = time.monotonic() + _START_TIMEOUT
-    while ailment(node.health_file):
+    while why_unhealthy(node.health_file):
         if process.poll() is not None or time.monotonic() > deadline:
             click.echo(printable(f"{node.name}: did not start. {node.logfile} ends:"), err=True)
             for line in node.logfile.read_text(errors="replace").splitlines()[-10:]:

@@ -116,7 +116,7 @@ def unpark(app: App, queues: str) -> None:
     """
     admin = app.broker.admin
     moved = sum(map(admin.unpark, split_names(queues) or admin.queues()))
-    click.echo(f"Handed back {moved} parked tasks.")
+    click.echo(f"Restored {moved} parked tasks.")
 
 
 def _chosen(ids: Sequence[str], everything: bool) -> Sequence[str] | None:

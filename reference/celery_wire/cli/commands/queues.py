@@ -7,7 +7,6 @@ import click
 from msgspec import structs
 
 from celery_wire.brokers import open_broker
-from celery_wire.brokers.migration import migrate_queue, migrate_revocations, reclaim_held
 from celery_wire.cli.app_options import split_names, with_app, with_users_app
 from celery_wire.cli.output import json_option, print_json, print_table
 from celery_wire.client.app import App
@@ -59,16 +58,17 @@ def migrate(app: App, source_url: str, destination_url: str, names: str) -> None
     Interrupting it loses nothing: run it again.
     """
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+
+    from celery_wire.brokers.migration import Migration, migrate_revocations
 
     if source_url == destination_url:
         raise click.UsageError("FROM and TO are the same broker")
-    source, destination = (
-        open_broker(structs.replace(app.conf, broker_url=url))
-        for url in (source_url, destination_url)
-    )
-    has_no_workers = reclaim_held(
-        source,
+    source_settings = structs.replace(app.conf, broker_url=source_url)
+    source = open_broker(source_settings)
+    destination = open_broker(structs.replace(app.conf, broker_url=destination_url))
+    migration = Migration(source_settings, source, destination)
+    has_no_workers = migration.reclaim_held(
         lambda: click.echo(
             "Waiting for a worker or an earlier run to release its tasks.", err=True
         ),
@@ -80,10 +80,11 @@ def migrate(app: App, source_url: str, destination_url: str, names: str) -> None
     with Progress(*columns, console=Console(stderr=True)) as progress:
         for name in chosen:
             bar = progress.add_task(printable(name), total=None)
-            done = 0
-            for done, total in migrate_queue(source, destination, app.router.queue(name)):
+
+            def show(done: int, total: int, bar: TaskID = bar) -> None:
                 progress.update(bar, completed=done, total=total)
-            moved += done
+
+            moved += migration.move_queue(app.router.queue(name), show)
     click.echo(f"Moved {moved} tasks from {source.location} to {destination.location}.")
     if left := sum(source.admin.counts(name).quarantined for name in chosen):
         click.echo(f"{left} quarantined messages stay at {source.location}.")

@@ -14,7 +14,7 @@ from celery_wire.cli.logs import log_options, set_up_logging
 from celery_wire.cli.pidfile import expand_path, holding_pidfile
 from celery_wire.client.app import App
 from celery_wire.worker import patch_for_gevent, run_worker
-from celery_wire.worker.health import ailment
+from celery_wire.worker.health import why_unhealthy
 from celery_wire.worker.main import consumed_queues, node_name
 from celery_wire.worker.pool.kinds import POOL_KINDS
 
@@ -133,6 +133,6 @@ def worker(
 @click.argument("health_file", type=click.Path(path_type=Path), envvar=_HEALTH_VARIABLE)
 def health(health_file: Path) -> None:
     """Exit with status 0 only while the worker with this --health-file is consuming."""
-    if cause := ailment(health_file):
+    if cause := why_unhealthy(health_file):
         raise click.ClickException(cause)
     click.echo("consuming")

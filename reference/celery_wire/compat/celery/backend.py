@@ -1,10 +1,9 @@
-"""Whichever result backend a Celery app has, as our worker and commands need it."""
+"""Whichever result backend a Celery app has, as our commands need it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from celery import states
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from kombu.exceptions import OperationalError
@@ -16,10 +15,10 @@ from celery_wire.errors import BackendUnavailable, DecodeError
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.results import Record, Result
 
-_WAITING = (states.PENDING, states.RECEIVED, states.RETRY, states.REJECTED)
-
 
 class CeleryBackend:
+    """The Backend interface, for the commands that read and forget results."""
+
     # Celery's backend keeps the chords.
     chords: Chords | None = None
 
@@ -33,12 +32,6 @@ class CeleryBackend:
 
     def store(self, records: Sequence[Record]) -> None:
         assert not records, "the outcomes of a Celery app's tasks are stored by Celery"
-
-    def store_unless_started(self, records: Sequence[Record]) -> None:
-        for record in records if self.shared else ():
-            if self.read(record.task_id).status in _WAITING:
-                with reachable(self._celery):
-                    self._celery.backend.mark_as_revoked(record.task_id, "revoked")
 
     def read(self, task_id: str) -> Result:
         with reachable(self._celery):

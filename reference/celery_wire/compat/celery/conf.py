@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from celery import Task, signals
 from celery.app.defaults import DEFAULTS
 
+from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.encoding import COMPRESSIONS, SERIALIZER_NAMES, SERIALIZERS
 
 # These mean the same to us.
@@ -114,6 +115,11 @@ def snapshot(celery: Any) -> dict[str, Any]:
     }
 
 
+def refuse_unsafe(celery: Any) -> None:
+    if unsafe := list(unsafe_settings(celery)):
+        raise ConfigurationError(f"this Celery app cannot be run safely. {'; '.join(unsafe)}")
+
+
 def unsafe_settings(celery: Any) -> Iterator[str]:
     """Each with the reason why we will not start."""
     conf = celery.conf
@@ -196,7 +202,9 @@ def _broker_url(conf: Any) -> str:
         urls = [re.sub(r"^(?:py)?(amqp|redis)://", r"\1s://", url) for url in urls]
     if master := (conf.broker_transport_options or {}).get("master_name"):
         query["master_name"] = master
-    if "amqp" in urls[0].partition(":")[0] and _is_changed(conf, "broker_heartbeat"):
+    if "amqp" in urls[0].partition(":")[0]:
+        # Celery's own, even by default. With a shorter one, RabbitMQ would redeliver at-most-once
+        # tasks after a silence that Celery's worker outlasts.
         query["heartbeat"] = int(conf.broker_heartbeat or 0)
     return ";".join(
         f"{url}{'&' if '?' in url else '?'}{urlencode(query)}" if query else url for url in urls

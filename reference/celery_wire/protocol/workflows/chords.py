@@ -1,16 +1,18 @@
 """What a chord keeps in the result backend, and saved groups (spec chapter 12)."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
 
 from celery_wire.errors import DecodeError
 from celery_wire.protocol.results import Result
-from celery_wire.protocol.task import SignatureFields
 from celery_wire.protocol.text import brief
 
 
 class ChordSize(Struct, frozen=True):
+    """How many members a chord waits for."""
+
     group_id: str
     size: int
     # Seconds until the last member is due.
@@ -25,7 +27,9 @@ class ChordPart(Struct, frozen=True):
     task_id: str
     # [1, id, status, result], encoded.
     payload: bytes
-    body: SignatureFields
+    # The signature of the chord's body. It stays encoded until it is needed, as it can be large.
+    body: bytes
+    serializer: str
     root_id: str
     redelivered: bool = False
 
@@ -34,8 +38,10 @@ class ChordClaim(Struct, frozen=True):
     """The right to send a chord's body, won by the member that completed it."""
 
     group_id: str
-    # In the header's order. A list stands for a member that is a group itself.
-    parts: list[Any]
+    # Decodes the members' results, in the header's order. A list stands for an inner group.
+    read_parts: Callable[[], list[Any]]
+    # Whether that is sure to take little time and memory.
+    is_small: bool = True
 
 
 class Saved(Struct, frozen=True):
@@ -55,6 +61,11 @@ def read_part(fields: Any) -> Result:
 def write_saved(saved: Saved) -> list[Any]:
     members = None if saved.members is None else [write_saved(each) for each in saved.members]
     return [[saved.id, None], members]
+
+
+def read_saved_group(record: Any) -> Saved:
+    """From the decoded value of a group's key."""
+    return read_saved(record.get("result") if isinstance(record, dict) else record)
 
 
 def read_saved(fields: Any) -> Saved:

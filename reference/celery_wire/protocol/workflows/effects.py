@@ -1,7 +1,5 @@
 """What must be stored and sent before a message is settled."""
 
-from collections.abc import Callable
-
 from msgspec import Struct
 
 from celery_wire.protocol.results import Record
@@ -10,7 +8,7 @@ from celery_wire.protocol.workflows.chords import ChordPart, ChordSize
 
 
 class Effects(Struct, frozen=True):
-    """What must be done, in this order, before a message is let go."""
+    """Results to store, chords to open, messages to send and chords to join, in that order."""
 
     records: tuple[Record, ...] = ()
     sizes: tuple[ChordSize, ...] = ()
@@ -18,8 +16,6 @@ class Effects(Struct, frozen=True):
     parts: tuple[ChordPart, ...] = ()
     # Whether all this may have been done once already.
     again: bool = False
-    # What only a Celery app's own code can do.
-    calls: tuple[Callable[[], None], ...] = ()
 
     def __add__(self, other: "Effects") -> "Effects":
         return Effects(
@@ -28,5 +24,4 @@ class Effects(Struct, frozen=True):
             self.sends + other.sends,
             self.parts + other.parts,
             self.again or other.again,
-            self.calls + other.calls,
         )

@@ -1,4 +1,4 @@
-"""The ways in which an attempt ends, and what each must store and send. No I/O.
+"""The ways in which a task ends, and what must then be stored and sent.
 
 This is where a workflow moves on, and where failure travels along it (spec chapter 12).
 """
@@ -9,7 +9,13 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from celery_wire.errors import CeleryWireError, ChordError, ConfigurationError, TaskRevokedError
+from celery_wire.errors import (
+    CeleryWireError,
+    ChordError,
+    ConfigurationError,
+    DecodeError,
+    TaskRevokedError,
+)
 from celery_wire.protocol import encoding, results
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.exceptions import read_exception, write_exception
@@ -17,6 +23,7 @@ from celery_wire.protocol.options import MessageBuilder
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Record, Result
 from celery_wire.protocol.routing import Send
+from celery_wire.protocol.safety.headers import FAILURE_HEADER
 from celery_wire.protocol.task import SignatureFields, TaskMessage
 from celery_wire.protocol.text import brief, shorten
 from celery_wire.protocol.workflows import steps
@@ -25,24 +32,28 @@ from celery_wire.protocol.workflows.effects import Effects
 from celery_wire.protocol.workflows.publish_plan import PublishPlan, derived_ids
 from celery_wire.protocol.workflows.steps import GroupNode, Steps, TaskNode
 
-# On a message to an errback that takes (request, exc, traceback): the last two, as JSON.
-FAILURE_HEADER = "celery-wire-failure"
-# What a peer's signature can provoke.
+# The errors that a malformed signature from a peer can cause.
 BAD_SIGNATURE = (CeleryWireError, ValueError, TypeError, AttributeError, RecursionError)
 
 
 class Outcome(Struct, frozen=True):
-    """What a pool process tells of an attempt. It holds none of the task's own objects."""
+    """What a pool process reports when a task ends. It holds none of the task's own objects."""
 
-    kind: Literal["succeeded", "failed", "retried", "ignored", "rejected", "requeued", "died"]
+    kind: Literal[
+        "succeeded", "failed", "retried", "ignored", "rejected", "requeued", "died", "malformed"
+    ]
     effects: Effects = Effects()
     # The value or the exception, for people.
     summary: str = ""
     traceback: str | None = None
     runtime: float = 0.0
+    # Why the body of a malformed message cannot be read.
+    error: CeleryWireError | None = None
 
 
 class Outcomes(Struct, frozen=True):
+    """Works out the effects of each kind of outcome, for one app."""
+
     policies: Mapping[str, Policy]
     message_builder: MessageBuilder
     # None if there is no result backend.
@@ -59,7 +70,7 @@ class Outcomes(Struct, frozen=True):
         return structs.replace(effects, records=records)
 
     def successors(self, task: TaskMessage, value: Any, now: float, again: bool = False) -> Effects:
-        """With `again`, they may have been sent before, and are marked as redelivered."""
+        """With `again`, they may have been sent before, and are marked redelivered (FLOW-050)."""
         if not (task.callbacks or task.chain or task.chord):
             return Effects()
         flows = [*([callback] for callback in task.callbacks or ()), (task.chain or [])[::-1]]
@@ -79,11 +90,11 @@ class Outcomes(Struct, frozen=True):
         children: Sequence[str] = (),
     ) -> Effects:
         value = write_exception(error, self.serializer or "json")
-        ending = self._ends_badly(task, results.FAILURE, value, now, traceback, children)
-        return ending + self._errbacks(task, error, now, traceback)
+        effects = self._unsuccessful(task, results.FAILURE, value, now, traceback, children)
+        return effects + self._errbacks(task, error, now, traceback)
 
     def revoked(self, task: TaskMessage, error: BaseException, now: float) -> Effects:
-        return self._ends_badly(task, results.REVOKED, write_exception(error), now)
+        return self._unsuccessful(task, results.REVOKED, write_exception(error), now)
 
     def revoked_elsewhere(self, task_id: str, now: float) -> tuple[Record, ...]:
         value = write_exception(TaskRevokedError("revoked"))
@@ -119,7 +130,11 @@ class Outcomes(Struct, frozen=True):
 
     def chord_complete(self, part: ChordPart, claim: ChordClaim, now: float) -> Effects:
         """Send the body, or fail it if a member did not succeed."""
-        for member in _leaves(claim.parts):
+        try:
+            parts = claim.read_parts()
+        except DecodeError as unreadable:
+            parts = [Result(part.group_id, results.FAILURE, write_exception(unreadable))]
+        for member in _leaves(parts):
             if member.status != results.SUCCESS:
                 cause = brief(read_exception(member.value))
                 error = ChordError(f"Dependency {member.task_id} raised {cause}")
@@ -127,8 +142,8 @@ class Outcomes(Struct, frozen=True):
         parent = TaskMessage(id=part.task_id, name="", root_id=part.root_id)
         plan = self._plan(parent, now, part.redelivered)
         try:
-            flow = steps.read_steps([part.body])
-            steps.feed(flow, [_values(claim.parts)])
+            flow = steps.read_steps([_body_of(part)])
+            steps.feed(flow, [_values(parts)])
             plan.add(steps.normalize(flow, derived_ids(part.group_id, "body")))
             return self._effects(plan, part.redelivered)
         except BAD_SIGNATURE as error:
@@ -138,7 +153,7 @@ class Outcomes(Struct, frozen=True):
         effects, value = Effects(), write_exception(error)
         with suppress(*BAD_SIGNATURE):
             flow = steps.normalize(
-                steps.salvage_steps([part.body]), derived_ids(part.group_id, "body")
+                steps.salvage_steps([_body_of(part)]), derived_ids(part.group_id, "body")
             )
             effects = self._never_run(flow, part.root_id, results.FAILURE, value, now, None)
             for call in steps.catching_calls(flow):
@@ -168,7 +183,7 @@ class Outcomes(Struct, frozen=True):
         )
         return (results.write_result(result, self.serializer, task.reply_to, task.correlation_id),)
 
-    def _ends_badly(
+    def _unsuccessful(
         self,
         task: TaskMessage,
         status: str,
@@ -204,7 +219,7 @@ class Outcomes(Struct, frozen=True):
             with suppress(*BAD_SIGNATURE):
                 flow = steps.read_steps([errback])
                 for call in steps.first_calls(flow):
-                    if (policy := self.policies.get(call.name)) and policy.takes_failure(call):
+                    if (policy := self.policies.get(call.name)) and _takes_failure(policy, call):
                         failure = [write_exception(error), shorten(traceback or "", 20_000) or None]
                         call.options["headers"] = {FAILURE_HEADER: encoding.dumps(failure).decode()}
                 steps.feed(flow, [task.id])
@@ -218,8 +233,9 @@ class Outcomes(Struct, frozen=True):
             return Effects()
         payload = encoding.dumps([1, task.id, status, value], self.serializer)
         root_id = task.root_id or task.id
+        body = encoding.dumps(task.chord, task.serializer)
         part = ChordPart(
-            task.group_id, task.group_index, task.id, payload, task.chord, root_id, again
+            task.group_id, task.group_index, task.id, payload, body, task.serializer, root_id, again
         )
         return Effects(parts=(part,))
 
@@ -244,7 +260,7 @@ class Outcomes(Struct, frozen=True):
 
 def _as_task(call: TaskNode, root_id: str) -> TaskMessage:
     def option(name: str, kind: type) -> Any:
-        """The backend would refuse a value of another type for ever, as if it were away."""
+        """A value of another type would make the backend refuse every attempt to join."""
         value = call.options.get(name)
         return value if type(value) is kind else None
 
@@ -260,6 +276,23 @@ def _as_task(call: TaskNode, root_id: str) -> TaskMessage:
         ignore_result=option("ignore_result", bool),
         reply_to=option("reply_to", str),
     )
+
+
+def _takes_failure(policy: Policy, errback: TaskNode) -> bool:
+    """Whether an errback gets (request, exc, traceback) in place of the failed task's id."""
+
+    def takes(count: int) -> bool:
+        try:
+            arguments = (*range(count), *errback.args)
+            return bool(policy.parameters and policy.parameters.bind(*arguments, **errback.kwargs))
+        except TypeError:
+            return False
+
+    return not errback.immutable and takes(3) and not (policy.bound and takes(1))
+
+
+def _body_of(part: ChordPart) -> Any:
+    return encoding.SERIALIZERS[part.serializer].loads(part.body)
 
 
 def _leaves(parts: list[Any]) -> Iterator[Result]:

@@ -1,44 +1,47 @@
-"""The commands that change what a worker does."""
+"""The commands that change what a worker does (CTRL-032 to CTRL-053)."""
 
+import asyncio
 import importlib
 import math
 import signal
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 from msgspec import structs
 
 from celery_wire.client.task import Task
 from celery_wire.protocol.control import commands
 from celery_wire.protocol.control.commands import MOST_PROCESSES, listed
-from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.routing import Exchange
 from celery_wire.protocol.safety.revocation import Revocation
-from celery_wire.worker.core.actions import Terminate
-
-if TYPE_CHECKING:
-    from celery_wire.worker.loop import Worker
+from celery_wire.worker.control.target import Target
+from celery_wire.worker.core.revocations import Revocations
 
 Reply = dict[str, str]
 
+# A revoke is answered once it is on record and stored, or else after this many seconds.
+_RECORD_TIMEOUT = 0.5
 
-class Controls:
+
+class Commands:
     """One method for each entry of `commands.CONTROL`."""
 
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: Target) -> None:
         self._worker = worker
 
-    def revoke(self, arguments: commands.Revoke) -> Reply:
+    async def revoke(self, arguments: commands.Revoke) -> Reply:
         ids = listed(arguments.task_id)
-        self._revoke(ids, {}, arguments.terminate, arguments.signal)
+        await self._revoke(Revocation(ids), arguments.terminate, arguments.signal)
         return {"ok": f"{len(ids)} tasks flagged as revoked"}
 
-    def terminate(self, arguments: commands.Terminate) -> Reply:
-        return self.revoke(commands.Revoke(arguments.task_id, True, arguments.signal))
+    async def terminate(self, arguments: commands.Terminate) -> Reply:
+        return await self.revoke(commands.Revoke(arguments.task_id, True, arguments.signal))
 
-    def revoke_by_stamped_headers(self, arguments: commands.RevokeByStamps) -> Reply:
-        stamps = commands.stamp_values(arguments.headers)
-        self._revoke([], stamps, arguments.terminate, arguments.signal)
+    async def revoke_by_stamped_headers(self, arguments: commands.RevokeByStamps) -> Reply:
+        revocation = Revocation(stamps=commands.stamp_values(arguments.headers))
+        await self._revoke(revocation, arguments.terminate, arguments.signal)
         return {"ok": "stamps flagged as revoked"}
 
     def rate_limit(self, arguments: commands.RateLimit) -> Reply:
@@ -52,20 +55,20 @@ class Controls:
         self._change_policy(arguments.task_name, time_limit=hard, soft_time_limit=soft)
         return {"ok": "time limits set"}
 
-    def add_consumer(self, arguments: commands.AddConsumer) -> Reply:
-        worker = self._worker
-        queue = worker.app.router.queue(arguments.queue)
+    async def add_consumer(self, arguments: commands.AddConsumer) -> Reply:
+        queue = self._worker.app.router.queue(arguments.queue)
         if arguments.exchange or arguments.routing_key is not None:
-            exchange = Exchange(
-                arguments.exchange or queue.name, arguments.exchange_type or "direct"
-            )
+            kind = arguments.exchange_type or "direct"
+            exchange = Exchange(arguments.exchange or queue.name, kind)
             queue = structs.replace(queue, exchange=exchange, routing_key=arguments.routing_key)
-        worker.consume([*self._other_queues(queue.name), queue])
+        await self._worker.connection.add_queue(queue)
         return {"ok": f"add consumer {queue.name}"}
 
-    def cancel_consumer(self, arguments: commands.CancelConsumer) -> Reply:
-        self._worker.consume(self._other_queues(arguments.queue))
-        self._worker.perform(self._worker.core.hand_back(arguments.queue))
+    async def cancel_consumer(self, arguments: commands.CancelConsumer) -> Reply:
+        worker = self._worker
+        await worker.connection.remove_queue(arguments.queue)
+        worker.pools.main.withdraw()
+        worker.perform(worker.core.restore_unstarted(arguments.queue))
         return {"ok": f"no longer consuming from {arguments.queue}"}
 
     def pool_grow(self, arguments: commands.Resize) -> Reply:
@@ -76,12 +79,12 @@ class Controls:
         self._resize(-arguments.n)
         return {"ok": "pool will shrink"}
 
-    def pool_restart(self, arguments: commands.PoolRestart) -> Reply:
+    async def pool_restart(self, arguments: commands.PoolRestart) -> Reply:
         if arguments.modules or arguments.reload:
-            self._load_code(arguments.modules, bool(arguments.reload))
-        for pool in self._worker.crew.pools:
+            await self._load_code(arguments.modules, bool(arguments.reload))
+        for pool in self._worker.pools.all:
             pool.restart()
-        self._worker.staff_pools()
+        self._worker.tasks_changed()
         return {"ok": "reload started"}
 
     def autoscale(self, arguments: commands.Autoscale) -> Reply:
@@ -91,69 +94,71 @@ class Controls:
             scaler.maximum if arguments.max is None else arguments.max,
             scaler.minimum if arguments.min is None else arguments.min,
         )
-        self._worker.consume(self._worker.link.queues)
+        self._worker.perform(())
         return {"ok": f"autoscale now max={scaler.maximum} min={scaler.minimum}"}
 
     def enable_events(self, _: commands.Arguments) -> Reply:
-        self._worker.emitter.task_events = True
+        self._worker.events.task_events = True
         return {"ok": "task events enabled"}
 
     def disable_events(self, _: commands.Arguments) -> Reply:
-        self._worker.emitter.task_events = False
+        self._worker.events.task_events = False
         return {"ok": "task events disabled"}
 
     def heartbeat(self, _: commands.Arguments) -> None:
-        self._worker.emitter.worker_event("heartbeat")
+        self._worker.events.worker_event("heartbeat")
 
     def shutdown(self, _: commands.Arguments) -> None:
         self._worker.stop()
 
-    def _revoke(
-        self,
-        ids: list[str],
-        stamps: dict[str, list[Any]],
-        terminate: bool | None,
-        signal_name: commands.Signal,
+    async def _revoke(
+        self, revocation: Revocation, terminate: bool | None, signal_name: commands.Signal
     ) -> None:
-        worker = self._worker
+        worker, core = self._worker, self._worker.core
         number = _signal_number(signal_name) if terminate else None
-        actions = worker.core.revoke(Revocation(ids, stamps), number, time.time())
-        worker.perform(actions)
-        for job in [action.job for action in actions if isinstance(action, Terminate)]:
-            if worker.crew.pool_of(job).kind.interrupts == "none":
-                job.terminated_by = None
-                raise ValueError(f"revoked, but a thread cannot be terminated: {job} runs on")
+        worker.pools.main.withdraw()
+        held = {claim.task.id for claim in (*core.running, *core.unstarted)}
+        worker.perform(core.revoke(revocation, time.time()))
+        named = Revocations()
+        named.add(revocation, math.inf)
+        # Of the tasks that have not started, only those that a process has just reached are left.
+        started = [each for each in (*core.running, *core.unstarted) if named.covers(each.task)]
+        in_threads = [c for c in started if worker.pools.pool_of(c).kind.interrupts == "none"]
+        for claim in started:
+            if number and claim not in in_threads:
+                worker.perform(core.terminate(claim, number))
+        elsewhere = [task_id for task_id in revocation.ids if task_id not in held]
+        await asyncio.wait(
+            worker.revocations.record(revocation, elsewhere), timeout=_RECORD_TIMEOUT
+        )
+        if number and in_threads:
+            raise ValueError(f"revoked, but a thread cannot be terminated: {in_threads[0]} runs on")
 
     def _change_policy(self, name: str, **changes: Any) -> None:
-        policies = self._worker.policies
-        if name not in policies:
+        core = self._worker.core
+        if name not in core.policies:
             raise ValueError(f"unknown task {name!r}")
-        policies[name] = structs.replace(policies[name], **changes)
-
-    def _other_queues(self, name: str) -> list[Queue]:
-        return [queue for queue in self._worker.link.queues if queue.name != name]
+        core.set_policy(name, structs.replace(core.policies[name], **changes))
 
     def _resize(self, change: int) -> None:
-        worker = self._worker
-        if worker.autoscaler:
+        if self._worker.autoscaler:
             raise ValueError("the pool is autoscaled: change its range instead")
-        kind = worker.pool.kind
-        most = kind.most or (math.inf if kind.shared else MOST_PROCESSES)
-        if not 1 <= (size := worker.pool.size + change) <= most:
-            raise ValueError(f"the {kind.name} pool cannot have {size} processes")
-        worker.pool.resize(size)
-        worker.consume(worker.link.queues)
+        pool = self._worker.pools.main
+        most = pool.kind.most or (math.inf if pool.kind.shared else MOST_PROCESSES)
+        if not 1 <= (size := pool.size + change) <= most:
+            raise ValueError(f"the {pool.kind.name} pool cannot have {size} processes")
+        pool.resize(size)
+        self._worker.perform(())
 
-    def _load_code(self, modules: list[str] | None, reload: bool) -> None:
+    async def _load_code(self, modules: list[str] | None, reload: bool) -> None:
         app = self._worker.app
         if not app.conf.worker_pool_restarts:
             raise ValueError("importing code by remote control needs worker_pool_restarts=True")
         before = {name: task.policy for name, task in app.tasks.items()}
         for name in modules or sorted({task.__module__ for task in app.user_tasks.values()}):
-            loaded = sys.modules.get(name)
-            module = (
-                importlib.reload(loaded) if loaded and reload else importlib.import_module(name)
-            )
+            # New processes inherit the code, so this process has to import it, though in a thread.
+            with self._worker.pools.without_forking():
+                module = await asyncio.to_thread(_import, name, reload)
             # Reloading the app's own module makes a second app, which has the new tasks.
             app.tasks |= {v.name: v for v in vars(module).values() if issubclass(type(v), Task)}
         for name, task in app.tasks.items():
@@ -161,8 +166,16 @@ class Controls:
                 conf = app.conf
                 task.app.override(broker_url=conf.broker_url, result_backend=conf.result_backend)
             # A limit that was set by a command stays, unless the task's own options have changed.
-            if (policy := task.policy) != before.get(name):
-                self._worker.policies[name] = policy
+            if task.policy != before.get(name):
+                self._worker.core.set_policy(name, task.policy)
+
+
+def _import(name: str, reload: bool) -> ModuleType:
+    loaded = sys.modules.get(name)
+    try:
+        return importlib.reload(loaded) if loaded and reload else importlib.import_module(name)
+    except SystemExit as error:
+        raise ImportError(f"importing {name} raised {error!r}") from None
 
 
 def _signal_number(name: commands.Signal) -> int:

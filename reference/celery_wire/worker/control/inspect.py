@@ -1,40 +1,42 @@
-"""The commands that ask what a worker is doing. Their replies have Celery's fields."""
+"""The commands that ask what a worker is doing (CTRL-023 to CTRL-031), with Celery's fields."""
 
 import os
 import platform
 import re
 import resource
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from celery_wire.brokers.urls import redact, split_urls
 from celery_wire.client.request import describe_delivery
-from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.control import commands
 from celery_wire.protocol.control.commands import listed
+from celery_wire.protocol.encoding import SMALL_BODY
+from celery_wire.protocol.intake import as_text, for_display, full_intake
+from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue
-from celery_wire.worker.core.scheduled import CAPACITY, Scheduled
-from celery_wire.worker.core.state import Claim
-
-if TYPE_CHECKING:
-    from celery_wire.worker.loop import Worker
+from celery_wire.protocol.task import TaskMessage
+from celery_wire.worker.control.target import Target
+from celery_wire.worker.core.scheduled import CAPACITY, Scheduled, ScheduledTask
+from celery_wire.worker.core.state import Claim, State
 
 _SECRET_NAME = re.compile(r"(?i)pass|secret|token|auth|credential|signature|(?<!routing_)key$")
 # `scheduled` carries the priority of Celery's timer, which is always this.
 _TIMER_PRIORITY = 6
+# Once one answer has decoded this many bytes of bodies, it shows the rest as display text.
+_MOST_BYTES_DECODED = 2**21
 _RUSAGE_FIELDS = [name[3:] for name in dir(resource.struct_rusage) if name.startswith("ru_")]
 
 
 class Inspections:
     """One method for each entry of `commands.INSPECT`."""
 
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: Target) -> None:
         self._worker = worker
         self._started = time.monotonic()
 
@@ -42,31 +44,32 @@ class Inspections:
         return {"ok": "pong"}
 
     def active(self, arguments: commands.Listing) -> list[dict[str, Any]]:
-        return [self._request(job, arguments.safe) for job in self._worker.core.running]
+        return self._describe_claims(self._worker.core.running, arguments.safe)
 
     def reserved(self, arguments: commands.Listing) -> list[dict[str, Any]]:
-        return [self._request(job, arguments.safe) for job in self._worker.core.unstarted]
+        return self._describe_claims(self._worker.core.unstarted, arguments.safe)
 
-    def scheduled(self, arguments: commands.Listing) -> list[dict[str, Any]]:
+    async def scheduled(self, arguments: commands.Listing) -> list[dict[str, Any]]:
         return [
             {
-                "eta": (job.task.eta or datetime.fromtimestamp(due, UTC)).isoformat(),
+                "eta": (each.task.eta or datetime.fromtimestamp(each.due, UTC)).isoformat(),
                 "priority": _TIMER_PRIORITY,
-                "request": self._request(job, arguments.safe),
+                "request": self._describe(each.delivery, each.task, arguments.safe),
             }
-            for due, job in self._parked()
+            for each in await self._parked()
         ]
 
-    def query_task(self, arguments: commands.QueryTask) -> dict[str, list[Any]]:
+    async def query_task(self, arguments: commands.QueryTask) -> dict[str, list[Any]]:
         core, ids = self._worker.core, set(listed(arguments.ids))
-        parked = [job for _, job in self._parked()]
-        states = {"scheduled": parked, "reserved": core.unstarted, "active": core.running}
-        return {
-            job.task.id: [state, self._request(job)]
-            for state, jobs in states.items()
-            for job in jobs
-            if job.task.id in ids
+        found = {
+            each.task.id: ["scheduled", self._describe(each.delivery, each.task)]
+            for each in await self._parked()
+            if each.task.id in ids
         }
+        for state, claims in {"reserved": core.unstarted, "active": core.running}.items():
+            described = self._describe_claims([each for each in claims if each.task.id in ids])
+            found |= {request["id"]: [state, request] for request in described}
+        return found
 
     def revoked(self, _: commands.Arguments) -> list[str]:
         return self._worker.core.revocations.newest()
@@ -74,20 +77,20 @@ class Inspections:
     def hello(self, arguments: commands.Hello) -> dict[str, Any] | None:
         if arguments.from_node == self._worker.hostname:
             return None
-        self._worker.learn_revoked(arguments.revoked)
+        self._worker.revocations.learn(arguments.revoked)
         return {"revoked": self.revoked(arguments), "clock": self._worker.app.clock.tick()}
 
     def registered(self, arguments: commands.Registered) -> list[str]:
         wanted = arguments.taskinfoitems or ("exchange", "routing_key", "rate_limit")
         lines = []
         for name, task in sorted(self._worker.app.user_tasks.items()):
-            known = {**task.options, **msgspec.structs.asdict(self._worker.policies[name])}
+            known = {**task.options, **msgspec.structs.asdict(self._worker.core.policies[name])}
             shown = [f"{item}={known[item]}" for item in wanted if known.get(item) is not None]
             lines.append(f"{name} [{' '.join(shown)}]" if shown else name)
         return lines
 
     def active_queues(self, _: commands.Arguments) -> list[dict[str, Any]]:
-        return [_describe_queue(queue) for queue in self._worker.link.queues]
+        return [_describe_queue(queue) for queue in self._worker.connection.queues]
 
     def clock(self, _: commands.Arguments) -> dict[str, int]:
         return {"clock": self._worker.app.clock.value}
@@ -109,15 +112,15 @@ class Inspections:
         worker, conf = self._worker, self._worker.app.conf
         usage = resource.getrusage(resource.RUSAGE_SELF)
         stats = {
-            "total": dict(worker.core.started),
+            "total": dict(worker.core.starts),
             "pid": os.getpid(),
             "clock": str(worker.app.clock.value),
             "uptime": round(time.monotonic() - self._started),
-            "prefetch_count": worker.link.prefetch,
+            "prefetch_count": worker.connection.limit.messages,
             "pool": {
-                "implementation": f"celery-wire:{worker.pool.kind.name}",
-                "max-concurrency": worker.pool.size,
-                "processes": worker.pool.pids,
+                "implementation": f"celery-wire:{worker.pools.main.kind.name}",
+                "max-concurrency": worker.pools.main.size,
+                "processes": worker.pools.main.pids,
                 "max-tasks-per-child": conf.worker_max_tasks_per_child or "N/A",
                 "put-guarded-by-semaphore": False,
                 "timeouts": [conf.task_soft_time_limit or 0, conf.task_time_limit or 0],
@@ -129,24 +132,49 @@ class Inspections:
             stats["autoscaler"] = {
                 "max": scaler.maximum,
                 "min": scaler.minimum,
-                "current": worker.pool.size,
-                "qty": len(worker.core.running) + len(worker.core.unstarted),
+                "current": worker.pools.main.size,
+                "qty": worker.core.unfinished,
             }
         return stats
 
-    def _parked(self) -> list[tuple[float, Claim]]:
-        app, queues = self._worker.app, [queue.name for queue in self._worker.link.queues]
-        timetable = self._worker.core.timetable
-        if (on_broker := app.broker.admin.soonest_parked(queues, CAPACITY)) is not None:
-            timetable = Scheduled()
-            for due, delivery in on_broker:
-                with suppress(CeleryWireError):
-                    timetable.add(Claim(delivery, app.read(delivery)), due)
-        timetable.drop_past(time.time())
-        return timetable.entries()
+    async def _parked(self) -> list[ScheduledTask]:
+        worker = self._worker
+        admin, limits = worker.app.broker.admin, worker.app.limits
+        queues = [queue.name for queue in worker.connection.queues]
 
-    def _request(self, job: Claim, safe: bool | None = False) -> dict[str, Any]:
-        task = job.task
+        def read() -> list[ScheduledTask]:
+            scheduled = Scheduled(limits)
+            for due, delivery in admin.soonest_parked(queues, CAPACITY):
+                if not (intake := full_intake(delivery, limits)).error:
+                    scheduled.add(delivery, intake.task, due)
+            return scheduled.entries(time.time())
+
+        if admin.lists_parked:
+            return await worker.offload(read)
+        return worker.core.scheduled.entries(time.time())
+
+    def _describe_claims(
+        self, claims: list[Claim], safe: bool | None = False
+    ) -> list[dict[str, Any]]:
+        described, budget = [], _MOST_BYTES_DECODED
+        for claim in (claim for claim in claims if claim.task.id):
+            budget -= SMALL_BODY if claim.task.compression else min(claim.delivery.size, SMALL_BODY)
+            delivery, limits = claim.delivery, self._worker.app.limits
+            task = for_display(delivery, claim.task, limits) if budget > 0 else as_text(claim.task)
+            is_running = claim.state in (State.RUNNING, State.TERMINATING)
+            described.append(
+                self._describe(delivery, task, safe)
+                | {
+                    "time_start": claim.started_at,
+                    "acknowledged": claim.at_most_once and is_running,
+                    "worker_pid": self._worker.pools.pool_of(claim).pid_of(claim),
+                }
+            )
+        return described
+
+    def _describe(
+        self, delivery: Delivery, task: TaskMessage, safe: bool | None = False
+    ) -> dict[str, Any]:
         return {
             "id": task.id,
             "name": task.shadow or task.name,
@@ -154,10 +182,10 @@ class Inspections:
             "args": task.shown_args if safe else task.args,
             "kwargs": task.shown_kwargs if safe else task.kwargs,
             "hostname": self._worker.hostname,
-            "time_start": job.started_at,
-            "acknowledged": job.acknowledged,
-            "delivery_info": describe_delivery(job.delivery),
-            "worker_pid": self._worker.crew.pool_of(job).pid_of(job),
+            "time_start": None,
+            "acknowledged": False,
+            "delivery_info": describe_delivery(delivery),
+            "worker_pid": None,
         }
 
 

@@ -1,145 +1,180 @@
-"""Receiving control requests, and answering them."""
+"""Receiving control requests, and answering them (CTRL-001 to CTRL-010)."""
 
+import asyncio
+import inspect
 import logging
-import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from socket import socket
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
-import msgspec
+from msgspec import structs
 
-from celery_wire.brokers import Subscription
+from celery_wire.brokers.nonblocking import AsyncBroker, BroadcastListener, Offload
 from celery_wire.client.app import App
-from celery_wire.client.worker_context import WorkerContext
+from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError, DecodeError
-from celery_wire.protocol import encoding
+from celery_wire.outage import Outage
+from celery_wire.protocol import encoding, envelope, intake
 from celery_wire.protocol.control import commands, requests
 from celery_wire.protocol.control.requests import CONTROL_EXCHANGE, Command
-from celery_wire.protocol.message import Message
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.text import brief
+from celery_wire.worker.io.revocations import RevocationSync
+from celery_wire.worker.service.hooks import CUSTOM_COMMAND, CommandFailed
 
 logger = logging.getLogger(__name__)
 
+# It gets the command's arguments, and returns the reply's value or an awaitable of it.
 Handler = Callable[[Any], Any]
 
-# As long as Celery's worker waits for its neighbours.
-_HELLO_TIMEOUT = 1.0
-_UPKEEP_INTERVAL = 0.5
+# A full Redis refuses subscriptions. The worker then reads the record of revokes this often.
 _REOPEN_INTERVAL = 2.0
+# A request with more values than this would take too much of the main process's memory.
+_MOST_VALUES = 500_000
 
 
 class Mailbox:
-    def __init__(self, app: App, hostname: str, handlers: Mapping[str, Handler]) -> None:
+    """Each request is handled in a coroutine of its own, so a slow one delays no other."""
+
+    def __init__(
+        self,
+        app: App,
+        hostname: str,
+        broker: AsyncBroker,
+        revocations: RevocationSync,
+        handlers: Mapping[str, Handler],
+        offload: Offload,
+        call_service: Callable[..., Awaitable[Any]],
+    ) -> None:
+        self.requests = Background()
         self._app = app
         self._hostname = hostname
+        self._broker = broker
+        self._revocations = revocations
         self._handlers = handlers
-        self._listener: Subscription | None = None
-        self._upkeep_at = 0.0
-        self._reopen_at: float | None = None
-        self._neighbours: int | None = 0
+        self._offload = offload
+        self._call_service = call_service
+        self._listening = Background()
+        self._is_refused = False
+        self._outage = Outage("broker")
 
-    def open(self) -> None:
+    async def open(self) -> None:
+        """Return once no revoke can be missed. From then on it reconnects by itself."""
         self.close()
-        # This is addressed to no worker yet. It tells whether there is anyone to say hello to.
-        knock = Command("ping", {}, [self._hostname])
-        message = requests.write_command(knock, "json", self._app.clock.tick(), 0)
-        self._neighbours = 0
-        # A broker that is full must still get its worker, since only workers can empty it.
-        with suppress(BrokerBlocked):
-            self._neighbours = self._app.broker.broadcast(CONTROL_EXCHANGE, "", message)
-        try:
-            self._listener = self._app.broker.subscribe(CONTROL_EXCHANGE, "")
-        except BrokerBlocked as error:
-            if self._reopen_at is None:
-                logger.warning("Control commands go unheard for now: %s", error)
-            self._neighbours, self._reopen_at = 0, time.monotonic() + _REOPEN_INTERVAL
-        else:
-            self._reopen_at = None
-
-    @property
-    def should_reopen(self) -> bool:
-        """A full Redis refuses subscriptions."""
-        return self._reopen_at is not None and time.monotonic() >= self._reopen_at
-
-    def say_hello(self, revoked: list[str]) -> list[Any]:
-        """Trade revoked ids with the other workers. Returns their answers."""
-        if self._neighbours == 0:
-            return []
-        try:
-            replies = self._app.control.broadcast(
-                "hello",
-                {"from_node": self._hostname, "revoked": revoked},
-                reply=True,
-                timeout=_HELLO_TIMEOUT,
-                limit=self._neighbours,
-            )
-        except BrokerBlocked:
-            return []
-        return [answer for reply in replies or () for answer in reply.values()]
-
-    def sockets(self) -> list[socket]:
-        return [self._listener.socket()] if self._listener else []
-
-    def poll(self, readable: set[int]) -> None:
-        if self._listener is None:
-            return
-        now = time.monotonic()
-        if self._listener.socket().fileno() in readable or now >= self._upkeep_at:
-            self._upkeep_at = now + _UPKEEP_INTERVAL
-            for message in self._listener.receive(0):
-                self._handle(message)
+        opened: asyncio.Future[None] = asyncio.Future()
+        self._listening.start(self._listen_for_ever(opened))
+        await opened
 
     def close(self) -> None:
-        listener, self._listener = self._listener, None
-        if listener:
-            listener.close()
+        self._listening.cancel()
 
-    def _handle(self, message: Message) -> None:
+    async def _listen_for_ever(self, opened: asyncio.Future[None]) -> None:
+        while True:
+            try:
+                await self._listen(opened)
+            except CeleryWireError as error:
+                if not opened.done():
+                    return opened.set_exception(error)
+                self._outage.failed(error)
+                await asyncio.sleep(self._outage.pause)
+
+    async def _listen(self, opened: asyncio.Future[None]) -> None:
+        # In this order, so that every revoke is either heard or already on record.
+        peers = await self._count_peers()
+        listener = await self._subscribe()
+
+        async def catch_up() -> None:
+            await self._revocations.load(self._hostname, peers if listener else 0)
+            self._outage.ended()
+            if not opened.done():
+                opened.set_result(None)
+            await asyncio.sleep(math.inf if listener else _REOPEN_INTERVAL)
+
+        if not listener:
+            return await catch_up()
+        with closing(listener):
+            return await first_of(listener.run(), catch_up())
+
+    async def _count_peers(self) -> int | None:
+        """This request is addressed to no worker yet. The broker tells whether anyone got it."""
+        probe = Command("ping", {}, [self._hostname])
+        message = requests.write_command(probe, "json", self._app.clock.tick(), 0)
+        # A broker that is full must still get its worker, since only workers can empty it.
+        with suppress(BrokerBlocked):
+            return await self._broker.broadcast(CONTROL_EXCHANGE, "", message)
+        return 0
+
+    async def _subscribe(self) -> BroadcastListener | None:
         try:
-            command, fault = requests.read_command(message, self._app.limits)
-        except DecodeError as error:
-            logger.warning("Skipping a control message: %s", error)
-            return
+            listener = await self._broker.listen(CONTROL_EXCHANGE, self._on_message)
+        except BrokerBlocked as error:
+            if not self._is_refused:
+                logger.warning("Control commands go unheard for now: %s", error)
+            listener = None
+        self._is_refused = listener is None
+        return listener
+
+    def _on_message(self, delivery: Delivery) -> None:
+        self.requests.start(self._handle(delivery))
+
+    async def _handle(self, delivery: Delivery) -> None:
+        read = partial(_read_request, delivery, self._app.limits)
+        try:
+            command, fault = read() if intake.is_small(delivery) else await self._offload(read)
+        except CeleryWireError as error:
+            return logger.warning("Skipping a control message: %s", error)
+        serializer = encoding.SERIALIZER_NAMES[delivery.message.content_type or ""]
         try:
             if fault:
                 raise ValueError(f"invalid control request: {fault}")
             if not command.is_for(self._hostname):
-                return
-            value = self._run(command.method, command.arguments)
+                return None
+            value = await self._run(command.method, command.arguments, serializer)
             # Celery does not answer a shutdown. A hello without an answer was our own.
             if command.method == "shutdown" or (command.method == "hello" and value is None):
-                return
-        except (Exception, SystemExit) as error:  # A command's fault is its caller's to hear of.
-            logger.warning("Control command %s failed: %s", brief(command.method, 80), brief(error))
-            value = {"error": brief(error)}
-        self._reply(command, value, encoding.SERIALIZER_NAMES[message.content_type or ""])
+                return None
+        except Exception as error:  # A command's fault is for its caller to hear of (CTRL-006).
+            cause = str(error) if isinstance(error, CommandFailed) else brief(error)
+            logger.warning("Control command %s failed: %s", brief(command.method, 80), cause)
+            value = {"error": cause}
+        return await self._reply(command, value, serializer)
 
-    def _run(self, method: Any, given: Any) -> Any:
-        if isinstance(method, str) and (custom := self._app.commands.get(method)):
-            arguments = commands.read_arguments(method, given, custom.arguments)
-            context = WorkerContext(self._app, self._hostname)
-            return custom.function(context, **msgspec.structs.asdict(arguments))
+    async def _run(self, method: Any, given: Any, serializer: str) -> Any:
+        if isinstance(method, str) and method in self._app.commands:
+            encoded = await self._call_service(CUSTOM_COMMAND, method, given, serializer)
+            return encoding.SERIALIZERS[serializer].loads(encoded)
         if not isinstance(method, str) or method not in self._handlers:
             raise KeyError(method)
         kind = (commands.CONTROL | commands.INSPECT)[method]
-        return self._handlers[method](commands.read_arguments(method, given, kind))
+        value = self._handlers[method](commands.read_arguments(method, given, kind))
+        return await value if inspect.isawaitable(value) else value
 
-    def _reply(self, command: Command, value: Any, serializer: str) -> None:
+    async def _reply(self, command: Command, value: Any, serializer: str) -> None:
         if not (reply_to := command.reply_to):
             return
 
-        def send(value: Any) -> None:
+        async def send(value: Any) -> None:
             clock = self._app.clock.tick()
-            reply = requests.write_reply(
-                reply_to, command.ticket, self._hostname, value, serializer, clock
+            await self._broker.reply(
+                requests.write_reply(
+                    reply_to, command.ticket, self._hostname, value, serializer, clock
+                )
             )
-            self._app.broker.publish([reply])
 
         try:
-            send(value)
+            await send(value)
         except BrokerUnavailable as error:
             logger.warning("Could not answer a control command: %s", error)
         except CeleryWireError as error:
             with suppress(CeleryWireError):
-                send({"error": f"the reply could not be sent: {error}"})
+                await send({"error": f"the reply could not be sent: {error}"})
+
+
+def _read_request(delivery: Delivery, limits: Limits) -> tuple[Command, str | None]:
+    command, fault = requests.read_command(envelope.opened(delivery, limits).message, limits)
+    if encoding.count_values(structs.astuple(command)) > _MOST_VALUES:
+        raise DecodeError(f"it has more than {_MOST_VALUES} values")
+    return command, fault

@@ -1,107 +1,53 @@
-"""What the core asks the loop to do."""
+"""What the core asks the rest of the worker to do with a claim."""
 
-from typing import Any
+from enum import StrEnum
 
 from msgspec import Struct
 
-from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.results import Record
-from celery_wire.protocol.safety.revocation import Revocation
-from celery_wire.protocol.task import TaskMessage
-from celery_wire.protocol.workflows.effects import Effects
+from celery_wire.worker.core.reports import Report
 from celery_wire.worker.core.state import Claim
 
 
-class Ack(Struct, frozen=True):
-    pass
+class Step(StrEnum):
+    """An action that leaves the message with the worker."""
+
+    DECODE = "decode the body in a child process"
+    CHECK = "look up its result and its attempts"
+    MARK = "mark it as at most once"
+    UNMARK = "remove the mark"
+    # Only for a redelivered message: counting first deliveries would slow every task.
+    COUNT_ATTEMPT = "count an attempt"
+    START = "send it to a pool process"
+    SIGNAL = "signal its process"
 
 
-class Restore(Struct, frozen=True):
-    pass
+class Store(StrEnum):
+    """What to store, along with all that follows from it in a workflow."""
+
+    OUTCOME = "store the outcome"
+    FAILURE = "store FAILURE"
+    REVOKED = "store REVOKED"
+    # The worker that stored SUCCESS may have died before it sent what follows.
+    SUCCESSORS = "send its successors again"
 
 
-class Park(Struct, frozen=True):
-    until: float
-    headers: dict[str, Any] = {}
+class Disposition(StrEnum):
+    """What becomes of the message on the broker."""
 
-
-class Quarantine(Struct, frozen=True):
-    reason: str
-
-
-Disposition = Ack | Restore | Park | Quarantine
+    ACK = "acknowledge"
+    RESTORE = "restore"
+    PARK = "park"
+    QUARANTINE = "quarantine"
 
 
 class Settle(Struct, frozen=True):
-    """Carry out the effects, and only then let the message go."""
+    """Store something, if anything, and only then give up the message (SAFE-001)."""
 
-    delivery: Delivery
-    fate: Disposition
-    task: TaskMessage | None = None
-    effects: Effects = Effects()
-    run_seconds: float = 0.0
+    store: Store | None
+    disposition: Disposition
 
-
-class Check(Struct, frozen=True):
-    """Look up a redelivered task's stored result and its unfinished attempts, and tell the core."""
-
-    job: Claim
+    def __str__(self) -> str:
+        return f"{self.store}, then {self.disposition}" if self.store else self.disposition
 
 
-class CountAttempt(Struct, frozen=True):
-    """Note on the broker that a redelivered task starts, in case it takes the worker with it."""
-
-    job: Claim
-
-
-class ForgetAttempts(Struct, frozen=True):
-    job: Claim
-
-
-class Remember(Struct, frozen=True):
-    revocation: Revocation
-
-
-class MarkAtMostOnce(Struct, frozen=True):
-    """Acknowledge a task that must not run twice, and tell the core whether it was ours."""
-
-    job: Claim
-
-
-class Start(Struct, frozen=True):
-    job: Claim
-    time_limit: float | None
-    soft_time_limit: float | None
-
-
-class Terminate(Struct, frozen=True):
-    job: Claim
-    signal: int
-
-
-class MarkRevoked(Struct, frozen=True):
-    """Tell callers at once, unless the stored state shows that a task has started or ended."""
-
-    records: tuple[Record, ...]
-
-
-class Report(Struct, frozen=True):
-    """Something has happened to a task. The kinds and fields are those of the task events."""
-
-    kind: str
-    job: Claim
-    fields: dict[str, Any] = {}
-
-
-Action = (
-    Settle
-    | Check
-    | CountAttempt
-    | ForgetAttempts
-    | Remember
-    | MarkAtMostOnce
-    | Start
-    | Terminate
-    | MarkRevoked
-    | Report
-)
+Action = tuple[Step | Settle | Report, Claim]

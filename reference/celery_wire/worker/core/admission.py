@@ -1,47 +1,27 @@
-"""The one table that decides what becomes of a valid task message (spec chapter 7).
+"""Whether a valid task may run now (spec chapter 7). It is asked on arrival and before a start."""
 
-It is consulted when the message arrives, and again just before the task starts.
-"""
-
-from collections.abc import Callable, Container
-from enum import Enum, auto
-
-from msgspec import Struct
+from collections.abc import Container
 
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.worker.core.revocations import Revocations
+from celery_wire.worker.core.transitions import Event
 
 
-class Verdict(Enum):
-    REVOKED = auto()  # Store REVOKED, and acknowledge.
-    UNKNOWN = auto()  # Store FAILURE, and quarantine.
-    EXPIRED = auto()  # Store REVOKED, and acknowledge.
-    NOT_DUE = auto()  # Park on the broker.
-    RUN = auto()
+def objection(
+    task: TaskMessage, registered: Container[str], revocations: Revocations, now: float
+) -> Event | None:
+    """The first reason not to run it, or None if there is none."""
+    if revocations.covers(task):
+        return Event.REVOKED
+    if task.name not in registered:
+        return Event.UNKNOWN_TASK
+    if task.expires and task.expires.timestamp() <= now:
+        return Event.EXPIRED
+    if task.eta and task.eta.timestamp() > now:  # LIFE-011
+        return Event.NOT_DUE
+    return None
 
 
-class Facts(Struct, frozen=True):
-    now: float
-    registered: Container[str]
-    revocations: Revocations
-
-
-# The first row that applies wins.
-_TABLE: tuple[tuple[Verdict, Callable[[TaskMessage, Facts], object]], ...] = (
-    (Verdict.REVOKED, lambda task, facts: facts.revocations.covers(task)),
-    (Verdict.UNKNOWN, lambda task, facts: task.name not in facts.registered),
-    (Verdict.EXPIRED, lambda task, facts: task.expires and task.expires.timestamp() <= facts.now),
-    (Verdict.NOT_DUE, lambda task, facts: task.eta and task.eta.timestamp() > facts.now),
-)
-
-
-def judge(task: TaskMessage, facts: Facts) -> Verdict:
-    for verdict, applies in _TABLE:
-        if applies(task, facts):
-            return verdict
-    return Verdict.RUN
-
-
-def next_verdict_at(task: TaskMessage) -> float:
-    """When a task that is not due must be judged again."""
+def next_admission_at(task: TaskMessage) -> float:
+    """When a task that is not due has to be looked at again."""
     return min(moment.timestamp() for moment in (task.eta, task.expires) if moment)

@@ -1,13 +1,15 @@
-"""How many processes an autoscaling pool should have. No I/O."""
+"""How many processes an autoscaling pool should have."""
 
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.control.commands import MOST_PROCESSES
 
-# Spare processes are kept this many seconds, so that a lull does not cost new forks.
+# Spare processes are kept this many seconds, so that a short pause does not cost new forks.
 KEEPALIVE = 5.0
 
 
 class Autoscaler:
+    """Follows the number of tasks that the worker holds, within a range."""
+
     def __init__(self, maximum: int, minimum: int) -> None:
         self.set_range(maximum, minimum)
         self._last_needed = 0.0
@@ -20,8 +22,8 @@ class Autoscaler:
             )
         self.maximum, self.minimum = maximum, minimum
 
-    def size(self, current: int, jobs: int, now: float) -> int:
-        if jobs >= current:
+    def size(self, current: int, tasks: int, now: float) -> int:
+        if tasks >= current:
             self._last_needed = now
-        wanted = jobs if jobs >= current or now - self._last_needed >= KEEPALIVE else current
+        wanted = tasks if tasks >= current or now - self._last_needed >= KEEPALIVE else current
         return min(max(wanted, self.minimum), self.maximum)

@@ -1,418 +1,472 @@
-"""The worker's decisions. Each method takes one input and returns actions: no I/O, no clock.
+"""The worker's core. Each public method takes one input, and returns the actions that follow.
 
-A job is reserved, perhaps prepared (checked, or acknowledged early), then running. Every
-delivery that comes in leaves in exactly one `Settle`.
+It works out which event an input is for a claim. `transitions` then gives the next state and the
+actions. Every delivery that comes in leaves through exactly one settlement (LIFE-001).
 """
 
+import itertools
 import math
-from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from celery_wire.errors import (
-    CeleryWireError,
-    DecodeError,
     NotRegistered,
     Reject,
     TaskRevokedError,
     TimeLimitExceeded,
     WorkerLostError,
 )
-from celery_wire.protocol import results
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.intake import Intake, quick_intake
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.policy import Policy
-from celery_wire.protocol.results import Result
+from celery_wire.protocol.safety.attempts import message_key
+from celery_wire.protocol.safety.headers import SEEN_HEADER
 from celery_wire.protocol.safety.revocation import REVOKE_LIFETIME, Revocation
-from celery_wire.protocol.task_reader import read_task, salvage_task
 from celery_wire.protocol.text import brief
-from celery_wire.protocol.workflows.effects import Effects
-from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, Outcome, Outcomes
-from celery_wire.worker.core.actions import (
-    Ack,
-    Action,
-    Check,
-    CountAttempt,
-    Disposition,
-    ForgetAttempts,
-    MarkAtMostOnce,
-    MarkRevoked,
-    Park,
-    Quarantine,
-    Remember,
-    Report,
-    Restore,
-    Settle,
-    Start,
-    Terminate,
-)
-from celery_wire.worker.core.admission import Facts, Verdict, judge, next_verdict_at
+from celery_wire.protocol.workflows.outcomes import Outcome
+from celery_wire.worker.core import reports
+from celery_wire.worker.core.actions import Action, Disposition, Settle
+from celery_wire.worker.core.admission import next_admission_at, objection
+from celery_wire.worker.core.attempts import AttemptPolicy, likely_causes
+from celery_wire.worker.core.index import ClaimIndex
 from celery_wire.worker.core.rate_limit import RateLimiter
 from celery_wire.worker.core.revocations import Revocations
 from celery_wire.worker.core.scheduled import Scheduled
-from celery_wire.worker.core.state import Claim
+from celery_wire.worker.core.state import Claim, ParkUntil, State
+from celery_wire.worker.core.transitions import TRANSITIONS, Event
 
-# Marks a parked message whose arrival has been reported. Its value is the attempt's `retries`.
-_SEEN_HEADER = "celery-wire-seen"
-# Bytes of a body. Sending a line of larger ones would use up the time in which it may run.
-_LARGEST_IN_LINE = 2**14
+_UNSTARTED = (
+    State.DECODING,
+    State.CHECKING,
+    State.RESERVED,
+    State.THROTTLED,
+    State.MARKING,
+    State.MARKED,
+)
+_STARTED = (State.RUNNING, State.TERMINATING)
+# Seconds after which a check is repeated, and a mark removed, if the task has not started.
+_PREPARATION_LIFETIME = 2.0
+# Bytes. Sending a batch of larger messages would take longer than running it.
+_LARGEST_IN_BATCH = 2**14
+_RECEIVED, _BEGAN = reports.Received(), reports.Started()
+_SETTLED = {disposition: reports.Settled(disposition) for disposition in Disposition}
 
 
 class Core:
-    def __init__(
-        self, policies: Mapping[str, Policy], endings: Outcomes, limits: Limits, max_attempts: int
-    ) -> None:
-        self._policies = policies
-        self._endings = endings
-        self._limits = limits
-        self._max_attempts = max_attempts
-        self._throttle = RateLimiter()
+    """Holds every claim, and decides what becomes of each."""
+
+    def __init__(self, policies: Mapping[str, Policy], limits: Limits, max_attempts: int) -> None:
+        self.policies = dict(policies)
         self.revocations = Revocations()
-        self.timetable = Scheduled()
-        # The furthest time until which a task was parked, or is on its way to being parked.
-        self.latest_due = 0.0
-        self.started: Counter[str] = Counter()
-        # Jobs that a rate limit lets start in a moment, and when.
-        self.held: dict[Claim, float] = {}
-        self.reserved: deque[Claim] = deque()
-        self.preparing: list[Claim] = []
-        self.running: list[Claim] = []
+        self.scheduled = Scheduled(limits)
+        # How often each task has started, by name.
+        self.starts: Counter[str] = Counter()
         self.stopping = False
+        self._limits = limits
+        self._attempts = AttemptPolicy(max_attempts)
+        self._rate_limiter = RateLimiter()
+        self._index = ClaimIndex()
+        self._numbers = itertools.count()
+        self._throttled_until: dict[Claim, float] = {}
+        self._isolated: Claim | None = None
+        self._actions: list[Action] = []
+
+    # Questions
 
     @property
-    def idle(self) -> bool:
-        return not (self.held or self.reserved or self.preparing or self.running)
+    def running(self) -> list[Claim]:
+        return self._index.in_states(*_STARTED)
 
     @property
     def unstarted(self) -> list[Claim]:
-        return [*self.preparing, *self.held, *self.reserved]
+        return self._index.in_states(State.BATCHED, *_UNSTARTED)
+
+    @property
+    def unfinished(self) -> int:
+        """How many claims are running, or have yet to start."""
+        return self._index.count(State.BATCHED, *_UNSTARTED, *_STARTED)
+
+    @property
+    def settling(self) -> int:
+        return self._index.count(State.SETTLING)
+
+    @property
+    def has_batches(self) -> bool:
+        return bool(self._index.by_state[State.BATCHED])
+
+    @property
+    def queue(self) -> Sequence[Claim]:
+        """The claims that wait for the chosen pool, in the order in which they will start."""
+        return self._index.queues[False]
 
     def dispatch_at(self) -> float:
-        return min(self.held.values(), default=math.inf)
+        """When `dispatch` has something to do even if no other input comes."""
+        return min(self._throttled_until.values(), default=math.inf)
+
+    # Inputs from the broker
 
     def received(self, delivery: Delivery, now: float) -> list[Action]:
+        claim = Claim(delivery, next(self._numbers), now)
         if self.stopping:
-            return [Settle(delivery, Restore())]
-        try:
-            if delivery.defect:
-                raise DecodeError(delivery.defect)
-            job = Claim(delivery, read_task(delivery.message, self._limits), now)
-        except CeleryWireError as error:
-            return self.refused(delivery, error, now)
-        if original := self._running_twin(job):
-            original.twins.append(delivery)
+            self._apply(claim, Event.UNWANTED)
+        elif intake := quick_intake(delivery, self._limits):
+            self._admit(claim, intake, now)
+        else:
+            self._apply(claim, Event.LARGE_BODY)
+        return self._take_actions()
+
+    def decoded(self, claim: Claim, intake: Intake, now: float) -> list[Action]:
+        if claim.state is State.DECODING:
+            self._apply(claim, Event.DECODED)
+            self._admit(claim, intake, now)
+        return self._take_actions()
+
+    def checked(self, claim: Claim, has_succeeded: bool, counted: int, now: float) -> list[Action]:
+        """`counted` is the broker's count of attempts for the message."""
+        if claim.state is not State.CHECKING:
             return []
-        if self.timetable:
-            self.timetable.drop_past(now)
-            self.timetable.remove(job.task.id)
-        is_new = (
-            not delivery.cut_off and delivery.message.headers.get(_SEEN_HEADER) != job.task.retries
-        )
-        reports: list[Action] = [Report("received", job)] if is_new else []
-        verdict = self._judge(job, now)
-        if verdict is Verdict.RUN:
-            job.is_async = self._policies[job.task.name].is_async
-            job.admitted = delivery.cut_off
-            self.reserved.append(job)
-            return reports
-        return (reports if verdict is Verdict.NOT_DUE else []) + self._turn_away(job, verdict, now)
+        claim.prepared_at, claim.worker_deaths = now, counted
+        if has_succeeded:
+            self._apply(claim, Event.SUCCEEDED_BEFORE)
+        elif claim.delivery.cut_off:
+            self._fail(claim, Event.CUT_OFF, WorkerLostError("its worker was lost while it ran"))
+        elif self._attempts.is_exhausted_by_workers(claim):
+            cause = f"the whole worker died during {self._attempts.attempts_by_workers(claim)}"
+            self._fail(claim, Event.OUT_OF_ATTEMPTS, WorkerLostError(f"{cause} attempts"))
+        else:
+            claim.run_isolated |= self._attempts.isolates_redelivery(claim)
+            self._apply(claim, Event.UNFINISHED)
+        return self._take_actions()
 
-    def refused(self, delivery: Delivery, error: Exception, now: float) -> list[Action]:
-        """The message cannot be read, or what it asks for cannot be done."""
-        if task := salvage_task(delivery.message, self._limits):
-            return self._give_up(Claim(delivery, task), error, now)
-        return [Settle(delivery, Quarantine(_reason(error)))]
+    def marked(self, claim: Claim, is_ours: bool, now: float) -> list[Action]:
+        """A claim that the broker no longer counts as ours may run elsewhere, so must not here."""
+        if claim.state is State.MARKING:
+            claim.prepared_at = now
+            self._apply(claim, Event.MARKED if is_ours else Event.UNWANTED)
+        return self._take_actions()
 
-    def dispatch(self, free_processes: int, now: float, free_async: int = 0) -> list[Action]:
-        actions: list[Action] = []
-        for due in sorted(self.held, key=lambda job: job.turn or 0, reverse=True):
-            if self.held[due] <= now:
-                del self.held[due]
-                self.reserved.appendleft(due)
-        free = {False: free_processes, True: free_async}
-        while not any(map(self._runs_alone, self.running)) and (job := self._next_with_room(free)):
-            policy = self._policies[job.task.name]
-            if original := self._running_twin(job):
-                original.twins.append(job.delivery)
-            elif (verdict := self._judge(job, now)) is not Verdict.RUN:
-                actions += self._turn_away(job, verdict, now)
-            elif (waiting := self._wait_for_turn(job, policy, now)) is not None:
-                actions += waiting
-            elif job.delivery.redelivered and not job.checked:
-                self.preparing.append(job)
-                actions.append(Check(job))
-            elif self.running and self._runs_alone(job):
-                self.reserved.appendleft(job)
-                break
-            elif not policy.acks_late and not job.acknowledged:
-                self.preparing.append(job)
-                actions.append(MarkAtMostOnce(job))
-            else:
-                free[job.is_async] -= 1
-                actions += self._start(job, now)
-        return actions
+    def refused(self, claim: Claim, error: Exception) -> list[Action]:
+        """What the claim's settlement has to store or send is refused for good."""
+        self._fail(claim, Event.REFUSED, error)
+        return self._take_actions()
 
-    def line_up(self, most: int, now: float) -> list[Start]:
-        """Give up the next few jobs, if they need no preparation, for one process to run in turn.
+    def settled(self, claim: Claim, disposition: Disposition) -> list[Action]:
+        self._apply(claim, Event.SETTLED)
+        return [(_SETTLED[disposition], claim)]
 
-        Each comes back through `began` or `withdrawn` before any other input but an ending.
-        """
-        starts: list[Start] = []
-        if self.preparing or self.held or any(map(self._runs_alone, self.running)):
-            return starts
-        while self.reserved and len(starts) < most:
-            job = self.reserved[0]
-            policy = self._policies.get(job.task.name)
-            is_plain = policy and policy.acks_late and not (policy.interval or policy.is_async)
-            is_fresh = not (job.delivery.redelivered or job.deaths)
-            is_small = len(job.delivery.message.body) <= _LARGEST_IN_LINE
-            if not (is_plain and is_fresh and is_small and self._judge(job, now) is Verdict.RUN):
-                break
-            starts.append(self._start_action(self.reserved.popleft()))
-        return starts
+    # Inputs from the pool
 
-    def began(self, job: Claim, now: float) -> list[Action]:
-        job.started_at = now
-        self.running.append(job)
-        self.started[job.task.shadow or job.task.name] += 1
-        return [Report("started", job)]
-
-    def withdrawn(self, jobs: Sequence[Claim]) -> None:
-        self.reserved.extendleft(reversed(jobs))
-
-    def checked(self, job: Claim, stored: Result, attempts: int, now: float) -> list[Action]:
-        if job not in self.preparing:
-            return []
-        self.preparing.remove(job)
-        job.checked, job.suspect = True, attempts > 0
-        if stored.status == results.SUCCESS:
-            # Its worker may have died between storing the result and sending what follows.
-            try:
-                effects = self._endings.successors(job.task, stored.value, now, again=True)
-            except BAD_SIGNATURE as fault:
-                return self._give_up(job, fault, now)
-            return self._settle(job, Ack(), effects)
-        if job.delivery.cut_off:
-            return self._give_up(job, WorkerLostError("its worker was lost while it ran"), now)
-        # The first delivery's attempt is not counted on the broker: that would tax every task.
-        if job.suspect and attempts + 1 >= self._max_attempts:
-            error = WorkerLostError(f"the whole worker died during {attempts + 1} attempts")
-            return self._give_up(job, error, now)
-        return self._reserve_first(job)
-
-    def acked_early(self, job: Claim, was_ours: bool) -> list[Action]:
-        self.preparing.remove(job)
-        job.acknowledged = was_ours
-        return self._reserve_first(job) if was_ours else self._settle(job, Restore())
-
-    def finished(self, job: Claim, outcome: Outcome, now: float) -> list[Action]:
-        self.running.remove(job)
-        job.run_seconds = outcome.runtime or now - (job.started_at or now)
-        if job.terminated_by and outcome.kind != "succeeded":
-            return self._discard(job, "terminated", now)
-        failure = {"exception": outcome.summary, "traceback": outcome.traceback}
-        fate: Disposition = Ack()
-        match outcome.kind:
-            case "succeeded":
-                fields = {"result": outcome.summary, "runtime": outcome.runtime}
-                reports = [Report("succeeded", job, fields)]
-            case "failed" | "retried":
-                reports = [Report(outcome.kind, job, failure)]
-            case "rejected":
-                fate = Quarantine(outcome.summary)
-                reports = [
-                    Report("failed", job, failure),
-                    Report("rejected", job, {"requeue": False}),
-                ]
-            case "requeued" if job.acknowledged:
-                return self._give_up(job, Reject("it may not start twice, so is not requeued"), now)
-            case "requeued":
-                fate, reports = Restore(), [Report("rejected", job, {"requeue": True})]
-            case _:
-                reports = []
-        return [*self._settle(job, fate, outcome.effects), *reports]
-
-    def timed_out(self, job: Claim, limit: float, now: float) -> list[Action]:
-        self.running.remove(job)
-        job.run_seconds = limit
-        return self._fail(job, TimeLimitExceeded(limit), Ack(), now)
-
-    def died(
-        self, job: Claim, cause: str, now: float, in_company: bool = False, is_blamed: bool = True
+    def dispatch(
+        self, free: int, now: float, free_async: int = 0, mark_ahead: int = 0
     ) -> list[Action]:
-        """The job's process ended in the middle of it."""
-        self.running.remove(job)
-        if job.terminated_by:
-            return self._discard(job, "terminated", now)
-        job.deaths += is_blamed or job.acknowledged
-        job.suspect |= in_company and job.deaths + 1 >= self._max_attempts
-        if not job.acknowledged and job.deaths < self._max_attempts:
-            return [Report("interrupted", job, {"cause": cause}), *self._reserve_first(job)]
-        error = WorkerLostError(f"the task's process {cause}, on attempt {job.deaths}")
-        return self._give_up(job, error, now)
+        """Start what the free places allow, and mark the next `mark_ahead` tasks in advance."""
+        for claim in [claim for claim, until in self._throttled_until.items() if until <= now]:
+            self._apply(claim, Event.RATE_ALLOWS)
+        self._dispatch(self._index.queues[False], free, mark_ahead, now)
+        self._dispatch(self._index.queues[True], free_async, 0, now)
+        for claim in list(self._index.by_state[State.MARKED]):
+            if now - claim.prepared_at > _PREPARATION_LIFETIME:
+                self._apply(claim, Event.DELAYED)
+        return self._take_actions()
 
-    def revoke(self, revocation: Revocation, signal: int | None, now: float) -> list[Action]:
-        """With a signal, also terminate those of these tasks that are running."""
-        named = Revocations()
-        for revocations in (self.revocations, named):
-            revocations.add(revocation, now + REVOKE_LIFETIME)
-        actions: list[Action] = []
-        for job in self.running:
-            if signal and named.covers(job.task):
-                job.terminated_by = signal
-                actions.append(Terminate(job, signal))
-        here = {job.task.id for job in (*self.running, *self.unstarted)}
-        for job in [job for job in self.reserved if named.covers(job.task)]:
-            self.reserved.remove(job)
-            actions += self._discard(job, "revoked", now)
-        for job in [job for job in self.held if named.covers(job.task)]:
-            del self.held[job]
-            actions += self._discard(job, "revoked", now)
-        elsewhere = [task_id for task_id in revocation.ids if task_id not in here]
-        records = [
-            r for task_id in elsewhere for r in self._endings.revoked_elsewhere(task_id, now)
-        ]
-        return [*actions, Remember(revocation), MarkRevoked(tuple(records))]
+    def batch(self, most: int, now: float) -> list[Claim]:
+        """The next claims that need no preparation, for one process to run in turn.
 
-    def learn_revoked(self, ids: Sequence[str], now: float) -> list[Action]:
-        # An id that is known keeps its time, or workers would renew each other's for ever.
-        new = [task_id for task_id in ids if task_id not in self.revocations.ids]
-        self.revocations.add(Revocation(new), now + REVOKE_LIFETIME)
-        return [Remember(Revocation(new))] if new else []
+        Each must come back through `began` or `withdrawn`.
+        """
+        if self._isolated or not self.queue or self._must_wait_for_isolation(self.queue[0]):
+            return []
+        claims = list(itertools.takewhile(lambda c: self._is_batchable(c, now), self.queue[:most]))
+        for claim in claims:
+            self._apply(claim, Event.BATCHED)
+            self._set_time_limits(claim)
+        return claims
+
+    def began(self, claim: Claim, now: float) -> list[Action]:
+        self._start(claim, Event.BEGAN, now)
+        if claim.signal:  # The revoke came just after the process had taken the task.
+            self._apply(claim, Event.TERMINATE)
+        return self._take_actions()
+
+    def withdrawn(self, claims: Iterable[Claim]) -> list[Action]:
+        for claim in claims:
+            self._reserve_again(claim, Event.WITHDRAWN)
+        return self._take_actions()
+
+    def finished(self, claim: Claim, outcome: Outcome) -> list[Action]:
+        claim.outcome, kind = outcome, outcome.kind
+        if kind == "succeeded":
+            self._apply(claim, Event.FINISHED, reports.Succeeded(outcome.summary, outcome.runtime))
+        elif claim.state is State.TERMINATING:
+            self._discard(claim, Event.TERMINATED)
+        elif kind == "died":
+            return self.process_died([claim], outcome.summary, is_shared=False)
+        elif outcome.error:
+            self._fail(claim, Event.MALFORMED, outcome.error)
+        elif kind == "requeued" and claim.at_most_once:
+            self._fail(claim, Event.CUT_OFF, Reject("it may not start twice, so is not requeued"))
+        elif kind == "requeued":
+            self._apply(claim, Event.REQUEUED, reports.Rejected(requeue=True))
+        elif kind == "rejected":
+            failed = reports.Failed(outcome.summary, outcome.traceback)
+            self._apply(claim, Event.REJECTED, failed, reports.Rejected(requeue=False))
+        elif kind == "ignored":
+            self._apply(claim, Event.FINISHED)
+        else:
+            report = reports.Retried if kind == "retried" else reports.Failed
+            self._apply(claim, Event.FINISHED, report(outcome.summary, outcome.traceback))
+        return self._take_actions()
+
+    def timed_out(self, claim: Claim) -> list[Action]:
+        if claim.state is State.TERMINATING:
+            self._discard(claim, Event.TERMINATED)
+        else:
+            self._fail(claim, Event.TIMED_OUT, TimeLimitExceeded(claim.time_limit))
+        return self._take_actions()
+
+    def process_died(self, claims: Sequence[Claim], cause: str, is_shared: bool) -> list[Action]:
+        """A process died while it ran these. A shared one can run several tasks at once."""
+        causes = likely_causes(claims)
+        for claim in claims:
+            claim.process_deaths += claim in causes or claim.at_most_once
+            error = WorkerLostError(
+                f"the task's process {cause}, on attempt {claim.process_deaths}"
+            )
+            if claim.state is State.TERMINATING:
+                self._discard(claim, Event.TERMINATED)
+            elif claim.at_most_once:
+                self._fail(claim, Event.CUT_OFF, error)
+            elif self._attempts.is_exhausted_by_processes(claim):
+                self._fail(claim, Event.OUT_OF_ATTEMPTS, error)
+            else:
+                claim.run_isolated |= is_shared and self._attempts.is_last_attempt(claim)
+                self._actions.append((reports.Interrupted(cause), claim))
+                self._reserve_again(claim, Event.PROCESS_DIED)
+        return self._take_actions()
+
+    def pool_killed(self) -> list[Action]:
+        """A cold shutdown has ended every task. That counts as an attempt of none."""
+        self.stopping = True
+        for claim in self._index.in_states(State.BATCHED):
+            self._reserve_again(claim, Event.WITHDRAWN)
+        for claim in self.running:
+            if claim.state is State.TERMINATING:
+                self._discard(claim, Event.TERMINATED)
+            elif claim.at_most_once:
+                error = WorkerLostError("the worker was shut down before the task ended")
+                self._fail(claim, Event.CUT_OFF, error)
+            else:
+                self._apply(claim, Event.UNWANTED)
+        return self.restore_unstarted()
+
+    # Inputs from control commands and signals
+
+    def revoke(self, revocation: Revocation, now: float) -> list[Action]:
+        self.revocations.add(revocation, now + REVOKE_LIFETIME)
+        for claim in self._index.in_states(*_UNSTARTED):
+            if claim.state is not State.DECODING and self.revocations.covers(claim.task):
+                self._discard(claim, Event.REVOKED)
+        return self._take_actions()
+
+    def terminate(self, claim: Claim, signal: int) -> list[Action]:
+        """The claim is running, or is in a batch and can no longer be withdrawn."""
+        claim.signal = signal
+        if claim.state is not State.BATCHED:
+            self._apply(claim, Event.TERMINATE)
+        return self._take_actions()
+
+    def remember_revocation(self, revocation: Revocation, until: float) -> None:
+        """Take in a revoke that is on record. It is applied to each claim before that starts."""
+        self.revocations.add(revocation, until)
+
+    def forget_revocations(self, now: float) -> None:
+        self.revocations.forget_expired(now)
+
+    def set_policy(self, name: str, policy: Policy) -> None:
+        self.policies[name] = policy
+
+    def restore_unstarted(self, queue: str | None = None) -> list[Action]:
+        for claim in self._index.in_states(*_UNSTARTED):
+            if queue in (None, claim.delivery.queue):
+                self._apply(claim, Event.UNWANTED)
+        return self._take_actions()
 
     def stop(self) -> list[Action]:
-        """Start nothing more, and hand back at once what has not started."""
+        """Start nothing more, and restore at once what has not started (SAFE-004)."""
         self.stopping = True
-        return self.hand_back()
+        return self.restore_unstarted()
 
-    def abandon(self, now: float) -> list[Action]:
-        """The pool has been killed. Its tasks go back, uncharged, unless they may not run again."""
-        jobs, self.running = [*self.running, *self.unstarted], []
-        self.preparing, self.held, self.reserved = [], {}, deque()
-        error = WorkerLostError("the worker was shut down before the task ended")
-        actions: list[Action] = []
-        for job in jobs:
-            actions += (
-                self._give_up(job, error, now) if job.acknowledged else self._settle(job, Restore())
-            )
-        return actions
+    # Working out the event
 
-    def hand_back(self, queue: str | None = None) -> list[Action]:
-        """Also for a lost connection, after which the broker may give these to another worker."""
-        # Nobody else will run a job that is already acknowledged, or is just being.
-        checking = [job for job in self.preparing if job.delivery.redelivered and not job.checked]
-        jobs = [
-            job
-            for job in (*checking, *self.held, *self.reserved)
-            if not job.acknowledged and queue in (None, job.delivery.queue)
-        ]
-        leaving = set(jobs)
-        self.preparing = [job for job in self.preparing if job not in leaving]
-        self.held = {job: start for job, start in self.held.items() if job not in leaving}
-        self.reserved = deque(job for job in self.reserved if job not in leaving)
-        return [action for job in jobs for action in self._settle(job, Restore())]
+    def _admit(self, claim: Claim, intake: Intake, now: float) -> None:
+        delivery, claim.task = claim.delivery, (task := intake.task)
+        if intake.error:
+            return self._fail(claim, Event.MALFORMED, intake.error)
+        claim.key = key = message_key(delivery.queue, task)
+        original = self._index.by_key.get(key)
+        if not (original and original.takes_duplicates):
+            self._index.by_key[key] = claim
+        elif delivery.redelivered:
+            original.duplicates += (delivery,)
+            return self._apply(claim, Event.DUPLICATE)
+        self.scheduled.arrived(task.id, now)
+        event = self._objection(claim, now)
+        is_new = not delivery.cut_off and delivery.message.headers.get(SEEN_HEADER) != task.retries
+        if is_new and (event is None or event is Event.NOT_DUE):
+            self._actions.append((_RECEIVED, claim))
+        if event:
+            return self._turn_down(claim, event)
+        policy = self.policies[task.name]
+        claim.is_async, claim.at_most_once = policy.is_async, not policy.acks_late
+        return self._apply(claim, Event.REDELIVERED if delivery.redelivered else Event.ADMITTED)
 
-    def _running_twin(self, job: Claim) -> Claim | None:
-        if not job.delivery.redelivered or job.acknowledged or job.started_at is not None:
+    def _objection(self, claim: Claim, now: float) -> Event | None:
+        event = objection(claim.task, self.policies, self.revocations, now)
+        # A task that was cut off did start, so its ETA and its expiry no longer matter.
+        if event and claim.delivery.cut_off and event in (Event.EXPIRED, Event.NOT_DUE):
             return None
-        return next((other for other in self.running if other.key == job.key), None)
+        # Only a clock that was set back makes a marked task early, and it cannot be parked.
+        return None if event is Event.NOT_DUE and claim.state is State.MARKED else event
 
-    def _runs_alone(self, job: Claim) -> bool:
-        """Beside any other task, it could be given up on for a crash that was the other's."""
-        return job.suspect or (job.delivery.redelivered and self._max_attempts <= 2)
+    def _turn_down(self, claim: Claim, event: Event) -> None:
+        if event is Event.UNKNOWN_TASK:
+            self._fail(claim, event, NotRegistered(claim.task.name))
+        elif event is Event.NOT_DUE:
+            self._park(claim, event, ParkUntil(next_admission_at(claim.task)))
+        else:
+            self._discard(claim, event)
 
-    def _next_with_room(self, free: dict[bool, int]) -> Claim | None:
-        room = dict(free)
-        for job in self.preparing:
-            room[job.is_async] -= 1
-        for job in self.reserved if max(room.values()) > 0 else ():
-            if room[job.is_async] > 0:
-                self.reserved.remove(job)
-                return job
-        return None
+    def _dispatch(self, queue: list[Claim], free: int, mark_ahead: int, now: float) -> None:
+        # A claim that waits for an answer keeps its place, and one free process for itself.
+        position = 0
+        while position < min(len(queue), max(free, mark_ahead)) and not self._isolated:
+            claim = queue[position]
+            if claim.state not in (State.RESERVED, State.MARKED):
+                position += 1
+            elif position >= free:
+                if self._can_be_marked_ahead(claim, now):
+                    self._apply(claim, Event.AT_MOST_ONCE)
+                position += 1
+            elif self._must_wait_for_isolation(claim):
+                return
+            elif self._prepare(claim, now):
+                self._set_time_limits(claim)
+                self._start(claim, Event.PROCESS_FREE, now)
+                free -= 1
 
-    def _start(self, job: Claim, now: float) -> list[Action]:
-        is_counted = job.delivery.redelivered and job.started_at is None
-        counting: list[Action] = [CountAttempt(job)] if is_counted else []
-        return [*counting, self._start_action(job), *self.began(job, now)]
+    def _must_wait_for_isolation(self, claim: Claim) -> bool:
+        """An isolated task waits until nothing runs, and meanwhile neither pool starts another."""
+        if claim.run_isolated:
+            return self._index.count(State.BATCHED, *_STARTED) > 0
+        return any(queue and queue[0].run_isolated for queue in self._index.queues)
 
-    def _start_action(self, job: Claim) -> Start:
-        policy = self._policies[job.task.name]
-        hard = job.task.time_limit or policy.time_limit
-        return Start(job, hard, job.task.soft_time_limit or policy.soft_time_limit)
+    def _prepare(self, claim: Claim, now: float) -> bool:
+        """Take the next step that must precede a start. True if none is left."""
+        if event := self._objection(claim, now):
+            self._turn_down(claim, event)
+        elif claim.state is State.MARKED:
+            return True
+        elif self._needs_check(claim, now):
+            self._apply(claim, Event.REDELIVERED)
+        elif self._passes_rate_limit(claim, now):
+            if not claim.at_most_once:
+                return True
+            self._apply(claim, Event.AT_MOST_ONCE)
+        return False
 
-    def _judge(self, job: Claim, now: float) -> Verdict:
-        verdict = judge(job.task, Facts(now, self._policies, self.revocations))
-        if job.delivery.cut_off and verdict in (Verdict.EXPIRED, Verdict.NOT_DUE):
-            return Verdict.RUN  # It did start, and its check will end it.
-        # If the clock is set back, a job that is already acknowledged cannot be parked.
-        return Verdict.RUN if job.acknowledged and verdict is Verdict.NOT_DUE else verdict
+    def _needs_check(self, claim: Claim, now: float) -> bool:
+        """The first delivery may have been running elsewhere, and have succeeded since."""
+        is_stale = now - claim.prepared_at > _PREPARATION_LIFETIME
+        return claim.delivery.redelivered and is_stale and claim.started_at is None
 
-    def _turn_away(self, job: Claim, verdict: Verdict, now: float) -> list[Action]:
-        match verdict:
-            case Verdict.UNKNOWN:
-                return self._give_up(job, NotRegistered(job.task.name), now)
-            case Verdict.NOT_DUE:
-                due = next_verdict_at(job.task)
-                return self._park(job, Park(due), due)
-            case _:
-                return self._discard(job, verdict.name.lower(), now)
+    def _passes_rate_limit(self, claim: Claim, now: float) -> bool:
+        interval = self.policies[claim.task.name].interval
+        wait = None if claim.passed_rate_limit else self._rate_limiter.wait(claim, interval, now)
+        if isinstance(wait, ParkUntil):
+            self._park(claim, Event.RATE_LIMITED, wait)
+        elif wait is not None:
+            self._apply(claim, Event.RATE_LIMITED_BRIEFLY)
+            self._throttled_until[claim] = wait
+        claim.passed_rate_limit = wait is None
+        return wait is None
 
-    def _wait_for_turn(self, job: Claim, policy: Policy, now: float) -> list[Action] | None:
-        wait = None if job.admitted else self._throttle.wait(job, policy.interval, now)
-        if isinstance(wait, Park):
-            return self._park(job, wait, job.turn or wait.until)
-        if wait is not None:
-            self.held[job] = wait
-            return []
-        job.admitted = True
-        return None
-
-    def _park(self, job: Claim, park: Park, due: float) -> list[Action]:
-        self.timetable.add(job, due)
-        self.latest_due = max(self.latest_due, due)
-        marks: dict[str, Any] = {_SEEN_HEADER: job.task.retries, **park.headers}
-        if job.delivery.redelivered:
-            marks["redelivered"] = True
-        known = job.delivery.message.headers
-        return self._settle(
-            job, Park(park.until, {k: v for k, v in marks.items() if known.get(k) != v})
+    def _needs_no_preparation(self, claim: Claim, now: float) -> bool:
+        return claim.state is State.RESERVED and not (
+            self.policies[claim.task.name].interval
+            or self._needs_check(claim, now)
+            or self._objection(claim, now)
         )
 
-    def _discard(self, job: Claim, why: str, now: float) -> list[Action]:
-        effects = self._endings.revoked(job.task, TaskRevokedError(why), now)
-        signal = job.terminated_by
-        fields = {"terminated": bool(signal), "signum": signal, "expired": why == "expired"}
-        return [*self._settle(job, Ack(), effects), Report("revoked", job, fields)]
+    def _can_be_marked_ahead(self, claim: Claim, now: float) -> bool:
+        is_recent = now - claim.received_at <= _PREPARATION_LIFETIME or not claim.prepared_at
+        return claim.at_most_once and is_recent and self._needs_no_preparation(claim, now)
 
-    def _reserve_first(self, job: Claim) -> list[Action]:
-        if self.stopping and not job.acknowledged:
-            return self._settle(job, Restore())
-        self.reserved.appendleft(job)
-        return []
+    def _is_batchable(self, claim: Claim, now: float) -> bool:
+        return (
+            not (claim.at_most_once or claim.run_isolated or claim.process_deaths)
+            and claim.delivery.size <= _LARGEST_IN_BATCH
+            and self._needs_no_preparation(claim, now)
+        )
 
-    def _give_up(self, job: Claim, error: Exception, now: float) -> list[Action]:
-        return self._fail(job, error, Quarantine(_reason(error)), now)
+    # Applying it
 
-    def _fail(self, job: Claim, error: Exception, fate: Disposition, now: float) -> list[Action]:
-        effects = self._endings.failed(job.task, error, now)
-        fields = {"exception": brief(error), "traceback": None}
-        return [*self._settle(job, fate, effects), Report("failed", job, fields)]
+    def _set_time_limits(self, claim: Claim) -> None:
+        task, policy = claim.task, self.policies[claim.task.name]
+        claim.time_limit = task.time_limit or policy.time_limit
+        claim.soft_time_limit = task.soft_time_limit or policy.soft_time_limit
 
-    def _settle(
-        self, job: Claim, fate: Disposition, effects: Effects | None = None
-    ) -> list[Action]:
-        # The latest delivery is the one that the broker still counts as ours.
-        *earlier, latest = job.delivery, *job.twins
-        was_counted = job.delivery.redelivered and job.started_at is not None
-        is_charged = job.suspect and job.delivery.redelivered
-        is_over = was_counted or (is_charged and isinstance(fate, Ack | Quarantine))
-        return [
-            *([ForgetAttempts(job)] if is_over else []),
-            *(Settle(delivery, Ack(), job.task) for delivery in earlier),
-            Settle(latest, fate, job.task, effects or Effects(), job.run_seconds),
-        ]
+    def _start(self, claim: Claim, event: Event, now: float) -> None:
+        claim.started_at = now
+        self.starts[claim.task.shadow or claim.task.name] += 1
+        self._apply(claim, event, _BEGAN)
+        if claim.run_isolated:
+            self._isolated = claim
 
+    def _reserve_again(self, claim: Claim, event: Event) -> None:
+        self._apply(claim, event)
+        if self.stopping:
+            self._apply(claim, Event.UNWANTED)
 
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+    def _park(self, claim: Claim, event: Event, parking: ParkUntil) -> None:
+        added: dict[str, Any] = {SEEN_HEADER: claim.task.retries, **parking.headers}
+        if claim.delivery.redelivered:
+            added["redelivered"] = True
+        known = claim.delivery.message.headers
+        changed = {name: value for name, value in added.items() if known.get(name) != value}
+        claim.parking = structs.replace(parking, headers=changed)
+        due = claim.start_at if event is Event.RATE_LIMITED else None
+        self.scheduled.add(claim.delivery, claim.task, due or parking.until)
+        self._apply(claim, event)
+
+    def _discard(self, claim: Claim, event: Event) -> None:
+        claim.error = TaskRevokedError(event.name.lower())
+        terminated = event is Event.TERMINATED
+        signal = claim.signal if terminated else None
+        self._apply(claim, event, reports.Revoked(terminated, signal, event is Event.EXPIRED))
+
+    def _fail(self, claim: Claim, event: Event, error: Exception) -> None:
+        claim.error = error
+        self._apply(claim, event, *([reports.Failed(brief(error))] if claim.task.id else []))
+
+    def _apply(self, claim: Claim, event: Event, *reported: reports.Report) -> None:
+        """The only place where a claim's state changes."""
+        transition = TRANSITIONS[claim.state, event]
+        if claim is self._isolated and transition.next not in _STARTED:
+            self._isolated = None
+        if self._throttled_until:
+            self._throttled_until.pop(claim, None)
+        self._index.move(claim, transition.next)
+        for report in reported:
+            self._actions.append((report, claim))
+        for action in transition.actions:
+            if type(action) is Settle:
+                claim.takes_duplicates = action.disposition is Disposition.ACK
+            self._actions.append((action, claim))
+
+    def _take_actions(self) -> list[Action]:
+        actions, self._actions = self._actions, []
+        return actions

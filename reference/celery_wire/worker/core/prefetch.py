@@ -1,81 +1,108 @@
-"""How many messages a worker holds. No I/O.
+"""How many messages a worker holds (LIFE-004).
 
-Quick tasks are taken many at a time, since talking to the broker would cost more than they do.
-Slow ones are not: what waits here cannot be run by another worker.
+Quick tasks are claimed many at a time, since a round trip to the broker takes longer than they
+do. Slow ones are not: a task that waits in this worker cannot be run by another.
 """
 
+import math
 from enum import Enum
 
-# The pace is the mean run time of this many messages for each process.
+# The pace is the mean run time of this many tasks for each process.
 _SAMPLE = 8
-# Seconds of run time below which tasks count as quick, or as not slow.
+# Seconds of run time below which tasks count as quick, and below which they count as not slow.
 _QUICK = 0.002
 _NOT_SLOW = 0.1
-# A redelivery costs several round trips, however quick its task. A worker that was greedy for
-# them would find them waiting, hand them back, and so make more.
-_REDELIVERY = 0.05
-# Large messages are not quick, however little their tasks do, and would fill memory.
+# A large message counts as slow, however little its task does.
 _BYTES_A_SECOND = 10**7
-# After this many seconds without a quick sample, a worker takes no more than usual.
-_COOLING = 0.5
-# A task that has waited this many seconds for a process would be better off elsewhere.
-PATIENCE = 1.0
+# After this many seconds without a quick sample, the worker leaves the batch level.
+_BATCH_LIFETIME = 0.5
+# No more are held than this, unless the pool is so large that the default is more.
+_MOST_HELD = 1024
+# A claim is held for about this many round trips besides its run: store, send, settle, claim.
+_ROUND_TRIPS = 4
+# Waiting for a mark matters only for tasks that take less than this many round trips.
+_ROUND_TRIPS_WORTH_HIDING = 100
+
+# A task that has waited this many seconds for a process could start sooner on another worker.
+LONG_WAIT = 1.0
+# A worker claims no more once it holds this many bytes, unless a process would go without a task.
+BYTE_BUDGET = 64 * 2**20
 
 
 class Level(Enum):
     """Messages held for each process."""
 
-    FASTING = 1
-    USUAL = 4
-    GREEDY = 128
+    MINIMAL = 1
+    DEFAULT = 4
+    BATCH = 128
 
 
 class Prefetch:
+    """Chooses the level from the tasks' run times and the broker's distance."""
+
     def __init__(self, fixed_multiplier: int | None) -> None:
+        self.level = Level.DEFAULT
         self._fixed = fixed_multiplier
-        self.level = Level.USUAL
-        self._allowance = 0
+        # In place of the default, if that would leave processes waiting for a distant broker.
+        self._for_distance = 0
+        self._for_coroutines = 0
         self._count = 0
         self._seconds = 0.0
+        self._recent_seconds = math.inf
         self._quick_at = 0.0
-        self._has_gorged = False
+        self._was_raised = False
 
-    def prefetch(self, slots: int, is_shared: bool, coroutines: int) -> int:
+    def messages(self, slots: int, is_shared: bool, coroutines: int) -> int:
         """`coroutines` is how many `async def` tasks are running. They take up no slot."""
-        # In steps, since RabbitMQ takes several round trips over each change.
-        if not self._allowance // 4 <= coroutines <= self._allowance or not coroutines:
-            self._allowance = 2 * coroutines
-        wanted = slots * (self._fixed or self.level.value)
-        # A thousand greenlets share one core, and have no use for a thousand times the reserve.
-        most = slots + Level.GREEDY.value if is_shared and not self._fixed else wanted
-        return min(wanted, most) + self._allowance
+        # It changes in steps, since each change costs RabbitMQ a consumer or a channel.
+        if not self._for_coroutines // 4 <= coroutines <= self._for_coroutines or not coroutines:
+            self._for_coroutines = 2 * coroutines
+        if self._fixed:
+            return slots * self._fixed + self._for_coroutines
+        wanted = slots * max(self.level.value, self._for_distance)
+        # A thousand greenlets share one core, so they need no more in reserve than one process.
+        most = slots + Level.BATCH.value if is_shared else max(_MOST_HELD, slots * 4)
+        return min(wanted, most) + self._for_coroutines
 
-    def can_shrink(self, waiting: int, asked_for: int) -> bool:
-        """More than a fasting worker has asked for were on their way when it began to fast."""
-        return not self._fixed and (self.level is not Level.FASTING or waiting > asked_for)
+    def marks_ahead(self, round_trip: float) -> bool:
+        """Whether to mark at-most-once tasks before a process is free for them."""
+        return self._recent_seconds < max(_ROUND_TRIPS_WORTH_HIDING * round_trip, _NOT_SLOW)
 
-    def settled(self, run_seconds: float, redelivered: bool = False, size: int = 0) -> None:
+    def record(self, run_seconds: float, size: int = 0) -> None:
         """A message has been dealt with. One that was parked or discarded took no time."""
         self._count += 1
-        self._seconds += size / _BYTES_A_SECOND
-        self._seconds += max(run_seconds, _REDELIVERY) if redelivered else run_seconds
+        self._seconds += run_seconds + size / _BYTES_A_SECOND
+        self._recent_seconds = run_seconds
 
-    def review(self, processes: int, now: float) -> None:
+    def review(self, processes: int, round_trip: float, now: float) -> None:
         if self._fixed:
             return
         if self._count >= _SAMPLE * processes:
             pace, self._count, self._seconds = self._seconds / self._count, 0, 0.0
             if pace < _QUICK:
-                self.level, self._quick_at, self._has_gorged = Level.GREEDY, now, True
-            elif pace < _NOT_SLOW and self.level is Level.FASTING:
-                self.level = Level.USUAL
-        if self.level is Level.GREEDY and now - self._quick_at > _COOLING:
-            self.level = Level.USUAL
+                self.level, self._quick_at = Level.BATCH, now
+            elif pace < _NOT_SLOW and self.level is Level.MINIMAL:
+                self.level = Level.DEFAULT
+            self._cover_distance(_ROUND_TRIPS * round_trip / max(pace, _QUICK))
+            self._was_raised |= self.level is Level.BATCH or bool(self._for_distance)
+        if self.level is Level.BATCH and now - self._quick_at > _BATCH_LIFETIME:
+            self.level = Level.DEFAULT
 
-    def overfed(self, waiting: int, processes: int, has_peers: bool) -> bool:
-        """Tasks have waited past our patience. Returns whether to hand them back."""
-        self.level = Level.FASTING if has_peers else Level.USUAL
-        self._count, self._seconds = 0, 0.0
-        # Alone, it gives back only what greed took. Any other would come straight back.
-        has_gorged, self._has_gorged = self._has_gorged, False
-        return has_peers or (has_gorged and waiting > processes * Level.USUAL.value)
+    def can_shrink(self, waiting: int, asked_for: int) -> bool:
+        """At the minimal level, only messages that were already on their way are surplus."""
+        return not self._fixed and (self.level is not Level.MINIMAL or waiting > asked_for)
+
+    def shrink(self, waiting: int, processes: int, has_peers: bool) -> bool:
+        """Tasks have waited long for a process. Returns whether to restore them."""
+        self.level = Level.MINIMAL if has_peers else Level.DEFAULT
+        self._count, self._seconds, self._for_distance = 0, 0.0, 0
+        # With no other consumer, restore only if there are more than the default prefetch.
+        was_raised, self._was_raised = self._was_raised, False
+        return has_peers or (was_raised and waiting > processes * Level.DEFAULT.value)
+
+    def _cover_distance(self, needed: float) -> None:
+        if needed <= Level.DEFAULT.value - 1 and self._for_distance <= Level.DEFAULT.value:
+            self._for_distance = 0
+        elif not self._for_distance / 4 <= needed + 1 <= self._for_distance:
+            multiplier = min(2 ** math.ceil(math.log2(needed + 1)), Level.BATCH.value)
+            self._for_distance = multiplier if multiplier > Level.DEFAULT.value else 0

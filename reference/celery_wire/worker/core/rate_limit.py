@@ -1,7 +1,7 @@
-"""Rate limits that hold up no other task. No I/O.
+"""Rate limits that delay no other task (SAFE-018).
 
-A task that must wait is given a turn, and parked on the broker until then. The turn travels in a
-header, so the worker keeps nothing for each waiting task.
+A task that must wait is given a start time, and is parked on the broker until then. The time
+travels in a header, so the worker keeps nothing for each waiting task.
 """
 
 import math
@@ -9,65 +9,71 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from celery_wire.worker.core.actions import Park
-from celery_wire.worker.core.state import Claim
+from celery_wire.protocol.safety.headers import START_AT_HEADER
+from celery_wire.worker.core.state import Claim, ParkUntil
 
-TURN_HEADER = "celery-wire-turn"
-# A wait as short as this is spent in the worker, since parking is no more exact.
-_HOLD = 0.5
-# A parked task comes back early, in case its limit has been changed: after this many seconds,
-# or more if many are ahead of it, so that a long line does not churn.
+# A wait of up to this many seconds is spent in the worker, since parking is no more exact.
+_SHORT_WAIT = 0.5
+# A parked task returns early, in case its limit has been changed: after this many seconds, or
+# later if many are ahead of it, so that a long backlog is not parked over and over.
 _RECHECK = 2.0
 _RECHECK_FOR_EACH_AHEAD = 0.5
-# Late starts push the line back, and all overdue tasks try for each start. To keep them few, one
-# that is further behind than this goes to the end.
-_MOST_TURNS_LATE = 10
+# Late starts delay all that follow, and every overdue task competes for the next start. To keep
+# those few, a task that is more than this many intervals late gets a new time, behind the rest.
+_MOST_INTERVALS_LATE = 10
 
 
 @dataclass(slots=True)
-class _Line:
+class _Schedule:
+    """The starts of the tasks of one name."""
+
     interval: float = 0.0
     next_start: float = -math.inf
-    # When the turns that have been given out end.
+    # The first time that has not been given to any task.
     end: float = 0.0
 
 
 class RateLimiter:
-    def __init__(self) -> None:
-        self._lines: defaultdict[str, _Line] = defaultdict(_Line)
+    """Spaces the starts of each rate-limited task evenly."""
 
-    def wait(self, job: Claim, interval: float, now: float) -> Park | float | None:
-        """None if the job may start now. Otherwise how to park it, or when to ask again."""
+    def __init__(self) -> None:
+        self._schedules: defaultdict[str, _Schedule] = defaultdict(_Schedule)
+
+    def wait(self, claim: Claim, interval: float, now: float) -> ParkUntil | float | None:
+        """None if the task may start now. Otherwise how to park it, or when to ask again."""
         if not interval:
-            self._lines.pop(job.task.name, None)
+            self._schedules.pop(claim.task.name, None)
             return None
-        line = self._lines[job.task.name]
-        if line.interval != interval:
+        schedule = self._schedules[claim.task.name]
+        if schedule.interval != interval:
             # The new interval counts from the latest start.
-            line.next_start += interval - line.interval
-            line.interval, line.end = interval, 0.0
+            schedule.next_start += interval - schedule.interval
+            schedule.interval, schedule.end = interval, 0.0
         # The clock may have been set back.
-        line.next_start = min(line.next_start, now + interval)
-        turn = job.turn or _carried_turn(job, line, now)
-        if turn is None or line.next_start > max(turn + _MOST_TURNS_LATE * interval, now + _HOLD):
-            turn = max(line.end, line.next_start, now)
-            line.end = turn + interval
-        job.turn = turn
-        start = max(turn, line.next_start)
+        schedule.next_start = min(schedule.next_start, now + interval)
+        start_at = claim.start_at or _start_at_in_header(claim, schedule, now)
+        if start_at is None or schedule.next_start > max(
+            start_at + _MOST_INTERVALS_LATE * interval, now + _SHORT_WAIT
+        ):
+            start_at = max(schedule.end, schedule.next_start, now)
+            schedule.end = start_at + interval
+        claim.start_at = start_at
+        start = max(start_at, schedule.next_start)
         if start <= now:
-            # Counting from the turn, where it is just past, keeps small delays from adding up.
-            line.next_start = max(start, now - min(interval, 0.01)) + interval
+            # Counting from the planned start, if that is just past, keeps delays from adding up.
+            schedule.next_start = max(start, now - min(interval, 0.01)) + interval
             return None
-        if start - now <= _HOLD:
+        if start - now <= _SHORT_WAIT:
             return start
         recheck = max(_RECHECK, (start - now) / interval * _RECHECK_FOR_EACH_AHEAD)
-        return Park(min(start - _HOLD / 2, now + recheck), {TURN_HEADER: [turn, interval]})
+        until = min(start - _SHORT_WAIT / 2, now + recheck)
+        return ParkUntil(until, {START_AT_HEADER: [start_at, interval]})
 
 
-def _carried_turn(job: Claim, line: _Line, now: float) -> float | None:
-    header: Any = job.delivery.message.headers.get(TURN_HEADER)
+def _start_at_in_header(claim: Claim, schedule: _Schedule, now: float) -> float | None:
+    header: Any = claim.delivery.message.headers.get(START_AT_HEADER)
     match header:
-        # A worker with no line of its own owes nothing to a turn that another gave out.
-        case [float(turn), interval] if interval == line.interval and line.end > now:
-            return turn if turn < line.end else None
+        # A worker with no backlog of its own ignores a time that another worker gave out.
+        case [float(start_at), interval] if interval == schedule.interval and schedule.end > now:
+            return start_at if start_at < schedule.end else None
     return None

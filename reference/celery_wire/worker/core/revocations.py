@@ -1,4 +1,4 @@
-"""The tasks that must not start. No I/O."""
+"""The tasks that must not start (SAFE-017)."""
 
 import json
 from collections.abc import Mapping
@@ -13,8 +13,10 @@ _MOST_LISTED = 50_000
 
 
 class Revocations:
+    """Revoked ids and stamps, each with the time at which it may be forgotten."""
+
     def __init__(self) -> None:
-        # Oldest first, each with the time at which it may be forgotten.
+        # Oldest first.
         self.ids: dict[str, float] = {}
         self._stamps: dict[tuple[str, str], float] = {}
 

@@ -1,63 +1,66 @@
-"""The parked tasks that this worker knows of, for `inspect scheduled`. No I/O."""
+"""The parked tasks that this worker knows of, for `inspect scheduled` (SAFE-016)."""
 
 import bisect
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from celery_wire.protocol.message import Message
-from celery_wire.protocol.text import shorten
-from celery_wire.worker.core.state import Claim
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.intake import for_display
+from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.task import TaskMessage
 
 CAPACITY = 1000
 # Of a larger message, only the display text of its arguments is kept.
 _BODY_KEPT = 1024
 
 
+class ScheduledTask(Struct, frozen=True):
+    """A parked task, with only as much of its message as is shown."""
+
+    due: float
+    delivery: Delivery
+    task: TaskMessage
+
+
 class Scheduled:
     """Keeps the tasks that are due soonest."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        # The furthest time until which this worker has parked a task, or is about to.
+        self.latest_due = 0.0
+        self._limits = limits
         self._order: list[tuple[float, str]] = []
-        self._entries: dict[str, tuple[float, Claim]] = {}
+        self._entries: dict[str, ScheduledTask] = {}
 
-    def __len__(self) -> int:
-        return len(self._order)
-
-    def add(self, job: Claim, due: float) -> None:
-        self.remove(job.task.id)
-        place = bisect.bisect(self._order, (due, job.task.id))
+    def add(self, delivery: Delivery, task: TaskMessage, due: float) -> None:
+        self.latest_due = max(self.latest_due, due)
+        self._remove(task.id)
+        place = bisect.bisect(self._order, (due, task.id))
         if place < CAPACITY:
-            self._order.insert(place, (due, job.task.id))
-            self._entries[job.task.id] = (due, _light(job))
+            self._order.insert(place, (due, task.id))
+            self._entries[task.id] = self._entry(delivery, task, due)
             if len(self._order) > CAPACITY:
                 del self._entries[self._order.pop()[1]]
 
-    def remove(self, task_id: str) -> None:
+    def arrived(self, task_id: str, now: float) -> None:
+        """Forget this task, and those that are due: they have gone to whichever worker was free."""
+        if self._order:
+            self._remove(task_id)
+            while self._order and self._order[0][0] <= now:
+                self._remove(self._order[0][1])
+
+    def entries(self, now: float) -> list[ScheduledTask]:
+        return [self._entries[task_id] for due, task_id in self._order if due > now]
+
+    def _remove(self, task_id: str) -> None:
         if entry := self._entries.pop(task_id, None):
-            del self._order[bisect.bisect_left(self._order, (entry[0], task_id))]
+            del self._order[bisect.bisect_left(self._order, (entry.due, task_id))]
 
-    def drop_past(self, now: float) -> None:
-        """Those that are due have gone to whichever worker was free."""
-        while self._order and self._order[0][0] <= now:
-            self.remove(self._order[0][1])
-
-    def entries(self) -> list[tuple[float, Claim]]:
-        return [self._entries[task_id] for _, task_id in self._order]
-
-
-def _light(job: Claim) -> Claim:
-    task, message = job.task, job.delivery.message
-    if len(message.body) > _BODY_KEPT or task.compression:
-        task = structs.replace(
-            task,
-            args=[shorten(task.shown_args)] if task.args else [],
-            kwargs={"...": shorten(task.shown_kwargs)} if task.kwargs else {},
-            argsrepr=shorten(task.shown_args),
-            kwargsrepr=shorten(task.shown_kwargs),
-            callbacks=None,
-            errbacks=None,
-            chain=None,
-            chord=None,
+    def _entry(self, delivery: Delivery, task: TaskMessage, due: float) -> ScheduledTask:
+        shown = for_display(delivery, task, self._limits, _BODY_KEPT)
+        message = Message(b"", priority=delivery.message.priority)
+        return ScheduledTask(
+            due,
+            structs.replace(delivery, message=message, envelope=None),
+            structs.replace(shown, custom_headers={}),
         )
-    delivery = structs.replace(job.delivery, message=Message(b"", priority=message.priority))
-    return Claim(delivery, structs.replace(task, custom_headers={}))

@@ -1,102 +1,126 @@
-"""What the worker keeps on the broker so that it outlives the worker, and what it looks up."""
+"""What a redelivered message needs: a look at its past (SAFE-007), and a count of its starts."""
 
-import logging
-import time
-from collections import deque
-from contextlib import suppress
+import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from celery_wire.client.app import App
-from celery_wire.errors import (
-    BackendUnavailable,
-    BrokerBlocked,
-    BrokerUnavailable,
-    CeleryWireError,
-    SendRefused,
-)
-from celery_wire.protocol.results import Result
-from celery_wire.protocol.safety.revocation import Revocation
-from celery_wire.worker.core.actions import Action, Check, CountAttempt, ForgetAttempts, Remember
-from celery_wire.worker.core.claims import Core
+from celery_wire.brokers.nonblocking import AttemptStore
+from celery_wire.concurrency import Background
+from celery_wire.protocol.safety.attempts import AttemptsRecord, fingerprint
 from celery_wire.worker.core.state import Claim
-from celery_wire.worker.io.settlement import Outbox
+from celery_wire.worker.io.outcome_store import OutcomeStore
+from celery_wire.worker.io.retry import Refused, Retry
 
-logger = logging.getLogger(__name__)
+# Seconds for which changes that no start waits for are gathered into one write.
+_WRITE_DELAY = 0.02
+_RETRY_DELAY = 0.5
+# A script on Redis is given no more changes than this, and an outage keeps no more.
+_MOST_CHANGES = 2000
 
-# Nothing is forgotten in a worker's first hour: tasks that fell due while no worker ran come first.
-_FORGET_INTERVAL = 3600
 
+class Redelivery:
+    """Checks many claims in one round trip, and keeps their counts without waiting for any."""
 
-class Memory:
-    def __init__(self, app: App, core: Core, outbox: Outbox) -> None:
-        self._backend = app.backend if app.backend and app.backend.shared else None
-        self._ledger = app.broker.revocations
-        self._core = core
-        self._outbox = outbox
-        self._checks: deque[Claim] = deque()
-        self._forget_at = time.monotonic() + _FORGET_INTERVAL
+    def __init__(
+        self,
+        attempts: AttemptStore,
+        outcomes: OutcomeStore,
+        retry: Retry,
+        on_checked: Callable[[Claim, bool, int], None],
+    ) -> None:
+        self._attempts = attempts
+        self._outcomes = outcomes
+        self._retry = retry
+        self._on_checked = on_checked
+        self._background = Background()
+        self._to_check: list[Claim] = []
+        # The claims whose start this worker has counted, and the changes that are not written yet.
+        self._counted: dict[Claim, str] = {}
+        self._started: dict[str, None] = {}
+        self._ended: dict[str, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
-    def load_revocations(self) -> None:
+    def check(self, claim: Claim) -> None:
+        self._to_check.append(claim)
+
+    def flush(self) -> None:
+        if self._to_check:
+            claims, self._to_check = self._to_check, []
+            self._background.start(self._check(claims))
+
+    def count_attempt(self, claim: Claim) -> None:
+        """Count a start, in case it kills the worker (SAFE-006). Call `write` before it begins."""
+        if claim.delivery.redelivered and claim not in self._counted:
+            self._counted[claim] = name = _fingerprint(claim)
+            self._started[name] = None
+            self._write_later(_WRITE_DELAY)
+
+    def forget_attempts(self, claim: Claim, is_over: bool) -> None:
+        """The claim is settled. Unless it `is_over`, a count that we have not added to stays."""
+        name = self._counted.pop(claim, None)
+        if name in self._started:
+            del self._started[name]
+            if not claim.worker_deaths:  # The broker has never heard of it.
+                return
+        if name or (is_over and claim.worker_deaths):
+            self._ended[name or _fingerprint(claim)] = None
+            self._write_later(_WRITE_DELAY)
+
+    async def forget_attempts_now(self, claims: Sequence[Claim]) -> None:
+        """For claims that another worker may get at once, and must not take for crashed."""
+        if counted := [claim for claim in claims if claim in self._counted]:
+            for claim in counted:
+                self.forget_attempts(claim, is_over=False)
+            self.write()
+            await self._attempts.sync()
+
+    def write(self) -> None:
+        if not (self._started or self._ended):
+            return
+        record = AttemptsRecord(list(self._started), list(self._ended))
+        if self._attempts.write(record):
+            self._started, self._ended = {}, {}
+        else:
+            self._ended = dict.fromkeys(record.ended[-_MOST_CHANGES:])
+            self._write_later(_RETRY_DELAY)
+
+    def close(self) -> None:
+        self.write()
+        self._background.cancel()
+
+    def _write_later(self, seconds: float) -> None:
+        def write() -> None:
+            self._timer = None
+            self.write()
+
+        self._timer = self._timer or asyncio.get_running_loop().call_later(seconds, write)
+
+    async def _check(self, claims: list[Claim]) -> None:
+        successes, counts = await asyncio.gather(self._successes(claims), self._counts(claims))
+        for claim, has_succeeded in zip(claims, successes, strict=True):
+            self._on_checked(claim, has_succeeded, counts.get(claim, 0))
+
+    async def _successes(self, claims: list[Claim]) -> list[bool]:
+        ids = [claim.task.id for claim in claims]
         try:
-            for revocation, until in self._ledger.read():
-                self._core.revocations.add(revocation, until)
-        except SendRefused as error:
-            logger.error("Earlier revokes cannot be read: %s", error)
+            return await self._retry(partial(self._outcomes.have_succeeded, ids))
+        except Refused:
+            return [False] * len(claims)
 
-    def perform(self, action: Check | CountAttempt | ForgetAttempts | Remember) -> None:
-        match action:
-            case Check(job):
-                self._checks.append(job)
-            case CountAttempt(job):
-                self._write(partial(self._count, job))
-            case ForgetAttempts(job):
-                self._write(partial(self._ledger.forget_attempts, job.fingerprint))
-            case Remember(revocation):
-                self._write(partial(self._record, revocation))
-
-    def work(self) -> list[Action]:
-        """Finish the checks that can be finished, and return what the core makes of them."""
-        if time.monotonic() >= self._forget_at:
-            self._forget_at = time.monotonic() + _FORGET_INTERVAL
-            self._core.revocations.forget_expired(time.time())
-            self._write(partial(self._ledger.forget, time.time()))
-        actions: list[Action] = []
-        storing, publishing = self._outbox.storing, self._outbox.publishing
-        while self._checks and not (storing.pause or publishing.pause):
-            job = self._checks[0]
-            try:
-                stored, attempts = self._stored(job), self._attempts(job)
-            except BackendUnavailable as error:
-                storing.failed(error)
-            except BrokerUnavailable as error:
-                publishing.failed(error)
-            else:
-                actions += self._core.checked(self._checks.popleft(), stored, attempts, time.time())
-        return actions
-
-    def _write(self, chore: partial[None]) -> None:
-        self._outbox.add_chore(self._outbox.publishing, chore)
-
-    def _count(self, job: Claim) -> None:
-        # Waiting to count would slow the worker just when the broker needs it to take messages.
-        with suppress(BrokerBlocked):
-            self._ledger.count_attempt(job.fingerprint)
-
-    def _record(self, revocation: Revocation) -> None:
-        # The broker may know of a parked task that calls for a longer memory.
-        until = self._ledger.record(revocation, time.time(), self._core.latest_due)
-        self._core.revocations.add(revocation, until)
-
-    def _stored(self, job: Claim) -> Result:
+    async def _counts(self, claims: list[Claim]) -> dict[Claim, int]:
+        # A task that is at most once never has a second attempt.
+        if not (counted := [claim for claim in claims if not claim.at_most_once]):
+            return {}
+        names = list(map(_fingerprint, counted))
+        if not self._ended.keys().isdisjoint(names):
+            self.write()
         try:
-            return self._backend.read(job.task.id) if self._backend else Result(job.task.id)
-        except BackendUnavailable:
-            raise
-        except CeleryWireError:
-            return Result(job.task.id)  # Whatever is there, it is no SUCCESS that can be read.
+            counts = await self._retry(partial(self._attempts.read, names), refusals=1)
+        except Refused:
+            return {}
+        return dict(zip(counted, counts, strict=True))
 
-    def _attempts(self, job: Claim) -> int:
-        try:
-            return self._ledger.attempts(job.fingerprint)
-        except SendRefused:
-            return 0
+
+def _fingerprint(claim: Claim) -> str:
+    assert claim.key
+    return fingerprint(claim.key)

@@ -1,19 +1,25 @@
-"""Sending the worker's events. They are best effort, and never hold up a task."""
+"""Sending the worker's events (spec chapter 10). They are best effort, and delay no task."""
 
+import asyncio
+import itertools
 import logging
 import os
 import platform
-import time
 from collections import deque
-from collections.abc import Callable
 from importlib.metadata import version
+from typing import NoReturn
 
+from msgspec import structs
+
+from celery_wire.brokers.nonblocking import AsyncBroker
 from celery_wire.client.app import App
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.events import messages
 from celery_wire.protocol.events.messages import EVENT_EXCHANGE, HEARTBEAT_INTERVAL, Event
-from celery_wire.protocol.message import Message
-from celery_wire.worker.core.actions import Report
+from celery_wire.protocol.intake import for_display
+from celery_wire.worker.core import reports
+from celery_wire.worker.core.claims import Core
+from celery_wire.worker.core.state import Claim
 
 logger = logging.getLogger(__name__)
 
@@ -23,74 +29,109 @@ _BATCH_SIZE = 200
 # During an outage, the oldest are dropped beyond this many.
 _BUFFER_SIZE = 10_000
 _RETRY_PAUSE = 2.0
-_TASK_EVENTS = ("received", "started", "succeeded", "failed", "retried", "rejected", "revoked")
+_TYPES: dict[type[reports.Report], str] = {
+    reports.Received: "task-received",
+    reports.Started: "task-started",
+    reports.Succeeded: "task-succeeded",
+    reports.Failed: "task-failed",
+    reports.Retried: "task-retried",
+    reports.Rejected: "task-rejected",
+    reports.Revoked: "task-revoked",
+}
 
 
-class Emitter:
-    def __init__(self, app: App, hostname: str, load: Callable[[], tuple[int, int]]) -> None:
-        """`load` tells how many tasks are running, and how many have been started."""
+class EventSender:
+    """Events go out in the order in which they were made, so their clock rises (EVENT-003)."""
+
+    def __init__(self, app: App, broker: AsyncBroker, core: Core, hostname: str) -> None:
         self.task_events = app.conf.worker_send_task_events
         self._app = app
+        self._broker = broker
+        self._core = core
         self._hostname = hostname
-        self._load = load
         self._version = version("celery-wire")
         self._waiting: deque[Event] = deque(maxlen=_BUFFER_SIZE)
-        self._flush_at = self._heartbeat_at = time.monotonic() + HEARTBEAT_INTERVAL
+        self._has_events = asyncio.Event()
+        self._sending = asyncio.Lock()
 
-    def task_event(self, report: Report) -> None:
-        if not (self.task_events and report.kind in _TASK_EVENTS):
+    def task_event(self, report: reports.Report, claim: Claim) -> None:
+        if not (self.task_events and (kind := _TYPES.get(type(report)))):
             return
-        task = report.job.task
-        fields = messages.task_fields(task) if report.kind == "received" else {"uuid": task.id}
-        if not self._waiting:
-            self._flush_at = time.monotonic() + _BATCH_DELAY
-        kind = f"task-{report.kind}"
-        self._waiting.append(self._app.events.make(kind, self._hostname, **fields, **report.fields))
+        task = claim.task
+        if type(report) is not reports.Received:
+            fields = {"uuid": task.id, **structs.asdict(report)}
+        elif task.argsrepr and task.kwargsrepr:
+            fields = messages.task_fields(task)
+        else:
+            fields = messages.task_fields(for_display(claim.delivery, task, self._app.limits))
+        self._add(self._app.events.make(kind, self._hostname, **fields))
 
     def worker_event(self, kind: str) -> None:
-        active, processed = self._load()
-        self._heartbeat_at = time.monotonic() + HEARTBEAT_INTERVAL
-        # Earlier task events go first, so that the clock rises in the order of sending.
-        if self._flush():
-            event = self._app.events.make(
-                f"worker-{kind}",
-                self._hostname,
-                freq=HEARTBEAT_INTERVAL,
-                active=active,
-                processed=processed,
-                loadavg=[round(load, 2) for load in os.getloadavg()],
-                sw_ident="celery-wire",
-                sw_ver=self._version,
-                sw_sys=platform.system(),
-            )
-            self._send(*messages.write_event(event))
+        event = self._app.events.make(
+            f"worker-{kind}",
+            self._hostname,
+            freq=HEARTBEAT_INTERVAL,
+            active=len(self._core.running),
+            processed=self._core.starts.total(),
+            loadavg=[round(load, 2) for load in os.getloadavg()],
+            sw_ident="celery-wire",
+            sw_ver=self._version,
+            sw_sys=platform.system(),
+        )
+        self._add(event)
 
-    def seconds_to_work(self) -> float:
-        flush_at = self._flush_at if self._waiting else self._heartbeat_at
-        return min(flush_at, self._heartbeat_at) - time.monotonic()
+    async def send_for_ever(self) -> NoReturn:
+        while True:
+            await self._has_events.wait()
+            await asyncio.sleep(_BATCH_DELAY)
+            if not await self.flush():
+                await asyncio.sleep(_RETRY_PAUSE)
 
-    def work(self) -> None:
-        now = time.monotonic()
-        if now >= self._heartbeat_at:
+    async def heartbeat_for_ever(self) -> NoReturn:
+        """EVENT-013"""
+        while True:
+            await asyncio.sleep(HEARTBEAT_INTERVAL)
             self.worker_event("heartbeat")
-        elif self._waiting and now >= self._flush_at:
-            self._flush()
 
-    def _flush(self) -> bool:
-        while self._waiting:
-            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _BATCH_SIZE))]
-            if not self._send(*messages.write_batch(batch)):
-                self._waiting.extendleft(reversed(batch))
-                return False
-        return True
+    async def flush(self) -> bool:
+        """False if the broker is unreachable. Task events are then kept for the next time."""
+        async with self._sending:
+            self._has_events.clear()
+            batches = _batches(list(self._waiting))
+            self._waiting.clear()
+            were_sent = await asyncio.gather(*map(self._send, batches))
+        failed = [batch for batch, was_sent in zip(batches, were_sent, strict=True) if not was_sent]
+        kept = [event for batch in failed for event in batch if _is_of_a_task(event)]
+        if kept:
+            self._waiting = deque([*kept, *self._waiting], _BUFFER_SIZE)
+            self._has_events.set()
+        return not failed
 
-    def _send(self, routing_key: str, message: Message) -> bool:
+    def _add(self, event: Event) -> None:
+        self._waiting.append(event)
+        self._has_events.set()
+
+    async def _send(self, batch: list[Event]) -> bool:
         """False if it is worth sending again."""
         try:
-            self._app.broker.broadcast(EVENT_EXCHANGE, routing_key, message)
+            is_of_tasks = _is_of_a_task(batch[0])
+            written = messages.write_batch(batch) if is_of_tasks else messages.write_event(batch[0])
+            await self._broker.broadcast(EVENT_EXCHANGE, *written)
         except BrokerUnavailable:
-            self._flush_at = self._heartbeat_at = time.monotonic() + _RETRY_PAUSE
             return False
         except CeleryWireError as error:
             logger.warning("Dropping events: %s", error)
         return True
+
+
+def _is_of_a_task(event: Event) -> bool:
+    return bool(event["type"].startswith("task-"))
+
+
+def _batches(events: list[Event]) -> list[list[Event]]:
+    """Task events that follow each other share a message. A worker event has one to itself."""
+    batches = []
+    for is_of_tasks, group in itertools.groupby(events, _is_of_a_task):
+        size, run = _BATCH_SIZE if is_of_tasks else 1, list(group)
+        batches += [run[first : first + size] for first in range(0, len(run), size)]
+    return batches

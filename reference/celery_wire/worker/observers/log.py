@@ -1,28 +1,38 @@
-"""Telling people what happens to tasks."""
+"""The worker's log of what happens to tasks."""
 
 import logging
 
-from celery_wire.worker.core.actions import Report
+from msgspec import structs
+
+from celery_wire.protocol.text import printable, shorten
+from celery_wire.worker.core import reports
+from celery_wire.worker.core.actions import Disposition
+from celery_wire.worker.core.state import Claim
 
 logger = logging.getLogger("celery_wire.worker")
 
-_LINES = {
-    "received": (logging.INFO, "Task %(job)s received"),
-    "started": (logging.DEBUG, "Task %(job)s started"),
-    "succeeded": (logging.INFO, "Task %(job)s succeeded in %(runtime).3f s: %(result)s"),
-    "retried": (logging.INFO, "Task %(job)s will be retried: %(exception)s"),
-    "failed": (logging.ERROR, "Task %(job)s failed: %(exception)s"),
-    "rejected": (logging.WARNING, "Task %(job)s rejected its message (requeue: %(requeue)s)"),
-    "revoked": (logging.WARNING, "Task %(job)s revoked (expired: %(expired)s, signal: %(signum)s)"),
-    "interrupted": (logging.WARNING, "Task %(job)s will run again: its process %(cause)s"),
+_LINES: dict[type[reports.Report], tuple[int, str]] = {
+    reports.Received: (logging.INFO, "received"),
+    reports.Started: (logging.DEBUG, "started"),
+    reports.Succeeded: (logging.INFO, "succeeded in %(runtime).3f s: %(result)s"),
+    reports.Retried: (logging.INFO, "will be retried: %(exception)s"),
+    reports.Failed: (logging.ERROR, "failed: %(exception)s"),
+    reports.Rejected: (logging.WARNING, "rejected its message (requeue: %(requeue)s)"),
+    reports.Revoked: (logging.WARNING, "revoked (expired: %(expired)s, signal: %(signum)s)"),
+    reports.Interrupted: (logging.WARNING, "will run again: its process %(cause)s"),
 }
 
 
-def log_report(report: Report) -> None:
-    level, line = _LINES[report.kind]
+def log_report(report: reports.Report, claim: Claim) -> None:
+    if type(report) is reports.Settled:
+        if report.disposition is Disposition.QUARANTINE:
+            reason = printable(shorten(claim.reason, 500))
+            logger.error("Quarantined a message of queue %s: %s", claim.delivery.queue, reason)
+        return
+    level, line = _LINES[type(report)]
     if logger.isEnabledFor(level):
-        if report.kind == "failed" and report.fields["traceback"]:
+        if isinstance(report, reports.Failed) and report.traceback:
             line += "\n%(traceback)s"
-        task = report.job.task
-        extra = {"task_id": task.id, "task_name": task.name}
-        logger.log(level, line, {"job": report.job, **report.fields}, extra=extra)
+        fields = {"task": str(claim), **structs.asdict(report)}
+        extra = {"task_id": claim.task.id, "task_name": claim.task.name}
+        logger.log(level, f"Task %(task)s {line}", fields, extra=extra)

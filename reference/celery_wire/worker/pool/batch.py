@@ -1,16 +1,19 @@
-"""Who has a task that is lined up in a pool process: that process, or the worker again.
+"""Who has a task that was sent in a batch: the pool process, or the main process again.
 
 Waking a process for each quick task costs more than the task, so it is sent several at once. It
-must take a ticket for each after the first. If one turns out slow, the worker takes the tickets
-that are left, and with them the tasks. A pipe gives each ticket to exactly one of the two.
+must take a permit for each after the first. If one turns out to be slow, the main process takes
+the permits that are left, and with them the tasks. A pipe gives each permit to exactly one of the
+two, and neither ever waits for the other.
 """
 
 import os
 
 
-class Tickets:
+class Permits:
+    """A pipe with one byte in it for each task of a batch that may still start."""
+
     def __init__(self) -> None:
-        self._out, self._in = os.pipe()
+        self.descriptors = self._out, self._in = os.pipe()
         os.set_blocking(self._out, False)
 
     def issue(self, count: int) -> None:
@@ -23,5 +26,5 @@ class Tickets:
             return 0
 
     def close(self) -> None:
-        os.close(self._out)
-        os.close(self._in)
+        for descriptor in self.descriptors:
+            os.close(descriptor)

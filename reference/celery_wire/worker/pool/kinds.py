@@ -6,39 +6,41 @@ from typing import Literal
 from msgspec import Struct
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.worker.pool.child.base import Host
+from celery_wire.worker.pool.child.base import PoolChild
 
 
 class PoolKind(Struct, frozen=True):
+    """One row of the table in docs/pools.md."""
+
     name: str
-    # The host's module and class. Only the one that is used is imported.
-    host: tuple[str, str]
+    # The module in `child`, and its class. Only the one that is used is imported.
+    child: tuple[str, str]
     # Whether one process runs all the tasks, rather than one process each.
     shared: bool
+    # How a running task is stopped.
     interrupts: Literal["signal", "message", "none"]
     most: int | None = None
 
-    def load_host(self) -> type[Host]:
-        module, name = self.host
+    def load_child(self) -> type[PoolChild]:
+        module, name = self.child
         try:
-            host: type[Host] = getattr(
-                importlib.import_module(f"celery_wire.worker.pool.child.{module}"), name
-            )
+            loaded = importlib.import_module(f"celery_wire.worker.pool.child.{module}")
         except ModuleNotFoundError as error:
             raise ConfigurationError(
                 f"the {self.name} pool needs the package {error.name}"
             ) from None
-        return host
+        child: type[PoolChild] = getattr(loaded, name)
+        return child
 
 
 POOL_KINDS = {
     kind.name: kind
     for kind in (
-        PoolKind("prefork", ("prefork", "PreforkHost"), False, "signal"),
-        PoolKind("solo", ("prefork", "PreforkHost"), False, "signal", most=1),
-        PoolKind("threads", ("threads", "ThreadHost"), True, "none"),
-        PoolKind("gevent", ("gevent", "GreenletHost"), True, "message"),
+        PoolKind("prefork", ("prefork", "PreforkChild"), False, "signal"),
+        PoolKind("solo", ("prefork", "PreforkChild"), False, "signal", most=1),
+        PoolKind("threads", ("threads", "ThreadsChild"), True, "none"),
+        PoolKind("gevent", ("gevent", "GeventChild"), True, "message"),
     )
 }
 # `async def` tasks have this one to themselves, beside whichever is chosen.
-ASYNC_KIND = PoolKind("asyncio", ("asyncio", "CoroutineHost"), True, "message")
+ASYNC_KIND = PoolKind("asyncio", ("asyncio", "AsyncioChild"), True, "message")

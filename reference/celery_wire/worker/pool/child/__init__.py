@@ -1,6 +1,6 @@
-"""What runs inside a pool process: one host for each kind of pool.
+"""What runs inside a pool process: one module for each kind of pool, and the native executor.
 
-The parent sends (number, delivery) to start a task, or (number, Interrupt) to end one. A
-prefork host also takes (first number, list of deliveries): see `tickets`. The host
-answers (number, outcome, whether it has grown too large).
+The process sends READY once its start hooks have run. The main process then sends a number and a
+list of deliveries to run, which has more than one only in a batch, or a number and an Interrupt.
+For each task the process answers with its number, its outcome, and whether it has grown too large.
 """

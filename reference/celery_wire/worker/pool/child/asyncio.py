@@ -1,58 +1,74 @@
 """`async def` tasks on one event loop. One can be interrupted wherever it awaits."""
 
-import _thread
 import asyncio
-import sys
 import types
-from collections.abc import Callable, Coroutine, Generator, Iterator
+from collections.abc import Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from celery_wire.protocol.message import Delivery
-from celery_wire.worker.pool.child.base import Host, Interrupt, dying_on_error
+from celery_wire.protocol.workflows.outcomes import Outcome
+from celery_wire.worker.pool.child.base import (
+    Interrupt,
+    PoolChild,
+    decode,
+    dying_on_error,
+    tasks_own_code,
+)
+from celery_wire.worker.pool.child.inbox import read_in_thread
+from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subprocesses
 
 
-class CoroutineHost(Host):
+class AsyncioChild(PoolChild):
+    """The one process that runs `async def` tasks."""
+
     def serve(self) -> None:
-        self._in_task: dict[int, asyncio.Task[Any] | None] = {}
+        track_subprocesses()
+        self._in_task: dict[int, tuple[asyncio.Task[Any], Subprocesses]] = {}
         self._interrupts: dict[int, Interrupt] = {}
         asyncio.run(self._serve())
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
         orders: asyncio.Queue[tuple[int, Any] | None] = asyncio.Queue()
-
-        def read() -> None:
-            with dying_on_error():
-                while order := self._next_order():
-                    loop.call_soon_threadsafe(orders.put_nowait, order)
-                loop.call_soon_threadsafe(orders.put_nowait, None)
-
-        # A thread reads, so that the parent can write while a task holds the loop.
-        _start_real_thread(read)
+        read_in_thread(
+            self._pipe, lambda order: loop.call_soon_threadsafe(orders.put_nowait, order)
+        )
         async with asyncio.TaskGroup() as tasks:
             while order := await orders.get():
                 number, what = order
-                if not isinstance(what, Interrupt):
-                    tasks.create_task(self._run(number, what))
+                if isinstance(what, Interrupt):
+                    self._interrupt(number, what)
+                else:
+                    tasks.create_task(self._run(number, *what))
                     await asyncio.sleep(0)  # Let it reach its task, where an interrupt finds it.
-                elif task := self._in_task.get(number):
-                    self._interrupts[number] = what
-                    task.cancel()
+
+    def _interrupt(self, number: int, interrupt: Interrupt) -> None:
+        if number in self._in_task:
+            task, subprocesses = self._in_task[number]
+            if interrupt is Interrupt.STOP:
+                subprocesses.kill()
+            self._interrupts[number] = interrupt
+            task.cancel()
 
     async def _run(self, number: int, delivery: Delivery) -> None:
         @contextmanager
         def interruptible() -> Iterator[None]:
-            self._in_task[number] = asyncio.current_task()
+            task = asyncio.current_task()
+            assert task
+            self._in_task[number] = task, Subprocesses()
             try:
-                yield
+                with tasks_own_code():
+                    yield
             finally:
                 del self._in_task[number]
                 self._interrupts.pop(number, None)
 
-        running = self._execute.run_async(delivery, interruptible)
         with dying_on_error():
-            self._answer(number, await self._with_soft_limit(number, running))
+            if not isinstance(outcome := decode(delivery, self._limits), Outcome):
+                running = self._executor.run_async(*outcome, interruptible)
+                outcome = await self._with_soft_limit(number, running)
+            self._answer(number, outcome)
 
     @types.coroutine
     def _with_soft_limit(
@@ -71,13 +87,6 @@ class CoroutineHost(Host):
             except BaseException as error:
                 step, value = coroutine.throw, error
                 if self._interrupts.pop(number, None) is Interrupt.SOFT_LIMIT:
-                    value = self._execute.soft_limit_error()
+                    value = self._executor.soft_limit_error()
                     if task := asyncio.current_task():
                         task.uncancel()
-
-
-def _start_real_thread(function: Callable[[], None]) -> None:
-    """Beside the gevent pool, a thread is a greenlet, and its read would hold up the loop."""
-    monkey = sys.modules.get("gevent.monkey")
-    start = monkey.get_original("_thread", "start_new_thread") if monkey else None
-    (start or _thread.start_new_thread)(function, ())

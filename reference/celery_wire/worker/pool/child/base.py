@@ -1,26 +1,32 @@
-"""What all hosts share."""
+"""What the pool processes of every kind share."""
 
-import os
 import resource
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Protocol
 
+from celery_wire.errors import CeleryWireError
+from celery_wire.protocol import envelope
+from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.task_reader import read_task
 from celery_wire.protocol.workflows.outcomes import Outcome
-from celery_wire.worker.pool.batch import Tickets
-from celery_wire.worker.pool.ipc import Pipe
-from celery_wire.worker.pool.process import HANDLED_SIGNALS, flush_output
+from celery_wire.settings import Settings
+from celery_wire.worker.pool.batch import Permits
+from celery_wire.worker.processes import in_child
+from celery_wire.worker.processes.ipc import Pipe
 
-# Marks the stretch in which an exception may be raised into the task.
+READY = "ready"
+
+# Marks the stretch in which the task's own code runs, and an exception may be raised into it.
 Interruptible = Callable[[], AbstractContextManager[None]]
 
 
-class Execute(Protocol):
+class Executor(Protocol):
     """Runs tasks inside a pool process. Neither way of running one raises."""
 
     soft_limit_error: type[Exception]
@@ -29,67 +35,96 @@ class Execute(Protocol):
 
     def process_ending(self) -> None: ...
 
-    def run(self, delivery: Delivery, interruptible: Interruptible = nullcontext) -> Outcome: ...
+    def run(
+        self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible
+    ) -> Outcome: ...
 
-    async def run_async(self, delivery: Delivery, interruptible: Interruptible) -> Outcome: ...
+    async def run_async(
+        self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible
+    ) -> Outcome: ...
 
 
 class Interrupt(Enum):
+    """What the main process asks of a running task."""
+
     SOFT_LIMIT = auto()
     STOP = auto()
 
 
-class Host:
+def decode(delivery: Delivery, limits: Limits) -> tuple[Delivery, TaskMessage] | Outcome:
+    """The whole delivery and its task, or the outcome of a body that cannot be read."""
+    delivery = envelope.opened(delivery, limits)
+    try:
+        return delivery, read_task(delivery.message, limits)
+    except CeleryWireError as error:
+        return Outcome("malformed", error=error.with_traceback(None))
+
+
+class PoolChild:
+    """The life of a pool process. Each kind of pool supplies `serve`."""
+
     def __init__(
-        self, pipe: Pipe, tickets: Tickets, execute: Execute, memory_limit: int | None
+        self, pipe: Pipe, permits: Permits, executor: Executor, settings: Settings
     ) -> None:
         self._pipe = pipe
-        self._tickets = tickets
-        self._execute = execute
-        self._memory_limit = memory_limit
-        _finish_patching()
-        # A handler, as ignoring a signal would pass on to the programs that a task starts.
-        for number in HANDLED_SIGNALS:
-            signal.signal(number, self._on_signal)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+        self._permits = permits
+        self._executor = executor
+        self._limits = settings.limits
+        self._memory_limit = settings.worker_max_memory_per_child
+
+    def run(self, index: int) -> None:
+        in_child.handle_signals(self._on_signal)
+        self._executor.process_started(index)
+        leave_if_forked()
+        self._pipe.send(READY)
+        self.serve()
+        self._executor.process_ending()
 
     def serve(self) -> None:
-        """Until the parent closes the pipe."""
+        """Run tasks until the main process closes the pipe."""
         raise NotImplementedError
 
     def _on_signal(self, number: int, _: object) -> None:
         pass
 
-    def _next_order(self) -> tuple[int, Any] | None:
-        try:
-            order: tuple[int, Any] = self._pipe.receive()
-        except (EOFError, ConnectionError):
-            return None
-        return order
+    def _execute(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
+        decoded = decode(delivery, self._limits)
+        return (
+            decoded if isinstance(decoded, Outcome) else self._executor.run(*decoded, interruptible)
+        )
 
     def _answer(self, number: int, outcome: Outcome) -> None:
-        flush_output()
+        leave_if_forked()
+        in_child.flush_output()
         is_too_large = self._memory_limit is not None and _peak_kib() > self._memory_limit
         self._pipe.send((number, outcome, is_too_large))
 
 
+def leave_if_forked(error: BaseException | None = None) -> None:
+    """A process that a task has forked ends where the task's code does, as in a plain script."""
+    if in_child.is_forked_by_app:
+        in_child.leave(in_child.exit_status(error))
+
+
+@contextmanager
+def tasks_own_code() -> Iterator[None]:
+    """The Interruptible of a pool that cannot interrupt. Those of the others build on it."""
+    try:
+        yield
+    except BaseException as error:
+        leave_if_forked(error)
+        raise
+    leave_if_forked()
+
+
 @contextmanager
 def dying_on_error() -> Iterator[None]:
-    """The parent would wait for a lost answer for ever. A death is something that it notices."""
+    """The main process would wait for a lost answer for ever, but it does notice a death."""
     try:
         yield
     except BaseException:
         traceback.print_exc()
-        os._exit(1)
-
-
-def _finish_patching() -> None:
-    """Beside the gevent pool, the process of the `async def` tasks is patched too."""
-    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("socket"):
-        sys.modules["gevent"].reinit()  # Or its hub would share the parent's poller.
-        # The parent left these alone, since it watches its own children.
-        monkey.patch_os()
-        monkey.patch_subprocess()
+        in_child.leave(1)
 
 
 def _peak_kib() -> int:

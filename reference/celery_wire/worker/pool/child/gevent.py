@@ -2,51 +2,56 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gevent
 from gevent.queue import Queue
 
 from celery_wire.protocol.message import Delivery
-from celery_wire.worker.pool.child.base import Host, Interrupt, dying_on_error
+from celery_wire.worker.pool.child.base import Interrupt, PoolChild, dying_on_error, tasks_own_code
+from celery_wire.worker.pool.child.inbox import read_in_thread
+from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subprocesses
 
 
-class GreenletHost(Host):
+class GeventChild(PoolChild):
+    """The one process of the gevent pool."""
+
     def serve(self) -> None:
-        self._in_task: dict[int, Any] = {}
-        hub = gevent.get_hub()
-        orders = Queue()
-
-        def read() -> None:
-            with dying_on_error():
-                while order := self._next_order():
-                    hub.loop.run_callback_threadsafe(orders.put_nowait, order)
-                hub.loop.run_callback_threadsafe(orders.put_nowait, None)
-
-        # A real thread reads, and never waits for the hub. Otherwise the parent, writing a large
-        # order, and a greenlet, writing a large answer, would wait for each other.
-        hub.threadpool.spawn(read)
+        track_subprocesses()
+        self._in_task: dict[int, tuple[Any, Subprocesses]] = {}
+        loop, orders = gevent.get_hub().loop, Queue()
+        # With no watcher, the hub would take the wait for another thread to be a deadlock.
+        watcher = loop.async_()
+        watcher.start(lambda: None)
+        read_in_thread(self._pipe, partial(loop.run_callback_threadsafe, orders.put_nowait))
         while order := orders.get():
             number, what = order
-            if not isinstance(what, Interrupt):
-                gevent.spawn(self._run, number, what)
-                gevent.sleep()  # Let it reach its task, where an interrupt can find it.
+            if isinstance(what, Interrupt):
+                loop.run_callback(self._interrupt, number, what)
             else:
-                hub.loop.run_callback(self._interrupt, number, what)
+                gevent.spawn(self._run, number, *what)
+                gevent.sleep()  # Let it reach its task, where an interrupt can find it.
 
     def _interrupt(self, number: int, interrupt: Interrupt) -> None:
-        if greenlet := self._in_task.get(number):
-            is_soft = interrupt is Interrupt.SOFT_LIMIT
-            greenlet.throw(self._execute.soft_limit_error() if is_soft else SystemExit(1))
+        if number not in self._in_task:
+            return
+        greenlet, subprocesses = self._in_task[number]
+        if interrupt is Interrupt.SOFT_LIMIT:
+            greenlet.throw(self._executor.soft_limit_error())
+        else:
+            subprocesses.kill()
+            greenlet.throw(SystemExit(1))
 
     def _run(self, number: int, delivery: Delivery) -> None:
         @contextmanager
         def interruptible() -> Iterator[None]:
-            self._in_task[number] = gevent.getcurrent()
+            self._in_task[number] = gevent.getcurrent(), Subprocesses()
             try:
-                yield
+                with tasks_own_code():
+                    yield
             finally:
                 del self._in_task[number]
 
         with dying_on_error():
-            self._answer(number, self._execute.run(delivery, interruptible))
+            self._answer(number, self._execute(delivery, interruptible))

@@ -1,11 +1,11 @@
-"""Running one task, inside a pool process."""
+"""Running one task of a native app, inside a pool process."""
 
 import logging
 import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import structs
@@ -25,20 +25,23 @@ from celery_wire.protocol import encoding, results
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
+from celery_wire.protocol.safety.headers import FAILURE_HEADER
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
-from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, FAILURE_HEADER, Outcome, Outcomes
+from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, Outcome, Outcomes
 from celery_wire.worker.pool.child.base import Interruptible
 
 logger = logging.getLogger(__name__)
 
 
-class Executor:
+class NativeExecutor:
+    """The Executor interface for our own apps. It also works out the effects of each outcome."""
+
     soft_limit_error: type[Exception] = SoftTimeLimitExceeded
 
-    def __init__(self, app: App, endings: Outcomes, hostname: str) -> None:
+    def __init__(self, app: App, outcomes: Outcomes, hostname: str) -> None:
         self._app = app
-        self._endings = endings
+        self._outcomes = outcomes
         self._hostname = hostname
 
     def process_started(self, index: int) -> None:
@@ -48,8 +51,8 @@ class Executor:
     def process_ending(self) -> None:
         self._app.on_process_stop.notify()
 
-    def run(self, delivery: Delivery, interruptible: Interruptible = nullcontext) -> Outcome:
-        request, started = self._begin(delivery), time.perf_counter()
+    def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
+        request, started = self._begin(delivery, task), time.perf_counter()
         try:
             with self._around(request) as function, interruptible():
                 value = function(*_arguments(delivery, request.message), **request.kwargs)
@@ -57,8 +60,10 @@ class Executor:
             return self._outcome_of(error, request)
         return self._succeeded(request, value, time.perf_counter() - started)
 
-    async def run_async(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
-        request, started = self._begin(delivery), time.perf_counter()
+    async def run_async(
+        self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible
+    ) -> Outcome:
+        request, started = self._begin(delivery, task), time.perf_counter()
         try:
             with self._around(request) as function, interruptible():
                 value = await function(*_arguments(delivery, request.message), **request.kwargs)
@@ -66,10 +71,8 @@ class Executor:
             return self._outcome_of(error, request)
         return self._succeeded(request, value, time.perf_counter() - started)
 
-    def _begin(self, delivery: Delivery) -> Request:
-        # Decoding again is cheaper than sending decoded arguments through the pipe.
-        task = self._app.read(delivery)
-        if self._endings.policies[task.name].track_started:
+    def _begin(self, delivery: Delivery, task: TaskMessage) -> Request:
+        if self._outcomes.policies[task.name].track_started:
             self._store_started(task)
         return Request(task, delivery, self._hostname)
 
@@ -88,7 +91,9 @@ class Executor:
 
     def _succeeded(self, request: Request, value: Any, runtime: float) -> Outcome:
         try:
-            effects = self._endings.succeeded(request.message, value, time.time(), request.children)
+            effects = self._outcomes.succeeded(
+                request.message, value, time.time(), request.children
+            )
         except EncodeError as error:
             cause = EncodeError(f"the value that {request.task} returned {error}")
             return self._outcome_of(cause, request)
@@ -102,7 +107,7 @@ class Executor:
         if isinstance(error, Replaced):
             try:
                 return Outcome(
-                    "ignored", self._endings.replaced(task, error.signature.__json__(), now)
+                    "ignored", self._outcomes.replaced(task, error.signature.__json__(), now)
                 )
             except BAD_SIGNATURE as fault:
                 return self._outcome_of(fault, request)
@@ -112,9 +117,9 @@ class Executor:
             return Outcome("requeued")
         if isinstance(error, RetryRequested):
             cause = error.exc or Retry(*error.args)
-            effects = self._endings.retried(task, cause, now, trace, error.send)
+            effects = self._outcomes.retried(task, cause, now, trace, error.send)
             return Outcome("retried", effects, brief(cause), trace)
-        effects = self._endings.failed(task, error, now, trace, request.children)
+        effects = self._outcomes.failed(task, error, now, trace, request.children)
         sends = tuple(s for s in effects.sends if not self._call_in_place(s, request, error, trace))
         kind: Any = "rejected" if isinstance(error, Reject) else "failed"
         return Outcome(kind, structs.replace(effects, sends=sends), brief(error), trace)
@@ -126,7 +131,7 @@ class Executor:
         if FAILURE_HEADER not in send.message.headers:
             return False
         errback = self._app.read(Delivery(send.message, ""))
-        if self._endings.policies[errback.name].is_async:
+        if self._outcomes.policies[errback.name].is_async:
             return False
         try:
             self._app.tasks[errback.name](
@@ -139,7 +144,7 @@ class Executor:
     def _store_started(self, task: TaskMessage) -> None:
         where = {"pid": os.getpid(), "hostname": self._hostname}
         try:
-            if records := self._endings.records(task, results.STARTED, where, time.time()):
+            if records := self._outcomes.records(task, results.STARTED, where, time.time()):
                 self._app.require_backend().store(records)
         except CeleryWireError as error:
             logger.warning("Could not store STARTED: %s", error)

@@ -1,0 +1,91 @@
+"""What is published on RabbitMQ for a send, a broadcast and a copy of a delivery. No I/O."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing, copied_properties, to_amqp
+from celery_wire.errors import EncodeError, SendRefused
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.routing import Exchange, Send
+from celery_wire.protocol.safety.headers import LABEL_HEADER
+from celery_wire.protocol.safety.quarantine import Label, write_label
+from celery_wire.protocol.safety.revocation import Revocation, write_revocation
+from celery_wire.protocol.text import brief
+
+
+class Publication(Struct, frozen=True):
+    """A message, where it goes, and what has to be declared first."""
+
+    exchange: str
+    routing_key: str
+    message: Outgoing
+    mandatory: bool = True
+    # What must exist first: for each, a key to remember it by, and how to declare it.
+    needs: Sequence[tuple[Hashable, Callable[[Any], None]]] = ()
+
+    @classmethod
+    def into(cls, queue: str, arguments: dict[str, Any], message: Outgoing) -> "Publication":
+        """For one of our own durable queues."""
+        declare = partial(topology.declare_durable, name=queue, arguments=arguments)
+        return cls("", queue, message, needs=[(queue, declare)])
+
+
+def publication_of(send: Send) -> Publication:
+    route = send.route
+    for name in (route.exchange, route.routing_key):
+        if len(name.encode(errors="surrogatepass")) > 255:
+            raise SendRefused(f"{brief(name, 80)} is longer than the 255 bytes that AMQP allows")
+    needs = [
+        (
+            (queue.name, queue.bound_exchange, queue.binding_key),
+            partial(topology.declare_task_queue, queue=queue),
+        )
+        for queue in route.declare
+    ]
+    return Publication(
+        route.exchange, route.routing_key, to_amqp(send.message), route.mandatory, needs
+    )
+
+
+def broadcast_of(exchange: Exchange, routing_key: str, message: Message) -> Publication:
+    needs = [(exchange, partial(topology.declare_exchange, exchange=exchange))]
+    return Publication(exchange.name, routing_key, to_amqp(message), needs=needs)
+
+
+def stream_record(
+    stream: tuple[str, dict[str, Any]], body: bytes, **properties: Any
+) -> Publication:
+    return Publication.into(*stream, Outgoing.of(body, {"delivery_mode": 2, **properties}))
+
+
+def revocation_record(revocation: Revocation, now: float) -> Publication:
+    body = write_revocation(revocation)
+    return stream_record(
+        topology.REVOKED_STREAM, body, content_type="application/json", timestamp=int(now)
+    )
+
+
+def parked_copy(
+    queue: str, original: Incoming, headers: dict[str, Any], seconds: float
+) -> Publication:
+    """A copy that RabbitMQ returns to `queue` within about this many seconds (SAFE-014)."""
+    copy = Outgoing.of(original.body, copied_properties(original, headers))
+    return Publication.into(*topology.parking_queue(queue, topology.parking_step(seconds)), copy)
+
+
+def quarantined_copy(queue: str, original: Incoming, label: Label) -> Publication:
+    fields, copy = write_label(label), None
+    if not original.defect:
+        with suppress(EncodeError):
+            copy = Outgoing.of(original.body, copied_properties(original, {LABEL_HEADER: fields}))
+    if copy is None:
+        # Properties that cannot be read, or written again, travel in front of the body.
+        fields["content_header_size"] = str(len(original.content_header))
+        properties = {"application_headers": {LABEL_HEADER: fields}, "delivery_mode": 2}
+        copy = Outgoing.of(original.content_header + original.body, properties)
+    return Publication.into(*topology.quarantine_queue(queue), copy)

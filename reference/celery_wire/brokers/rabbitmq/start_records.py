@@ -1,0 +1,221 @@
+"""The record of each at-most-once task that a worker is running on RabbitMQ (SAFE-008).
+
+The task's own message is acknowledged as it starts, as under Celery. A copy is published to this
+worker's `running` queue, and the worker holds that copy until the task has ended. If the holding
+connection ends, RabbitMQ moves the copy to the worker's `grace` queue, and after the grace period
+from there to the cut-off queue. A worker that reconnects in time takes its copies back.
+
+No task waits for any of this. If RabbitMQ refuses or blocks a record, the task runs without one.
+"""
+
+import asyncio
+import itertools
+import logging
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+from msgspec import structs
+
+from celery_wire.brokers.nonblocking import GRACE_SECONDS
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.async_channel import is_lasting
+from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
+from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher, Confirmation
+from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.consumer_channel import Held
+from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing, copied_properties
+from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
+from celery_wire.concurrency import Background, first_of
+from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
+from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.routing import cut_off_queue
+from celery_wire.protocol.safety.headers import RECORD_HEADER
+
+logger = logging.getLogger(__name__)
+
+# Milliseconds. A copy that is held does not expire. One that nobody holds does, after this long.
+_UNHELD_TTL = 2000
+_UNUSED_QUEUE_TTL = 7 * 86_400_000
+# Seconds until the next attempt to connect, after a lost connection and after a refusal.
+_RECONNECT_PAUSE = 0.5
+_REFUSAL_PAUSE = 60
+_NO_LIMIT = 65535
+
+
+@dataclass(eq=False, slots=True)
+class _Record:
+    """A task that is running, and the copy of its message that we hold, once that has come."""
+
+    number: int
+    queue: str
+    original: Incoming
+    copy: Held | None = None
+
+
+class StartRecords:
+    """Publishes on one connection and holds on another, so that an alarm delays no settlement."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._publisher = AsyncPublisher(address)
+        name = uuid.uuid4().hex
+        self._running, self._grace = (topology.own_name(k, name) for k in ("running", "grace"))
+        self._numbers = itertools.count(1)
+        self._by_delivery: dict[Delivery, _Record] = {}
+        self._by_number: dict[int, _Record] = {}
+        self._unsent: set[_Record] = set()
+        self._connection: AsyncConnection | None = None
+        self._subscription: QueueSubscription | None = None
+        self._background = Background()
+        self._has_tried = asyncio.Event()
+        self._has_warned = False
+
+    def start(self) -> None:
+        if not self._background:
+            self._background.start(self._hold_for_ever())
+
+    async def wait_until_tried(self) -> None:
+        await self._has_tried.wait()
+
+    def original_of(self, delivery: Delivery) -> Incoming | None:
+        record = self._by_delivery.get(delivery)
+        return record.original if record else None
+
+    def add(self, delivery: Delivery, original: Incoming) -> None:
+        self.start()
+        record = _Record(next(self._numbers), delivery.queue, original)
+        self._by_delivery[delivery] = self._by_number[record.number] = record
+        self._send(record)
+
+    def remove(self, delivery: Delivery) -> None:
+        if record := self._by_delivery.pop(delivery, None):
+            del self._by_number[record.number]
+            self._unsent.discard(record)
+            if record.copy and self._subscription:
+                self._subscription.ack(record.copy)
+
+    def flush(self) -> None:
+        if self._subscription:
+            self._publisher.flush()
+            self._subscription.flush()
+
+    def warn_once(self, cause: object) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "At-most-once tasks run without a record of their start, so one that is cut off "
+                "by a crash is lost, as under Celery: %s",
+                cause,
+            )
+
+    async def close(self) -> None:
+        self.flush()
+        connection, self._connection = self._connection, None
+        self._background.cancel()
+        await self._publisher.close()
+        if connection:
+            # Deleting the queues also drops the copies that are still on their way to us.
+            if not self._by_delivery:
+                channel = connection.channel()
+                channel.queue_delete(self._running)
+                with suppress(BrokerUnavailable, SendRefused):
+                    await channel.queue_delete(self._grace)
+            await connection.close()
+
+    def _send(self, record: _Record) -> None:
+        original = record.original
+        try:
+            properties = copied_properties(original, {RECORD_HEADER: record.number})
+            copy = Outgoing.of(original.body, properties)
+        except EncodeError as error:
+            return self.warn_once(error)
+        # The routing key stays with the copy, and takes it to the cut-off queue in the end.
+        publication = Publication(self._running, cut_off_queue(record.queue).name, copy)
+        if self._subscription and (sent := self._publisher.send_now(publication)):
+            self._unsent.discard(record)
+            return sent.add_done_callback(partial(self._on_confirm, record))
+        if self._publisher.is_blocked:
+            self.warn_once(self._address.blocked())
+        return self._unsent.add(record)
+
+    def _on_confirm(self, record: _Record, sent: asyncio.Future[Confirmation]) -> None:
+        error = sent.exception()
+        if isinstance(error, BrokerUnavailable):
+            if record.number in self._by_number:
+                self._unsent.add(record)
+        elif error or sent.result().is_nacked or sent.result().unrouted:
+            self.warn_once(error or "RabbitMQ refused the record")
+
+    def _on_copy(self, copy: Held) -> None:
+        assert self._subscription
+        number = (copy.message.properties.get("application_headers") or {}).get(RECORD_HEADER)
+        if not (record := self._by_number.get(number or 0)):
+            return self._subscription.ack(copy)
+        if record.copy:
+            self._subscription.ack(record.copy)
+        # The body is already in memory once.
+        record.copy = structs.replace(copy, message=structs.replace(copy.message, body=b""))
+        if copy.queue == self._grace:  # Its grace period is running, so it needs a fresh copy.
+            self._send(record)
+        return None
+
+    async def _hold_for_ever(self) -> NoReturn:
+        while True:
+            pause: float = _RECONNECT_PAUSE
+            try:
+                await self._hold()
+            except SendRefused as error:
+                self.warn_once(error)
+                pause = _REFUSAL_PAUSE if is_lasting(error) else pause
+            except BrokerUnavailable:
+                pass
+            self._subscription = None
+            if self._connection:
+                self._connection.fail("the connection was closed")
+            self._has_tried.set()
+            await asyncio.sleep(pause)
+
+    async def _hold(self) -> NoReturn:
+        connection = self._connection = await connect(self._address)
+        await self._declare(connection)
+        await self._publisher.connect()
+        self._subscription = QueueSubscription(connection, self._on_copy)
+        self._subscription.set([self._running, self._grace], _NO_LIMIT)
+        for record in self._by_number.values():
+            record.copy = None
+            self._unsent.add(record)
+        self._has_tried.set()
+        await first_of(connection.wait_lost(), self._upkeep(self._subscription))
+
+    async def _declare(self, connection: AsyncConnection) -> None:
+        channel = connection.channel()
+        for name, ttl, dead_letters in (
+            (self._grace, GRACE_SECONDS * 1000, ""),
+            (self._running, _UNHELD_TTL, self._grace),
+        ):
+            arguments = {
+                "x-queue-type": "classic",
+                "x-message-ttl": ttl,
+                "x-dead-letter-exchange": dead_letters,
+                "x-expires": _UNUSED_QUEUE_TTL,
+            }
+            # The exchange goes when its queue does.
+            channel.exchange_declare(name, "fanout", durable=True, auto_delete=True)
+            topology.declare_durable(channel, name, arguments)
+            channel.queue_bind(name, name, "")
+        await channel.close()
+
+    async def _upkeep(self, subscription: QueueSubscription) -> NoReturn:
+        while True:
+            with suppress(BrokerUnavailable):
+                await self._publisher.connect()
+            if self._publisher.is_blocked:
+                self.warn_once(self._address.blocked())
+            for record in list(self._unsent):
+                self._send(record)
+            subscription.upkeep()
+            await asyncio.sleep(UPKEEP_INTERVAL)

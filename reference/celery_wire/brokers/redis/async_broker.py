@@ -1,0 +1,140 @@
+"""The AsyncBroker interface on Redis."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from celery_wire.brokers.nonblocking import AttemptStore, Offload
+from celery_wire.brokers.redis import scripts
+from celery_wire.brokers.redis.async_publisher import AsyncPublisher
+from celery_wire.brokers.redis.consumer import RedisConsumer
+from celery_wire.brokers.redis.envelopes import Envelopes
+from celery_wire.brokers.redis.keys import Keys, glob_escape
+from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
+from celery_wire.brokers.redis.pushes import broadcast_command
+from celery_wire.brokers.redis.revocations import record_arguments
+from celery_wire.brokers.transport import OnDemand
+from celery_wire.concurrency import first_of
+from celery_wire.errors import BrokerUnavailable
+from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.routing import Exchange, Send
+from celery_wire.protocol.safety.attempts import ATTEMPTS_LIFETIME, AttemptsRecord
+from celery_wire.protocol.safety.revocation import Revocation
+from celery_wire.settings import Settings
+
+_PING_INTERVAL = 5
+
+
+class AsyncRedisBroker:
+    """Tasks go out on one connection, and replies and events on another."""
+
+    def __init__(self, url: str, settings: Settings, offload: Offload) -> None:
+        self._settings = settings
+        self._offload = offload
+        self._endpoint = Endpoint("broker", url, settings.broker_timeout, BrokerUnavailable)
+        self._keys = Keys(settings.broker_key_prefix)
+        self._tasks = AsyncPublisher(self._endpoint, self._keys)
+        self._control = AsyncPublisher(self._endpoint, self._keys)
+        self.attempts: AttemptStore = RedisAttempts(self._tasks.connection, self._keys)
+
+    def consumer(self, worker: str, on_delivery: Callable[[Delivery], None]) -> RedisConsumer:
+        return RedisConsumer(
+            self._endpoint, self._tasks, self._settings, self._offload, worker, on_delivery
+        )
+
+    async def publish(self, sends: Sequence[Send]) -> None:
+        await self._tasks.publish(sends)
+
+    async def reply(self, send: Send) -> None:
+        await self._control.publish([send])
+
+    async def broadcast(self, exchange: Exchange, routing_key: str, message: Message) -> int:
+        words = broadcast_command(
+            self._keys, self._endpoint.database, exchange, routing_key, message
+        )
+        return int(await (await self._control.connection.get()).execute(*words))
+
+    async def listen(
+        self, exchange: Exchange, on_message: Callable[[Delivery], None]
+    ) -> "ChannelSubscription":
+        envelopes = Envelopes(self._settings.limits, self._offload)
+        subscription = ChannelSubscription(await self._endpoint.connect(), envelopes, on_message)
+        await subscription.open(self._keys.channel(self._endpoint.database, exchange.name))
+        return subscription
+
+    async def record_revocation(self, revocation: Revocation, latest_due: float) -> float:
+        connection = await self._tasks.connection.get()
+        arguments = record_arguments(self._keys, revocation, max(time.time(), latest_due))
+        until = float(await connection.run(scripts.RECORD_REVOCATION, *arguments))
+        await connection.replicated()
+        return until
+
+    async def close(self) -> None:
+        self._tasks.connection.close()
+        self._control.connection.close()
+
+
+class RedisAttempts:
+    """The AttemptStore interface on Redis: a counter for each message."""
+
+    def __init__(self, connection: OnDemand[RedisConnection], keys: Keys) -> None:
+        self._connection = connection
+        self._keys = keys
+
+    async def read(self, fingerprints: Sequence[str]) -> list[int]:
+        connection = await self._connection.get()
+        counts = await connection.execute("MGET", *map(self._keys.attempts, fingerprints))
+        return [int(count) if count and count.isdigit() else 0 for count in counts]
+
+    def write(self, record: AttemptsRecord) -> bool:
+        if connection := self._connection.current:
+            keys = [self._keys.attempts(name) for name in (*record.ended, *record.started)]
+            values = len(record.ended), ATTEMPTS_LIFETIME
+            connection.send("EVAL", scripts.COUNT_ATTEMPTS.text, len(keys), *keys, *values)
+            connection.flush()
+        return connection is not None
+
+    async def sync(self) -> None:
+        await (await self._connection.get()).execute("PING")
+
+
+class ChannelSubscription:
+    """The BroadcastListener interface on Redis."""
+
+    def __init__(
+        self,
+        connection: RedisConnection,
+        envelopes: Envelopes,
+        on_message: Callable[[Delivery], None],
+    ) -> None:
+        self._connection = connection
+        self._envelopes = envelopes
+        self._on_message = on_message
+        self._arrived: asyncio.Queue[bytes] = asyncio.Queue()
+        connection.on_push = lambda push: self._arrived.put_nowait(push[-1])
+
+    async def open(self, channel: str) -> None:
+        try:
+            await self._connection.execute("PSUBSCRIBE", glob_escape(channel))
+        except BaseException:
+            self.close()
+            raise
+
+    async def run(self) -> NoReturn:
+        await first_of(self._connection.wait_lost(), self._pass_on(), self._ping())
+
+    def close(self) -> None:
+        self._connection.fail("the connection was closed")
+
+    async def _pass_on(self) -> NoReturn:
+        while True:
+            raw = await self._arrived.get()
+            small = self._envelopes.unwrap_small(raw, "")
+            self._on_message(small or await self._envelopes.unwrap(raw, ""))
+
+    async def _ping(self) -> NoReturn:
+        """Silence is noticed only while an answer is awaited."""
+        while True:
+            await asyncio.sleep(_PING_INTERVAL)
+            self._connection.send("PING")

@@ -1,0 +1,7 @@
+-- Move the claim `tag` to quarantine (SAFE-019). Keys: the set of queues, and the stream.
+-- Values: the stream entry's fields and their values.
+if is_ours(request.tag) then
+    redis.call('XADD', key(2), '*', unpack(ARGV, 2))
+    redis.call('SADD', key(1), request.queue)
+    settle(request.tag)
+end

@@ -1,0 +1,203 @@
+"""Non-blocking connections to Redis, on which many commands are in flight at once.
+
+redis-py opens each one: TLS, Sentinel, logging in and choosing the database. Its clients then
+send one command, or one pipeline, and wait for the reply, so the socket is taken over from there.
+"""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import hiredis
+import redis
+import redis.asyncio
+from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import Sentinel
+from redis.backoff import NoBackoff
+
+from celery_wire.brokers.redis.client import cause_of
+from celery_wire.brokers.redis.options import read_options
+from celery_wire.brokers.redis.scripts import Script
+from celery_wire.brokers.transport import Connection, OnDemand, future_of_no_concern
+from celery_wire.brokers.urls import redact
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
+
+# Error replies that concern one message or key. Every other one may pass, and is waited out.
+_REFUSALS = ("WRONGTYPE", "NOPERM")
+
+
+class ReplyError(Exception):
+    """Redis has answered with an error. `code` is its first word, such as OOM."""
+
+    @property
+    def code(self) -> str:
+        # Before version 7, Redis puts other text in front of an error from within a script.
+        known = re.search(r"\b(OOM|READONLY|NOSCRIPT|WRONGTYPE|NOPERM)\b", str(self))
+        return known[1] if known else str(self).partition(" ")[0]
+
+
+class RedisConnection(Connection):
+    """One socket. Replies come in the order of the commands."""
+
+    def __init__(self, endpoint: "Endpoint", opened: Any) -> None:
+        super().__init__(endpoint.timeout, endpoint.unavailable)
+        # Gets what is published to a channel that this connection subscribes to.
+        self.on_push: Callable[[list[Any]], None] | None = None
+        self._endpoint = endpoint
+        self._address = opened.host, opened.port
+        self._reader = hiredis.Reader(replyError=ReplyError)
+        self._waiting: deque[asyncio.Future[Any]] = deque()
+        self._scripts: set[str] = set()
+        self._replicating: asyncio.Task[None] | None = None
+        self._replication_lock = asyncio.Lock()
+        # Kept, since the writer closes the socket when it is collected.
+        self._writer, opened._writer = opened._writer, None
+        self._writer.transport.set_protocol(self)
+        self.connection_made(self._writer.transport)
+
+    def send(self, *words: Any) -> asyncio.Future[Any]:
+        """The future gives the reply, or raises ReplyError, or says that the connection is lost."""
+        future = future_of_no_concern()
+        if not self.is_open:
+            future.set_exception(self.error())
+            return future
+        # Task ids and queue names come from JSON, which allows lone surrogates.
+        encoded = (w.encode(errors="surrogatepass") if type(w) is str else w for w in words)
+        self.write(hiredis.pack_command(tuple(encoded)))  # type: ignore[arg-type]
+        self.expect_answer()
+        self._waiting.append(future)
+        return future
+
+    def send_script(
+        self, script: Script, keys: Sequence[str], values: Sequence[Any]
+    ) -> asyncio.Future[Any]:
+        if script.digest in self._scripts:
+            return self.send("EVALSHA", script.digest, len(keys), *keys, *values)
+        self._scripts.add(script.digest)
+        return self.send("EVAL", script.text, len(keys), *keys, *values)
+
+    async def execute(self, *words: Any) -> Any:
+        """Like `send`, but an error reply becomes one of the library's own errors."""
+        return await self.reply(self.send(*words))
+
+    async def run(self, script: Script, keys: Sequence[str], values: Sequence[Any]) -> Any:
+        try:
+            return await self.send_script(script, keys, values)
+        except ReplyError as error:
+            if error.code != "NOSCRIPT":
+                raise self._endpoint.translate(error) from None
+        return await self.execute("EVAL", script.text, len(keys), *keys, *values)
+
+    async def reply(self, sent: asyncio.Future[Any]) -> Any:
+        try:
+            return await sent
+        except ReplyError as error:
+            raise self._endpoint.translate(error) from None
+
+    async def replicated(self) -> None:
+        """Under Sentinel, wait until a replica has the writes, or a failover could lose them."""
+        if self._endpoint.sentinels:
+            # All who come while one wait is under way share the next.
+            self._replicating = self._replicating or asyncio.create_task(self._await_replica())
+            await asyncio.shield(self._replicating)
+
+    async def _await_replica(self) -> None:
+        async with self._replication_lock:
+            self._replicating = None
+            role, _, replicas, *_ = await self.execute("ROLE")
+            if role == b"master" and replicas:
+                # This wait must end before the connection counts as silent.
+                if not await self.execute("WAIT", 1, max(int(self.timeout * 800), 1)):
+                    self.fail("no replica has confirmed the write")
+            # A master is alone after a failover, but so is the one that has just been replaced.
+            elif await self._endpoint.master() != self._address:
+                self.fail("the sentinels have chosen another master")
+            if not self.is_open:
+                raise self.error()
+
+    def awaits_answer(self) -> bool:
+        return bool(self._waiting)
+
+    def fail_requests(self) -> None:
+        while self._waiting:
+            if not (future := self._waiting.popleft()).done():
+                future.set_exception(self.error())
+
+    def data_received(self, data: bytes) -> None:
+        self.note_progress()
+        self._reader.feed(data)
+        try:
+            while self.is_open and (reply := self._reader.gets()) is not False:
+                self._on_reply(reply)
+        except hiredis.ProtocolError as error:
+            self.fail(str(error))
+
+    def _on_reply(self, reply: Any) -> None:
+        if self.on_push and type(reply) is list and reply[0] in (b"message", b"pmessage"):
+            return self.on_push(reply)
+        is_error = isinstance(reply, ReplyError)
+        # A master that has become a replica stays one. A new connection finds its successor.
+        if not self._waiting or (is_error and reply.code == "READONLY"):
+            return self.fail(str(reply)[:200])
+        self.note_answer()
+        if is_error:
+            self._scripts.clear()  # Redis may not have kept the script that it refused.
+        if not (future := self._waiting.popleft()).done():
+            (future.set_exception if is_error else future.set_result)(reply)
+        return None
+
+
+class Endpoint:
+    """Where a Redis database is, and errors that name it."""
+
+    def __init__(self, what: str, url: str, timeout: float, unavailable: type[Exception]) -> None:
+        self.timeout = timeout
+        self._what = what
+        self._kind = unavailable
+        self._options = read_options(what, url, timeout)
+        self.location, self.database = redact(url), self._options.database
+        self.sentinels = self._options.sentinels
+
+    def unavailable(self, cause: str) -> Exception:
+        return self._kind(f"cannot use the {self._what} at {self.location}: {cause}")
+
+    def translate(self, error: ReplyError) -> Exception:
+        if self._kind is not BrokerUnavailable:
+            return self.unavailable(str(error))
+        if error.code in _REFUSALS:
+            return SendRefused(f"Redis at {self.location} refused: {error}")
+        passing = self.unavailable(str(error))
+        return BrokerBlocked(*passing.args) if error.code == "OOM" else passing
+
+    async def master(self) -> tuple[str, int]:
+        assert self.sentinels
+        options = self.sentinels.connection | {"retry": Retry(NoBackoff(), 0)}
+        sentinels: Any = Sentinel(self.sentinels.addresses, sentinel_kwargs=options)
+        try:
+            host, port = await sentinels.discover_master(self.sentinels.master_name)
+        except (redis.RedisError, OSError) as error:
+            raise self.unavailable(cause_of(error)) from None
+        finally:
+            for client in sentinels.sentinels:
+                await client.aclose()
+        return host, port
+
+    async def connect(self) -> RedisConnection:
+        options = self._options.connection | {"retry": Retry(NoBackoff(), 0)}
+        options.pop("max_connections", None)
+        if self.sentinels:
+            options["host"], options["port"] = await self.master()
+        kind: Any = (
+            redis.asyncio.SSLConnection if self._options.uses_tls else redis.asyncio.Connection
+        )
+        opened = kind(**options)
+        try:
+            await opened.connect()
+        except (redis.RedisError, OSError) as error:
+            raise self.unavailable(cause_of(error)) from None
+        return RedisConnection(self, opened)
+
+    def on_demand(self) -> OnDemand[RedisConnection]:
+        return OnDemand(self.connect)

@@ -1,0 +1,138 @@
+"""Knowing which of a worker's lists and parked sets have something in them, without polling.
+
+Redis's client tracking reports the next change to each key that a script has read. So an idle
+worker costs the same however many queues it has.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.brokers.redis.entries import entry_suffix
+from celery_wire.brokers.redis.keys import Keys
+from celery_wire.brokers.redis.pipelined import RedisConnection, ReplyError
+from celery_wire.protocol.routing import Queue
+
+logger = logging.getLogger(__name__)
+
+
+class PriorityList(Struct, frozen=True, eq=False):
+    """One of the lists that make up a queue, with the set of the tasks parked from it."""
+
+    key: str
+    parked_key: str
+    queue: str
+    # 0 for a queue's most urgent list.
+    step: int
+    suffix: str
+
+
+class WatchedLists:
+    """The lists of the subscribed queues, and which of them are worth a look."""
+
+    def __init__(self, keys: Keys, on_change: Callable[[], None]) -> None:
+        self.is_tracking = False
+        # Lists that may have messages, those that were served longest ago first.
+        self.ready: dict[PriorityList, None] = {}
+        # Lists whose parked set may have changed, and when each other one is next due.
+        self.parked_changed: set[PriorityList] = set()
+        self.due: dict[PriorityList, float] = {}
+        self._keys = keys
+        self._on_change = on_change
+        self._lists: dict[str, PriorityList] = {}
+        self._by_wire_key: dict[bytes, PriorityList] = {}
+        self._has_warned = False
+
+    @property
+    def next_due(self) -> float:
+        return min(self.due.values(), default=math.inf)
+
+    def watch(self, queues: Sequence[Queue]) -> None:
+        self._lists = {
+            key: PriorityList(key, self._keys.parked(key), q.name, step, entry_suffix(q.name))
+            for q in queues
+            for step, key in enumerate(self._keys.lists(q.name))
+        }
+        self._by_wire_key = {
+            _on_the_wire(key): each
+            for each in self._lists.values()
+            for key in (each.key, each.parked_key)
+        }
+        self.assume_all_changed()
+
+    def assume_all_changed(self) -> None:
+        self.ready = dict.fromkeys(self._lists.values())
+        self.due = dict.fromkeys(self._lists.values(), 0.0)
+        self.parked_changed = set()
+        self._on_change()
+
+    def served(self, asked: list[PriorityList], taken_from: list[int], empty: list[int]) -> None:
+        """Take in a claim script's reply, which names lists by their positions from 1."""
+        latest = {position: turn for turn, position in enumerate(taken_from)}
+        positions = sorted({*range(1, len(asked) + 1)} - {*empty}, key=lambda p: latest.get(p, -1))
+        lists = (asked[position - 1] for position in positions)
+        # A list that has just got a message goes first, unless it has just been served too.
+        still_ready = {each: None for each in lists if self._is_watched(each)}
+        self.ready = {e: None for e in self.ready if e not in still_ready} | still_ready
+
+    def look_at_changed_parked_sets(self) -> None:
+        """Not done for each report, or every worker would look whenever any parks a task."""
+        self.due |= dict.fromkeys(self.parked_changed, 0.0)
+        self.parked_changed = set()
+        self._on_change()
+
+    def pushed_to(self, keys: Iterable[str]) -> None:
+        """Redis does not report a connection's own changes."""
+        self.ready |= {self._lists[key]: None for key in keys if key in self._lists}
+        self._on_change()
+
+    def parked_in(self, key: str, until: float) -> None:
+        if each := self._lists.get(key):
+            self.due[each] = min(until, self.due.get(each, math.inf))
+            self._on_change()
+
+    async def track(self, scripts: RedisConnection, notices: RedisConnection) -> bool:
+        """Have changes to the keys that `scripts` reads reported. False if worth trying again."""
+        self.is_tracking, notices.on_push = False, self._on_invalidation
+        try:
+            client_id = await notices.send("CLIENT", "ID")
+            await notices.send("SUBSCRIBE", "__redis__:invalidate")
+            await scripts.send("CLIENT", "TRACKING", "ON", "REDIRECT", client_id, "NOLOOP")
+        except ReplyError as error:
+            if error.code == "OOM":  # A full Redis refuses subscriptions.
+                return False
+            if not self._has_warned:
+                logger.warning("Redis refuses client tracking, so an idle worker polls: %s", error)
+            self._has_warned = True
+        else:
+            self.is_tracking = True
+            self.assume_all_changed()
+        return True
+
+    async def poll(self, connection: RedisConnection) -> None:
+        """Look, with one command, at every key that is taken to be absent."""
+        absent = [each.key for each in self._lists.values() if each not in self.ready]
+        absent += [each.parked_key for each in self._lists.values() if each not in self.due]
+        if absent and await connection.execute("EXISTS", *absent):
+            self.assume_all_changed()
+        self.parked_changed.update(self.due)
+
+    def _is_watched(self, each: PriorityList) -> bool:
+        return self._lists.get(each.key) is each
+
+    def _on_invalidation(self, push: list[Any]) -> None:
+        if push[-1] is None:  # The database was flushed.
+            return self.assume_all_changed()
+        for key in push[-1]:
+            if (each := self._by_wire_key.get(key)) and key == _on_the_wire(each.key):
+                self.ready[each] = None
+            elif each:
+                self.parked_changed.add(each)
+        return self._on_change()
+
+
+def _on_the_wire(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")

@@ -1,0 +1,12 @@
+"""The headers that a worker adds to its copies of a message."""
+
+# On a parked message for which `task-received` has been sent. Its value is the `retries`.
+SEEN_HEADER = "celery-wire-seen"
+# On a message that is parked for a rate limit: when it can start, and the seconds between starts.
+START_AT_HEADER = "celery-wire-turn"
+# On a message to an errback that takes (request, exc, traceback): the last two, as JSON.
+FAILURE_HEADER = "celery-wire-failure"
+# On a quarantined message on RabbitMQ: its label.
+LABEL_HEADER = "celery-wire-quarantine"
+# On the record of an at-most-once start on RabbitMQ: a number that its worker knows it by.
+RECORD_HEADER = "celery-wire-record"

@@ -1,0 +1,265 @@
+"""A worker from start to stop: putting its parts together, its signals, and its shutdown."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from celery_wire.beat.scheduler import Beat
+from celery_wire.brokers import open_async_broker
+from celery_wire.brokers.nonblocking import Offload
+from celery_wire.client.app import App
+from celery_wire.concurrency import Background, first_of
+from celery_wire.errors import CeleryWireError
+from celery_wire.protocol.control import commands
+from celery_wire.protocol.routing import Queue
+from celery_wire.worker.control.commands import Commands
+from celery_wire.worker.control.inspect import Inspections
+from celery_wire.worker.control.mailbox import Mailbox
+from celery_wire.worker.core.actions import Action
+from celery_wire.worker.core.autoscale import Autoscaler
+from celery_wire.worker.core.claims import Core
+from celery_wire.worker.health import HealthFile
+from celery_wire.worker.io.retry import Retrier
+from celery_wire.worker.io.revocations import RevocationSync
+from celery_wire.worker.loop import Loop
+from celery_wire.worker.observers.events import EventSender
+from celery_wire.worker.observers.log import log_report
+from celery_wire.worker.pool.pool_set import PoolSet
+from celery_wire.worker.processes.children import Children
+from celery_wire.worker.processes.event_loop import ForkableLoop
+from celery_wire.worker.processes.offload import ForkingOffload
+from celery_wire.worker.runtime import Facilities, TaskRuntime
+from celery_wire.worker.service.child import ServiceWork
+from celery_wire.worker.service.hooks import WORKER_READY, WORKER_STOP, hooks_of
+from celery_wire.worker.service.supervisor import Service
+
+logger = logging.getLogger(__name__)
+
+_TICK = 0.25
+# Seconds for which a worker that is otherwise done waits for an unreachable broker or backend.
+_SETTLE_TIMEOUT = 10.0
+_COLD_SETTLE_TIMEOUT = 1.0
+# Seconds that the app's stop hooks get in a cold shutdown.
+_COLD_HOOK_TIMEOUT = 5.0
+_LAST_EVENTS_TIMEOUT = 2.0
+
+
+class Worker:
+    """It is the target of control commands, and the listener of the consumer's connection."""
+
+    def __init__(
+        self,
+        app: App,
+        runtime: TaskRuntime,
+        hostname: str,
+        concurrency: int,
+        queues: Sequence[Queue],
+        autoscaler: Autoscaler | None,
+        beat: Beat | None,
+    ) -> None:
+        event_loop, conf = asyncio.get_running_loop(), app.conf
+        assert isinstance(event_loop, ForkableLoop)
+        self.app, self.hostname, self.autoscaler = app, hostname, autoscaler
+        self.restart_wanted = False
+        policies = {name: task.policy for name, task in app.tasks.items()}
+        self.core = core = Core(policies, conf.limits, conf.task_max_attempts)
+
+        self._children = children = Children(event_loop)
+        # Large bodies are decoded one at a time, so that only one of them is in memory.
+        decode = ForkingOffload(children, most=1)
+        self.offload: Offload = ForkingOffload(children, most=4)
+        backend_calls = runtime.backend_calls(hostname)
+        work = ServiceWork(runtime.service_started, hooks_of(app, hostname), backend_calls, beat)
+        self._service = Service(children, work, self.stop)
+        self._has_beat = beat is not None
+
+        self._broker = broker = open_async_broker(conf, decode)
+        retry = Retrier()
+        facilities = Facilities(broker.publish, decode, retry, self._service.call)
+        self._outcomes = outcomes = runtime.outcome_store(core.policies, facilities)
+        self._size = autoscaler.minimum if autoscaler else concurrency
+        executor = runtime.executor(hostname, core.policies)
+        make_pools = partial(PoolSet, children, executor, conf, size=self._size)
+        self._loop = Loop(
+            core, conf, hostname, broker, outcomes, retry, decode, make_pools, self, autoscaler
+        )
+        self.pools, self.connection = self._loop.pools, self._loop.connection
+        self.connection.queues = list(queues)
+        self.revocations = RevocationSync(app, core, broker, outcomes, self.offload, retry)
+        self.events = EventSender(app, broker, core, hostname)
+        self._loop.observers += [log_report, self.events.task_event]
+
+        controls, inspections = Commands(self), Inspections(self)
+        handlers = {name: getattr(controls, name) for name in commands.CONTROL}
+        handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
+        self._mailbox = Mailbox(
+            app, hostname, broker, self.revocations, handlers, decode, self._service.call
+        )
+
+        self._health = HealthFile(conf.worker_health_file)
+        self._background = Background()
+        self._ready_hooks: asyncio.Task[None] | None = None
+        self._has_consumed = self._was_signalled = False
+        self._is_stopping, self._is_cold = asyncio.Event(), asyncio.Event()
+        self._fault: asyncio.Future[NoReturn] = event_loop.create_future()
+
+    async def run(self) -> None:
+        event_loop = asyncio.get_running_loop()
+        event_loop.set_exception_handler(self._on_fault)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+            event_loop.add_signal_handler(number, self._on_signal, number)
+        try:
+            self.pools.main.resize(self._size)
+            self.tasks_changed()
+            await first_of(self._until_fault(), self.connection.run(), self._work_until_done())
+        finally:
+            await self._close()
+
+    # What commands and signals ask for
+
+    def perform(self, actions: Iterable[Action]) -> None:
+        self._loop.perform(actions)
+
+    def tasks_changed(self) -> None:
+        policies = self.core.policies.values()
+        self.connection.at_most_once = not all(policy.acks_late for policy in policies)
+        if any(policy.is_async for policy in policies) and not self.core.stopping:
+            self.pools.coroutines.resize(self.app.conf.worker_async_concurrency)
+        self.perform(())
+
+    def stop(self) -> None:
+        """A warm shutdown: running tasks finish, and the others are restored (LIFE-005)."""
+        if not self.core.stopping:
+            logger.warning("Warm shutdown: waiting for %d running tasks", len(self.core.running))
+            self._stop_starting()
+
+    def _stop_starting(self) -> None:
+        self.connection.stop_consuming()
+        self.pools.main.withdraw()
+        self.perform(self.core.stop())
+        self._is_stopping.set()
+
+    def _on_signal(self, number: int) -> None:
+        asks_to_stop = number in (signal.SIGTERM, signal.SIGINT)
+        if number == signal.SIGQUIT or (asks_to_stop and self._was_signalled):
+            logger.warning("Cold shutdown: running tasks go back to their queues")
+            self._stop_starting()
+            self._is_cold.set()
+            self.restart_wanted = False
+        elif asks_to_stop:
+            self._was_signalled, self.restart_wanted = True, False
+            self.stop()
+        elif not self.core.stopping:
+            self.restart_wanted = True
+            self.stop()
+
+    # The steps of each connection
+
+    async def before_declaring(self) -> None:
+        await self._mailbox.open()
+
+    async def before_consuming(self) -> None:
+        self.events.worker_event("online")
+        if self._ready_hooks is None:
+            self._background.start(self.events.heartbeat_for_ever())
+            self._ready_hooks = self._background.start(self._start_service())
+        # As under Celery, no task starts until the hooks have returned.
+        await asyncio.shield(self._ready_hooks)
+
+    def consuming(self) -> None:
+        self._update_health()
+        if not self._has_consumed:
+            self._has_consumed = True
+            logger.info("%s ready.", self.hostname)
+
+    def connection_lost(self) -> None:
+        self._update_health()
+        # The broker may give these to another worker.
+        self._loop.restore_unstarted()
+
+    # Running and stopping
+
+    async def _start_service(self) -> None:
+        if self._has_beat:
+            self._background.start(self._service.keep_running())
+        if self.app.on_worker_ready.functions:
+            await self._call_hooks(WORKER_READY)
+
+    async def _call_hooks(self, name: str) -> None:
+        try:
+            await self._service.call(name)
+        except CeleryWireError as error:
+            logger.error("The %s hooks did not end: %s", name, error)
+
+    async def _work_until_done(self) -> None:
+        self._background.start(self.events.send_for_ever())
+        self._background.start(self.revocations.forget_for_ever())
+        self._background.start(self._tick_for_ever())
+        await self._is_stopping.wait()
+        while self.core.unfinished and not self._is_cold.is_set():
+            await asyncio.sleep(0.005)
+        if self.core.unfinished:
+            # In this order: a task must be dead before another worker may have it.
+            await self.pools.kill_tasks()
+            self.perform(self.core.pool_killed())
+        since = time.monotonic()
+        while self.core.settling or self.revocations.writes or self._mailbox.requests:
+            timeout = _COLD_SETTLE_TIMEOUT if self._is_cold.is_set() else _SETTLE_TIMEOUT
+            if time.monotonic() - since > timeout:
+                break
+            await asyncio.sleep(0.005)
+        if self.core.settling:
+            logger.warning("Leaving %d unsettled messages to the broker", self.core.settling)
+
+    async def _tick_for_ever(self) -> NoReturn:
+        """For what depends on time alone, such as autoscaling and claims that wait too long."""
+        while True:
+            await asyncio.sleep(_TICK)
+            self._update_health()
+            self.perform(())
+
+    def _update_health(self) -> None:
+        self._health.update(self.connection.is_up and bool(self.connection.queues))
+
+    def _on_fault(self, event_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """After an error of its own the worker's state cannot be trusted, so it ends."""
+        error = context.get("exception")
+        if isinstance(error, OSError) or "future" in context or not error or self._fault.done():
+            logger.debug("%s: %r", context["message"], error)
+        else:
+            self._fault.set_exception(error)
+
+    async def _until_fault(self) -> NoReturn:
+        await self._fault
+
+    async def _close(self) -> None:
+        self.core.stop()
+        self._background.cancel()
+        self._mailbox.close()
+        self._health.update(is_consuming=False)
+        await self.pools.kill_tasks()
+        self._loop.close()
+        await self._loop.consumer.close()
+        if self.connection.is_up:
+            self.events.worker_event("offline")  # EVENT-015
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.events.flush(), _LAST_EVENTS_TIMEOUT)
+        await self._broker.close()
+        self._outcomes.close()
+        await first_of(self._run_stop_hooks(), self._until_cold_timeout())
+        await self._children.kill_all()
+
+    async def _run_stop_hooks(self) -> None:
+        await self.pools.wait_closed()
+        if self.app.on_worker_stop.functions:
+            await self._call_hooks(WORKER_STOP)
+        await self._service.close()
+
+    async def _until_cold_timeout(self) -> None:
+        await self._is_cold.wait()
+        await asyncio.sleep(_COLD_HOOK_TIMEOUT)

@@ -1,0 +1,1 @@
+"""Forking child processes, talking to them and ending them, whatever they are for."""

@@ -1,0 +1,126 @@
+"""What every child does between the fork and its own work, and when that work is over."""
+
+import ctypes
+import fcntl
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NoReturn
+
+SOFT_LIMIT_SIGNAL = signal.SIGUSR1
+# A service manager sends these to every process of the worker, but only the main one acts on them.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP)
+HANDLED_SIGNALS = (SOFT_LIMIT_SIGNAL, *STOP_SIGNALS)
+_PR_SET_PDEATHSIG = 1
+
+# True in a process that a task or a hook has forked.
+is_forked_by_app = False
+
+
+def live(
+    serve: Callable[[], None],
+    parent_pid: int,
+    parent_watch: int,
+    own: Iterable[int],
+    inherited: Iterable[int],
+) -> NoReturn:
+    """`own` are this child's descriptors, and `inherited` those of the main process."""
+    status = 1
+    try:
+        # The collector would touch every inherited object, and so copy the pages that are shared.
+        gc.freeze()
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        sys.set_asyncgen_hooks(None, None)
+        # While any process holds the worker's sockets, RabbitMQ would not notice its death.
+        _disconnect(inherited)
+        # A session of its own lets the child be killed along with all that its tasks started.
+        os.setsid()
+        _die_with_parent(parent_watch)
+        _finish_gevent_patching()
+        descriptors = [parent_watch, *own]
+        os.register_at_fork(after_in_child=lambda: _after_fork_by_app(descriptors))
+        if os.getppid() == parent_pid:
+            serve()
+        status = 0
+    except SystemExit as error:
+        status = exit_status(error)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        leave(status)
+
+
+def handle_signals(handler: Callable[[int, object], None]) -> None:
+    """They are blocked until now. Ignoring them would pass on to the programs that tasks start."""
+    for number in HANDLED_SIGNALS:
+        signal.signal(number, handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+
+
+def exit_status(error: BaseException | None) -> int:
+    """The status with which Python would exit. It prints what Python would print."""
+    code = error.code if isinstance(error, SystemExit) else error
+    if code is None or isinstance(code, int):
+        return (code or 0) & 0xFF
+    if isinstance(code, BaseException):
+        traceback.print_exception(code)
+    else:
+        print(code, file=sys.stderr)
+    return 1
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without running the main process's `finally` blocks and exit handlers."""
+    flush_output()
+    os._exit(status)
+
+
+def flush_output() -> None:
+    # A stdout that is closed, full or without a reader must not cost a task its outcome.
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+
+
+def _disconnect(descriptors: Iterable[int]) -> None:
+    """Each number stays in use, since an inherited object may yet close it."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(nothing, descriptor, inheritable=False)
+    os.close(nothing)
+
+
+def _die_with_parent(parent_watch: int) -> None:
+    """An orphan would go on with a task that has been given to another worker."""
+    if sys.platform == "linux":
+        # Only the main process has the other end of this pipe. When that closes, the kernel
+        # signals the pipe's owner, which is this whole process group.
+        fcntl.fcntl(parent_watch, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(parent_watch, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_watch, fcntl.F_SETFL, os.O_ASYNC)
+        # This one holds even if a task closes descriptors that are not its own.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _after_fork_by_app(descriptors: list[int]) -> None:
+    global is_forked_by_app
+    if not is_forked_by_app:
+        is_forked_by_app = True
+        _disconnect(descriptors)
+        for number in HANDLED_SIGNALS:
+            # A handler that the app has set is the app's to keep.
+            if getattr(signal.getsignal(number), "__module__", "").startswith("celery_wire."):
+                default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+                signal.signal(number, default)
+
+
+def _finish_gevent_patching() -> None:
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("socket"):
+        sys.modules["gevent"].reinit()  # Otherwise its hub would share the parent's poller.
+        # The main process left these alone, since it watches its own children.
+        monkey.patch_os()
+        monkey.patch_subprocess()

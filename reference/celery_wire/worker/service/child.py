@@ -1,0 +1,103 @@
+"""The inside of the service child."""
+
+import logging
+import queue
+import signal
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from msgspec import Struct
+
+from celery_wire.beat.scheduler import Beat
+from celery_wire.errors import CeleryWireError
+from celery_wire.protocol.text import brief
+from celery_wire.worker.processes import in_child
+from celery_wire.worker.processes.ipc import Pipe
+
+logger = logging.getLogger(__name__)
+
+# Sent to the main process, in place of an answer, when the app's code wants the worker to stop.
+STOP = "stop"
+_THREADS = 16
+
+
+class ServiceWork(Struct, frozen=True):
+    """What the service child can be asked to do. It inherits this, and is sent only names."""
+
+    on_start: Callable[[], None]
+    # Hooks and commands. They run one at a time, in the main thread.
+    in_turn: Mapping[str, Callable[..., Any]]
+    # Calls to a result backend. They run side by side, in threads.
+    side_by_side: Mapping[str, Callable[..., Any]]
+    beat: Beat | None
+
+
+class ServiceChild:
+    """Gets a number, a name and arguments, and answers with the number, a value and an error."""
+
+    def __init__(self, pipe: Pipe, work: ServiceWork) -> None:
+        self._pipe = pipe
+        self._work = work
+        self._answering = threading.Lock()
+        self._in_turn: queue.Queue[tuple[int, str, tuple[Any, ...]] | None] = queue.Queue()
+        self._is_ending = threading.Event()
+
+    def run(self) -> None:
+        in_child.handle_signals(self._on_signal)
+        self._work.on_start()
+        threading.Thread(target=self._read, daemon=True).start()
+        beat = threading.Thread(target=self._beat, daemon=True)
+        beat.start()
+        while call := self._in_turn.get():
+            self._call(self._work.in_turn, *call)
+        self._is_ending.set()
+        beat.join()
+
+    def _on_signal(self, number: int, _: object) -> None:
+        # A hook may signal its own process, taking that for the worker's.
+        if number in (signal.SIGTERM, signal.SIGINT):
+            threading.Thread(target=self._send, args=[STOP], daemon=True).start()
+
+    def _read(self) -> None:
+        threads = ThreadPoolExecutor(_THREADS, "service")
+        # Under gevent this thread is a greenlet, and only the poll lets the others run.
+        while self._pipe.is_readable(None) and (call := self._pipe.receive()):
+            if call[1] in self._work.in_turn:
+                self._in_turn.put(call)
+            else:
+                threads.submit(self._call, self._work.side_by_side, *call)
+        self._in_turn.put(None)
+
+    def _call(
+        self, functions: Mapping[str, Callable[..., Any]], number: int, name: str, args: Any
+    ) -> None:
+        value, error = None, None
+        try:
+            value = functions[name](*args)
+        except SystemExit:
+            self._send(STOP)
+        except CeleryWireError as raised:
+            error = raised
+        except Exception as raised:  # Its class might run the app's code when it is unpickled.
+            error = CeleryWireError(brief(raised))
+        in_child.flush_output()
+        self._send((number, value, error))
+
+    def _send(self, value: Any) -> None:
+        if in_child.is_forked_by_app:
+            in_child.leave(0)
+        with self._answering:
+            self._pipe.send(value)
+
+    def _beat(self) -> None:
+        if not (beat := self._work.beat):
+            return
+        try:
+            while not self._is_ending.wait(max(beat.seconds_to_work(), 0)):
+                beat.work()
+            beat.close()
+        except Exception:
+            logger.exception("Beat has failed")
+            in_child.leave(1)

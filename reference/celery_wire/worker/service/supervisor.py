@@ -1,0 +1,95 @@
+"""The service child, as the main process sees it."""
+
+import asyncio
+import itertools
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from celery_wire.errors import CeleryWireError, WorkerLostError
+from celery_wire.worker.processes.backoff import Backoff
+from celery_wire.worker.processes.children import Child, Children
+from celery_wire.worker.service.child import STOP, ServiceChild, ServiceWork
+
+# A child that has lived this many seconds did start well.
+_HEALTHY_AFTER = 30.0
+
+
+class Service:
+    """The child is forked when it is first needed, and again after it dies."""
+
+    def __init__(self, children: Children, work: ServiceWork, on_stop: Callable[[], None]) -> None:
+        self._children = children
+        self._work = work
+        self._on_stop = on_stop
+        self._child: Child | None = None
+        self._numbers = itertools.count()
+        self._calls: dict[int, asyncio.Future[tuple[Any, CeleryWireError | None]]] = {}
+        self._backoff = Backoff()
+        self._started_at = self._restart_at = 0.0
+        self._has_ended = asyncio.Event()
+        self._is_closing = False
+
+    async def call(self, name: str, *args: Any) -> Any:
+        """Raises the function's error, or WorkerLostError if the child dies meanwhile."""
+        child = await self._running_child()
+        answer = self._calls[number := next(self._numbers)] = asyncio.Future()
+        child.send((number, name, args))
+        try:
+            value, error = await answer
+        finally:
+            del self._calls[number]
+        if error:
+            raise error
+        return value
+
+    async def keep_running(self) -> None:
+        """For a child that has work of its own, as with `worker --beat`."""
+        while not self._is_closing:
+            with suppress(WorkerLostError):
+                await self._running_child()
+                await self._has_ended.wait()
+
+    async def close(self) -> None:
+        self._is_closing = True
+        if self._child:
+            self._child.close_pipe()
+            await self._has_ended.wait()
+
+    async def _running_child(self) -> Child:
+        if self._child is None:
+            await asyncio.sleep(self._restart_at - time.monotonic())
+        if self._child is None:
+            try:
+                self._child = self._children.fork(lambda pipe: ServiceChild(pipe, self._work).run())
+            except OSError as error:
+                self._pause(f"could not be started: {error}")
+                raise WorkerLostError(f"no process could be started: {error}") from None
+            self._child.on_value, self._child.on_exit = self._on_value, self._on_exit
+            self._started_at = time.monotonic()
+            self._has_ended.clear()
+        return self._child
+
+    def _on_value(self, value: Any) -> None:
+        if value == STOP:
+            self._on_stop()
+        elif (answer := self._calls.get(value[0])) and not answer.done():
+            answer.set_result(value[1:])
+
+    def _on_exit(self, cause: str) -> None:
+        if self._child:  # What a hook has started would otherwise outlive the worker.
+            self._child.signal_group(signal.SIGTERM)
+        self._child = None
+        self._has_ended.set()
+        for answer in self._calls.values():
+            if not answer.done():
+                answer.set_result((None, WorkerLostError(f"the service process {cause}")))
+        if time.monotonic() - self._started_at > _HEALTHY_AFTER:
+            self._backoff.reset()
+        if not self._is_closing:
+            self._pause(cause)
+
+    def _pause(self, cause: str) -> None:
+        self._restart_at = time.monotonic() + self._backoff.failed(f"The service process {cause}")
