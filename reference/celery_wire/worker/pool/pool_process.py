@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -61,6 +61,7 @@ class PoolProcess:
         # What it has been sent to run after its present task.
         self._batch: deque[Claim] = deque()
         self._batch_timer: asyncio.TimerHandle | None = None
+        self._start_timers: list[asyncio.TimerHandle] = []
         self._must_kill_leftovers = False
         child.on_value = self._on_value
 
@@ -87,7 +88,14 @@ class PoolProcess:
         if not self.runs:
             self.child.close_pipe()
         if not self.is_ready:  # Its start hook may never return.
-            asyncio.get_running_loop().call_later(GRACE, self._kill_unless_ready)
+            self.unless_ready_after(GRACE, self.kill)
+
+    def unless_ready_after(self, seconds: float, callback: Callable[[], None]) -> None:
+        self._start_timers.append(asyncio.get_running_loop().call_later(seconds, callback))
+
+    def kill(self) -> None:
+        self.is_retiring = True
+        self.child.kill()
 
     def abandon(self) -> None:
         runs, self.runs, self._batch = list(self.runs.values()), {}, deque()
@@ -95,7 +103,7 @@ class PoolProcess:
             run.end()
         if runs:
             self.child.on_value = lambda _: None
-            self._kill()
+            self.kill()
         self.retire()
 
     def number_of(self, claim: Claim) -> int | None:
@@ -109,13 +117,13 @@ class PoolProcess:
             return
         is_soft, by_signal = signal_number == SOFT_LIMIT_SIGNAL, self._kind.interrupts == "signal"
         if not is_soft:
-            self.runs[number].start_grace(self._kill)
+            self.runs[number].start_grace(self.kill)
         if not by_signal:
             self.child.send((number, Interrupt.SOFT_LIMIT if is_soft else Interrupt.STOP))
         elif is_soft:
             self.child.signal(signal_number)
         elif signal_number == signal.SIGKILL:
-            self._kill()
+            self.kill()
         else:
             self.is_retiring = self._must_kill_leftovers = True
             self.child.note_descendants()
@@ -123,7 +131,8 @@ class PoolProcess:
             self.child.signal(signal_number)
 
     def exited(self, cause: str) -> None:
-        if self.runs or self._must_kill_leftovers:
+        self._cancel_start_timers()
+        if self.runs or self._must_kill_leftovers or not self.is_ready:
             self.child.kill()
         runs, self.runs = list(self.runs.values()), {}
         batch, self._batch = list(self._batch), deque()
@@ -151,17 +160,14 @@ class PoolProcess:
         self.runs[number].has_timed_out = True
         self.interrupt(number, signal.SIGKILL)
 
-    def _kill(self) -> None:
-        self.is_retiring = True
-        self.child.kill()
-
-    def _kill_unless_ready(self) -> None:
-        if not (self.is_ready or self.child.has_exited):
-            self._kill()
+    def _cancel_start_timers(self) -> None:
+        while self._start_timers:
+            self._start_timers.pop().cancel()
 
     def _on_value(self, value: Any) -> None:
         if value == READY:
             self.is_ready = True
+            self._cancel_start_timers()
             return self._listener.pool_changed()
         number, outcome, is_too_large = value
         run = self.runs.pop(number)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -17,6 +18,10 @@ from celery_wire.worker.pool.pool_process import PoolListener, PoolProcess
 from celery_wire.worker.processes.backoff import Backoff
 from celery_wire.worker.processes.children import Children
 
+logger = logging.getLogger(__name__)
+
+# Seconds after which start hooks are taken to hang. It doubles each time, so slow ones do finish.
+START_TIMEOUT = 60.0
 # A process that has lived this many seconds, or has been given a task, did start well.
 _HEALTHY_AFTER = 30.0
 
@@ -46,6 +51,7 @@ class Pool:
         self._first_index = first_index
         self._most_tasks = settings.worker_max_tasks_per_child or math.inf
         self._backoff = Backoff()
+        self._start_timeout = START_TIMEOUT
         self._pause: asyncio.TimerHandle | None = None
         # A process that may have to retire after any task is sent only one at a time.
         has_limits = settings.worker_max_memory_per_child or settings.worker_max_tasks_per_child
@@ -144,7 +150,14 @@ class Pool:
             return self._pause_forking(f"A pool process could not be started: {error}")
         process = PoolProcess(child, index, self.kind, permits, self._listener)
         child.on_exit = partial(self._on_exit, process, time.monotonic())
+        timeout = self._start_timeout
+        process.unless_ready_after(timeout, partial(self._on_start_timeout, process, timeout))
         return self.processes.append(process)
+
+    def _on_start_timeout(self, process: PoolProcess, timeout: float) -> None:
+        logger.error("A pool process is not ready after %g s, and is replaced", timeout)
+        self._start_timeout = max(self._start_timeout, 2 * timeout)
+        process.kill()
 
     def _on_exit(self, process: PoolProcess, started_at: float, cause: str) -> None:
         self.processes.remove(process)

@@ -86,6 +86,14 @@ def flush_output() -> None:
         sys.stdout.flush()
 
 
+def kill_group_on_close(pipe_end: int, group: int) -> None:
+    """Have Linux kill a process group when the pipe's other end is closed."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe_end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe_end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe_end, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _disconnect(descriptors: Iterable[int]) -> None:
     """Each number stays in use, since an inherited object may yet close it."""
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -97,11 +105,8 @@ def _disconnect(descriptors: Iterable[int]) -> None:
 def _die_with_parent(parent_watch: int) -> None:
     """An orphan would go on with a task that has been given to another worker."""
     if sys.platform == "linux":
-        # Only the main process has the other end of this pipe. When that closes, the kernel
-        # signals the pipe's owner, which is this whole process group.
-        fcntl.fcntl(parent_watch, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(parent_watch, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(parent_watch, fcntl.F_SETFL, os.O_ASYNC)
+        # Only the main process has the other end of this pipe.
+        kill_group_on_close(parent_watch, os.getpid())
         # This one holds even if a task closes descriptors that are not its own.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

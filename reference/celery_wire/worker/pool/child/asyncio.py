@@ -56,13 +56,13 @@ class AsyncioChild(PoolChild):
         def interruptible() -> Iterator[None]:
             task = asyncio.current_task()
             assert task
-            self._in_task[number] = task, Subprocesses()
-            try:
-                with tasks_own_code():
+            with tasks_own_code() as subprocesses:
+                self._in_task[number] = task, subprocesses
+                try:
                     yield
-            finally:
-                del self._in_task[number]
-                self._interrupts.pop(number, None)
+                finally:
+                    del self._in_task[number]
+                    self._interrupts.pop(number, None)
 
         with dying_on_error():
             if not isinstance(outcome := decode(delivery, self._limits), Outcome):

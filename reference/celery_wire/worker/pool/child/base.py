@@ -17,13 +17,14 @@ from celery_wire.protocol.task_reader import read_task
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.settings import Settings
 from celery_wire.worker.pool.batch import Permits
+from celery_wire.worker.pool.child.subprocesses import Subprocesses
 from celery_wire.worker.processes import in_child
 from celery_wire.worker.processes.ipc import Pipe
 
 READY = "ready"
 
 # Marks the stretch in which the task's own code runs, and an exception may be raised into it.
-Interruptible = Callable[[], AbstractContextManager[None]]
+Interruptible = Callable[[], AbstractContextManager[object]]
 
 
 class Executor(Protocol):
@@ -107,13 +108,17 @@ def leave_if_forked(error: BaseException | None = None) -> None:
 
 
 @contextmanager
-def tasks_own_code() -> Iterator[None]:
+def tasks_own_code() -> Iterator[Subprocesses]:
     """The Interruptible of a pool that cannot interrupt. Those of the others build on it."""
+    subprocesses = Subprocesses()
+    subprocesses.open_in_context()
     try:
-        yield
+        yield subprocesses
     except BaseException as error:
         leave_if_forked(error)
         raise
+    finally:
+        subprocesses.release()
     leave_if_forked()
 
 

@@ -46,12 +46,12 @@ class GeventChild(PoolChild):
     def _run(self, number: int, delivery: Delivery) -> None:
         @contextmanager
         def interruptible() -> Iterator[None]:
-            self._in_task[number] = gevent.getcurrent(), Subprocesses()
-            try:
-                with tasks_own_code():
+            with tasks_own_code() as subprocesses:
+                self._in_task[number] = gevent.getcurrent(), subprocesses
+                try:
                     yield
-            finally:
-                del self._in_task[number]
+                finally:
+                    del self._in_task[number]
 
         with dying_on_error():
             self._answer(number, self._execute(delivery, interruptible))

@@ -3,6 +3,7 @@
 from typing import Self
 
 from celery_wire.worker.pool.child.base import Interrupt, PoolChild, leave_if_forked
+from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subprocesses
 from celery_wire.worker.processes.in_child import SOFT_LIMIT_SIGNAL
 
 
@@ -13,6 +14,8 @@ class PreforkChild(PoolChild):
     _stop_signal: int | None = None
 
     def serve(self) -> None:
+        self._subprocesses = Subprocesses()
+        track_subprocesses(only=self._subprocesses)
         while order := self._pipe.receive():
             first, deliveries = order
             if isinstance(deliveries, Interrupt):  # The notice of a signal that came too late.
@@ -32,11 +35,14 @@ class PreforkChild(PoolChild):
         # The signal may have come just before the task that it is meant for.
         if self._stop_signal and self._pipe.is_readable():
             raise SystemExit(128 + self._stop_signal)
-        self._in_task = True
+        self._in_task = self._subprocesses.is_open = True
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._in_task = False
         leave_if_forked(error)
+        if self._stop_signal and self._pipe.is_readable():
+            self._subprocesses.kill()
+        self._subprocesses.release()
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == SOFT_LIMIT_SIGNAL:
