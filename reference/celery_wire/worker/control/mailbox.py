@@ -4,10 +4,11 @@ import asyncio
 import inspect
 import logging
 import math
+import signal
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import structs
 
@@ -34,6 +35,10 @@ Handler = Callable[[Any], Any]
 _REOPEN_INTERVAL = 2.0
 # A request with more values than this would take too much of the main process's memory.
 _MOST_VALUES = 500_000
+# So would one that is longer than this, which is room for as many task ids.
+_MOST_BYTES = 40 * _MOST_VALUES
+# Seconds of processor time in which a request's pattern has to match the node's name.
+_MATCH_TIMEOUT = 0.25
 
 
 class Mailbox:
@@ -130,7 +135,7 @@ class Mailbox:
         try:
             if fault:
                 raise ValueError(f"invalid control request: {fault}")
-            if not command.is_for(self._hostname):
+            if not _is_for(command, self._hostname):
                 return None
             value = await self._run(command.method, command.arguments, serializer)
             # Celery does not answer a shutdown. A hello without an answer was our own.
@@ -173,7 +178,25 @@ class Mailbox:
                 await send({"error": f"the reply could not be sent: {error}"})
 
 
+def _is_for(command: Command, node: str) -> bool:
+    """A pattern can backtrack for hours, and only a signal interrupts that (CTRL-010)."""
+    if not command.pattern:
+        return command.is_for(node)
+
+    def give_up(*_: object) -> NoReturn:
+        raise ValueError("invalid pattern: it takes too long to match")
+
+    handler = signal.signal(signal.SIGVTALRM, give_up)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, _MATCH_TIMEOUT)
+        return command.is_for(node)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+
+
 def _read_request(delivery: Delivery, limits: Limits) -> tuple[Command, str | None]:
+    limits = structs.replace(limits, size=min(limits.size, _MOST_BYTES))
     command, fault = requests.read_command(envelope.opened(delivery, limits).message, limits)
     if encoding.count_values(structs.astuple(command)) > _MOST_VALUES:
         raise DecodeError(f"it has more than {_MOST_VALUES} values")

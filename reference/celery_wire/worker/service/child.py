@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 # Sent to the main process, in place of an answer, when the app's code wants the worker to stop.
 STOP = "stop"
+# A call that does nothing. Its answer shows that the hooks and commands before it have returned.
+IDLE = "idle"
 _THREADS = 16
 
 
@@ -40,6 +42,7 @@ class ServiceChild:
     def __init__(self, pipe: Pipe, work: ServiceWork) -> None:
         self._pipe = pipe
         self._work = work
+        self._in_turn_functions = {**work.in_turn, IDLE: lambda: None}
         self._answering = threading.Lock()
         self._in_turn: queue.Queue[tuple[int, str, tuple[Any, ...]] | None] = queue.Queue()
         self._is_ending = threading.Event()
@@ -51,7 +54,7 @@ class ServiceChild:
         beat = threading.Thread(target=self._beat, daemon=True)
         beat.start()
         while call := self._in_turn.get():
-            self._call(self._work.in_turn, *call)
+            self._call(self._in_turn_functions, *call)
         self._is_ending.set()
         beat.join()
 
@@ -64,7 +67,7 @@ class ServiceChild:
         threads = ThreadPoolExecutor(_THREADS, "service")
         # Under gevent this thread is a greenlet, and only the poll lets the others run.
         while self._pipe.is_readable(None) and (call := self._pipe.receive()):
-            if call[1] in self._work.in_turn:
+            if call[1] in self._in_turn_functions:
                 self._in_turn.put(call)
             else:
                 threads.submit(self._call, self._work.side_by_side, *call)

@@ -2,17 +2,23 @@
 
 import asyncio
 import itertools
+import logging
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 from celery_wire.errors import CeleryWireError, WorkerLostError
 from celery_wire.worker.processes.backoff import Backoff
 from celery_wire.worker.processes.children import Child, Children
-from celery_wire.worker.service.child import STOP, ServiceChild, ServiceWork
+from celery_wire.worker.service.child import IDLE, STOP, ServiceChild, ServiceWork
+from celery_wire.worker.service.hooks import WORKER_STOP
 
+logger = logging.getLogger(__name__)
+
+# Seconds that a shutdown waits for a hook or a command that was running before it.
+_GRACE = 5.0
 # A child that has lived this many seconds did start well.
 _HEALTHY_AFTER = 30.0
 
@@ -34,6 +40,8 @@ class Service:
 
     async def call(self, name: str, *args: Any) -> Any:
         """Raises the function's error, or WorkerLostError if the child dies meanwhile."""
+        if name == WORKER_STOP:
+            await self._wait_for_turn()
         child = await self._running_child()
         answer = self._calls[number := next(self._numbers)] = asyncio.Future()
         child.send((number, name, args))
@@ -56,7 +64,22 @@ class Service:
         self._is_closing = True
         if self._child:
             self._child.close_pipe()
-            await self._has_ended.wait()
+            await self._kill_unless(self._has_ended.wait())
+
+    async def _wait_for_turn(self) -> None:
+        """A hook or a command that never returns must not keep the stop hooks from running."""
+        if self._child:
+            with suppress(WorkerLostError):
+                await self._kill_unless(self.call(IDLE))
+
+    async def _kill_unless(self, done: Awaitable[object]) -> None:
+        try:
+            await asyncio.wait_for(done, _GRACE)
+        except TimeoutError:
+            if self._child:
+                logger.warning("A hook or a command is still running after %g s: ending it", _GRACE)
+                self._child.kill()
+                await self._has_ended.wait()
 
     async def _running_child(self) -> Child:
         if self._child is None:
