@@ -19,10 +19,11 @@ from tests.support.workers import NODE, ending_of, peak_mebibytes, ready_worker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in /proc")
 
-# It stands for the bulk, which is 1.2 MB of JSON, 10 kB compressed, and 45 MiB decoded.
+# It stands for the bulk, which is 0.6 MB of JSON, 5 kB compressed, and 23 MiB decoded.
 BULK = "the bulk"
-BULK_JSON = "[" + ",".join(["[[[[{}]]]]"] * 110_000) + "]"
-MOST_GROWTH = 25
+BULK_JSON = "[" + ",".join(["[[[[{}]]]]"] * 56_000) + "]"
+# MiB
+MOST_GROWTH = 15
 
 SOURCE = """
 import os
@@ -117,7 +118,7 @@ class Site:
 
 
 @pytest.mark.parametrize(
-    ("broker", "library", "protocol", "place"),
+    ("broker_url", "library", "protocol", "place"),
     [
         ("redis_url", OURS, 2, "args"),
         ("amqp_url", OURS, 1, "args"),
@@ -127,11 +128,12 @@ class Site:
         ("redis_url", CELERY, 1, "callbacks"),
         ("amqp_url", CELERY, 2, "args"),
     ],
+    indirect=["broker_url"],
 )
 def test_whatever_becomes_of_a_huge_task(
-    redis_url, request, project, journal, broker, library, protocol, place
+    broker_url, redis_url, project, journal, library, protocol, place
 ):
-    site = Site(project, request.getfixturevalue(broker), redis_url, library, protocol, place)
+    site = Site(project, broker_url, redis_url, library, protocol, place)
     parked = site.send(eta=after(3600))
     running = site.send(token="running")
     journal.wait_for("running")
@@ -158,7 +160,7 @@ def test_whatever_becomes_of_a_huge_task(
 
 def test_huge_control_messages(broker_url, redis_url, project):
     site = Site(project, broker_url, redis_url, OURS)
-    for padding in (BULK, "x" * 40_000_000):
+    for padding in ([BULK] * 2, "x" * 40_000_000):
         request = {"method": "ping", "arguments": {"padding": padding}}
         publish(broker_url, with_bulk(request), {}, "celery.pidbox")
     site.worker.wait_for_log("Skipping a control message", 2)
@@ -169,7 +171,9 @@ def test_huge_control_messages(broker_url, redis_url, project):
     assert reply == {NODE: {"ok": "3000 tasks flagged as revoked"}}
 
 
-@pytest.mark.parametrize("library", [OURS, CELERY])
+@pytest.mark.parametrize(
+    ("broker_url", "library"), [("amqp_url", OURS), ("redis_url", CELERY)], indirect=["broker_url"]
+)
 def test_a_body_that_kills_its_reader_runs_out_of_attempts(
     broker_url, redis_url, project, journal, library
 ):

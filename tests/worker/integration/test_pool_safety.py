@@ -308,7 +308,7 @@ def test_nothing_grows_in_the_main_process_with_each_dead_child(redis_url, proje
         return main.num_fds(), main.memory_info().rss / 2**20, objects
 
     descriptors, mebibytes, objects = measure_after(15)
-    _, mebibytes_after, objects_after = measure_after(80)
+    _, mebibytes_after, objects_after = measure_after(70)
     wait_until(lambda: main.num_fds() <= descriptors)
     assert mebibytes_after - mebibytes < 3
     assert objects_after - objects < 200

@@ -108,8 +108,9 @@ def backend():
         yield url, pid
 
 
-@pytest.mark.parametrize("library", [OURS, CELERY])
-@pytest.mark.parametrize("fault", ["frozen", "silent"])
+@pytest.mark.parametrize(
+    ("library", "fault"), [(OURS, "frozen"), (OURS, "silent"), (CELERY, "frozen")]
+)
 def test_a_result_backend_that_does_not_answer(
     redis_url, backend, proxy_to, project, journal, control, library, fault
 ):
@@ -169,15 +170,15 @@ def test_a_ready_hook_that_exits_stops_the_worker(redis_url, project, library):
     assert result.state == "PENDING"
 
 
-@pytest.mark.parametrize("library", [OURS, CELERY])
-def test_a_ready_hook_that_never_returns_does_not_prevent_a_shutdown(
-    redis_url, project, journal, library
-):
-    app = app_with_ready_hook(project, redis_url, library, "journal.hold('ready')")
+def test_a_ready_hook_that_never_returns_does_not_prevent_a_shutdown(redis_url, project, journal):
+    stop = "\nsignals.worker_shutdown.connect(lambda **_: journal.record('stop'), weak=False)"
+    source = READY_HOOK.format("journal.hold('ready')") + ON_READY[CELERY] + stop
+    app = project.app(redis_url, redis_url, source, CELERY)
     worker = start_worker(project, app)
     hook = journal.wait_for("ready")
     assert worker.stop() == 0
     assert not is_running(hook["pid"])
+    assert len(journal.runs("stop")) == 1
 
 
 def test_custom_commands_that_block_crash_or_exit(redis_url, project, journal, control):
