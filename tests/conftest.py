@@ -10,6 +10,7 @@ from celery_conform import servers
 from celery_conform.servers.install import installed
 from celery_conform.servers.proxy import Proxy
 from tests.support.project import Project
+from tests.support.rabbitmq import VirtualHost
 
 settings.register_profile(
     "quick",
@@ -46,6 +47,11 @@ def redis_url(redis_server):
 def amqp_url(rabbitmq_server):
     with rabbitmq_server.isolated() as url:
         yield url
+
+
+@pytest.fixture
+def vhost(rabbitmq_server, amqp_url):
+    return VirtualHost(rabbitmq_server, amqp_url)
 
 
 @pytest.fixture(params=["redis_url", "amqp_url"], ids=["redis", "rabbitmq"])

@@ -39,7 +39,7 @@ _ADOPTION_DELAY = 4
 _ADOPTION_INTERVAL = 2
 # How far a dead worker's clock may have been ahead of ours, for its claims to be taken early.
 _CLOCK_SKEW = 60
-_ENTRIES_A_READ = 16
+_SIZES_A_READ = 256
 
 
 class _Connections(NamedTuple):
@@ -312,24 +312,30 @@ class RedisConsumer:
     async def _restore_unknown(self) -> None:
         """Restore each where its entry says, which for a marked one is the cut-off queue."""
         while self._to_restore:
-            tags, self._to_restore = (
-                self._to_restore[:_ENTRIES_A_READ],
-                self._to_restore[_ENTRIES_A_READ:],
-            )
-            entries = await self._open.scripts.execute("HMGET", self._keys.unacked, *tags)
-            claims = []
-            for tag, entry in zip(tags, entries, strict=True):
-                if entry is None:
-                    self._held.acks.append(tag)
-                elif fields := await self._envelopes.read_entry(entry):
-                    raw, exchange, routing_key, priority = fields
-                    queues = await self._publisher.lookup(exchange, routing_key) or [routing_key]
-                    claims.append((tag, [self._keys.list(q, priority) for q in queues], raw))
-                else:
-                    logger.error("Leaving the unreadable entry %r in `unacked`", tag)
-                    await self._open.scripts.execute("SREM", self._leases.sets[0], tag)
-            for batch in scripts.in_batches(claims, lambda claim: len(claim[2])):
-                await self._restore(batch)
+            tags = self._to_restore[:_SIZES_A_READ]
+            del self._to_restore[:_SIZES_A_READ]
+            # Sizes first, so that large entries are not all in memory at once.
+            connection = self._open.scripts
+            asked = [connection.send("HSTRLEN", self._keys.unacked, tag) for tag in tags]
+            sizes = dict(zip(tags, [await connection.reply(each) for each in asked], strict=True))
+            for batch in scripts.in_batches(sizes, sizes.__getitem__):
+                await self._restore_entries(batch)
+
+    async def _restore_entries(self, tags: list[str]) -> None:
+        entries = await self._open.scripts.execute("HMGET", self._keys.unacked, *tags)
+        claims = []
+        for tag, entry in zip(tags, entries, strict=True):
+            if entry is None:
+                self._held.acks.append(tag)
+            elif fields := await self._envelopes.read_entry(entry):
+                raw, exchange, routing_key, priority = fields
+                queues = await self._publisher.lookup(exchange, routing_key) or [routing_key]
+                claims.append((tag, [self._keys.list(q, priority) for q in queues], raw))
+            else:
+                logger.error("Leaving the unreadable entry %r in `unacked`", tag)
+                await self._open.scripts.execute("SREM", self._leases.sets[0], tag)
+        if claims:
+            await self._restore(claims)
 
     async def _restore(self, claims: list[tuple[str, list[str], bytes]]) -> None:
         envelopes = [await self._envelopes.amend(raw, {}, redelivered=True) for *_, raw in claims]

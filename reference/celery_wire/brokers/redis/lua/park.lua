@@ -7,5 +7,7 @@ for number, claim in ipairs(request.claims) do
         redis.call('ZADD', index, claim[3], claim[2])
         redis.call('ZADD', key(number + 1), claim[3], claim[2])
         redis.call('SADD', key(1), claim[4])
+        -- A write ends Redis's reports on a key, even this client's own. Reading it renews them.
+        redis.call('EXISTS', key(number + 1))
     end
 end

@@ -1,0 +1,63 @@
+"""What an operator can see and set on a local RabbitMQ."""
+
+import subprocess
+from contextlib import contextmanager
+
+import pika
+import requests
+
+from celery_conform.servers.install import installed
+from tests.support.waiting import TIMEOUT
+
+
+class VirtualHost:
+    """The virtual host at `url`, through the management API."""
+
+    def __init__(self, server, url):
+        self._server = server
+        self._url = url
+        self._name = url.rpartition("/")[2]
+
+    def names(self, kind):
+        """`kind` is "queues" or "exchanges"."""
+        listing = self._call("GET", f"{kind}/{self._name}?disable_stats=true").json()
+        return {each["name"] for each in listing}
+
+    def ready(self, queue):
+        """How many messages wait in the queue. The management API would be seconds behind."""
+        with pika.BlockingConnection(pika.URLParameters(self._url)) as connection:
+            return connection.channel().queue_declare(queue, passive=True).method.message_count
+
+    def permit_only(self, pattern):
+        permissions = dict.fromkeys(("configure", "write", "read"), pattern)
+        self._call("PUT", f"permissions/{self._name}/guest", permissions)
+
+    def set_policy(self, pattern, definition):
+        policy = {"pattern": pattern, "definition": definition, "apply-to": "queues"}
+        self._call("PUT", f"policies/{self._name}/test", policy)
+
+    def _call(self, method, path, body=None):
+        with requests.Session() as session:
+            session.trust_env = False  # A proxy cannot reach our loopback.
+            url = f"{self._server.management_url}/api/{path}"
+            response = session.request(method, url, json=body, timeout=TIMEOUT)
+        response.raise_for_status()
+        return response
+
+
+@contextmanager
+def memory_alarm(server):
+    """RabbitMQ stops reading from each connection that publishes."""
+
+    def set_watermark(fraction):
+        program = installed("rabbitmq") / "lib/rabbitmq/sbin/rabbitmqctl"
+        command = [program, "set_vm_memory_high_watermark", fraction]
+        # The node's environment names its epmd and its cookie.
+        env = server._runner._env
+        subprocess.run(command, env=env, stdin=subprocess.DEVNULL, check=True, timeout=TIMEOUT)
+
+    set_watermark("0.000001")
+    try:
+        yield
+    finally:
+        set_watermark("0.6")
