@@ -1,15 +1,18 @@
 """What version 1 leaves on a broker, written out by hand. Every later release must read it."""
 
+import hashlib
 import json
 import time
 
 import pika
+import pytest
 import redis
 
 from celery_wire.protocol.safety.revocation import Revocation, write_revocation
 from tests.support.commands import cli, listed
 from tests.support.project import OURS
 from tests.support.stored_task import BODY, ENVELOPE, HEADERS
+from tests.support.waiting import wait_until
 
 LABEL = {
     "id": "0123456789ab",
@@ -29,6 +32,33 @@ PARKING = {
     "x-dead-letter-exchange": "",
     "x-dead-letter-routing-key": "celery",
 }
+ATTEMPTS = "celery-wire.attempts." + hashlib.sha256(b'["celery", "old", 0, 0]').hexdigest()[:32]
+CUT_OFF = "celery-wire.cut-off.celery"
+WEEK = 604800
+ADOPT_AT_ONCE = """
+import sys
+from celery_wire.brokers.redis import consumer
+
+if "worker" in sys.argv:
+    consumer._ADOPTION_DELAY = 0
+"""
+
+
+def put(url, queue, arguments, body, **properties):
+    with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        channel.queue_declare(queue, durable=True, arguments=arguments)
+        properties = pika.BasicProperties("application/json", "utf-8", **properties)
+        channel.basic_publish("", queue, body, properties)
+
+
+def leave_a_dead_workers_claim(url, queue):
+    with redis.from_url(url) as client:
+        client.hset("unacked", "tag", f'[{ENVELOPE},"","{queue}"]')
+        client.zadd("unacked_index", {"tag": time.time() - 13})
+        client.sadd("celery-wire.claims.w@host.0123", "tag")
+        client.zadd("celery-wire.leases", {"w@host.0123": time.time() - 1})
 
 
 def fill_redis(url):
@@ -44,20 +74,12 @@ def fill_redis(url):
 
 def fill_rabbitmq(url):
     with pika.BlockingConnection(pika.URLParameters(url)) as connection:
-        channel = connection.channel()
-        channel.confirm_delivery()
-        channel.queue_declare("celery", durable=True)
-
-        def put(queue, arguments, body, **properties):
-            channel.queue_declare(queue, durable=True, arguments=arguments)
-            properties = pika.BasicProperties("application/json", "utf-8", **properties)
-            channel.basic_publish("", queue, body, properties)
-
-        put("celery-wire.queues", STREAM, b"celery")
-        put("celery-wire.parked.262144000.celery", PARKING, BODY, headers=HEADERS)
-        labelled = HEADERS | {"celery-wire-quarantine": {"version": "1", **LABEL}}
-        put("celery-wire.quarantine.celery", {"x-queue-type": "classic"}, BODY, headers=labelled)
-        put("celery-wire.revoked", STREAM | {"x-max-age": "90D"}, REVOKE, timestamp=1577836800)
+        connection.channel().queue_declare("celery", durable=True)
+    put(url, "celery-wire.queues", STREAM, b"celery")
+    put(url, "celery-wire.parked.262144000.celery", PARKING, BODY, headers=HEADERS)
+    labelled = HEADERS | {"celery-wire-quarantine": {"version": "1", **LABEL}}
+    put(url, "celery-wire.quarantine.celery", {"x-queue-type": "classic"}, BODY, headers=labelled)
+    put(url, "celery-wire.revoked", STREAM | {"x-max-age": "90D"}, REVOKE, timestamp=1577836800)
 
 
 def test_version_1_is_read(broker_url, project, journal):
@@ -81,6 +103,60 @@ def test_version_1_is_read(broker_url, project, journal):
     ((revocation, _),) = app.broker.revocations.read()
     assert revocation == Revocation(["gone"], {"batch": [7]})
     assert json.loads(write_revocation(revocation)) == json.loads(REVOKE)
+
+
+@pytest.mark.parametrize(("count", "state", "runs"), [(1, "SUCCESS", 1), (2, "FAILURE", 0)])
+def test_a_count_of_attempts_of_version_1_is_honoured(
+    count, state, runs, broker_url, redis_url, request, project, journal
+):
+    if broker_url == redis_url:
+        leave_a_dead_workers_claim(redis_url, "celery")
+        with redis.from_url(redis_url) as client:
+            client.set(ATTEMPTS, count, ex=WEEK)
+    else:
+        put(broker_url, "celery", {}, BODY, headers=HEADERS | {"redelivered": True})
+        for _ in range(count):
+            put(broker_url, ATTEMPTS, {"x-queue-type": "classic", "x-expires": WEEK * 1000}, b"")
+    app = project.app(broker_url, redis_url, ADOPT_AT_ONCE)
+    worker = project.worker(app)
+    wait_until(app.AsyncResult("old").ready)
+    assert worker.stop() == 0
+    assert (app.AsyncResult("old").state, len(journal.runs("old"))) == (state, runs)
+    assert len(listed(broker_url)) == 1 - runs
+    if broker_url == redis_url:
+        with redis.from_url(redis_url) as client:
+            assert not client.exists(ATTEMPTS)
+    else:
+        assert ATTEMPTS not in request.getfixturevalue("vhost").names("queues")
+
+
+@pytest.mark.parametrize("stage", ["marked", "cut-off"])
+def test_a_started_task_of_version_1_does_not_start_again(
+    stage, broker_url, redis_url, project, journal
+):
+    app = project.app(broker_url, redis_url, ADOPT_AT_ONCE, task_acks_late=False)
+    if broker_url != redis_url and stage == "marked":
+        with pika.BlockingConnection(pika.URLParameters(broker_url)) as connection:
+            connection.channel().queue_declare(CUT_OFF, durable=True)
+        custody = {
+            "x-queue-type": "classic",
+            "x-message-ttl": 100,
+            "x-dead-letter-exchange": "",
+            "x-dead-letter-routing-key": CUT_OFF,
+        }
+        put(broker_url, "celery-wire.custody.0123", custody, BODY, headers=HEADERS)
+    elif broker_url != redis_url:
+        put(broker_url, CUT_OFF, {}, BODY, headers=HEADERS)
+    elif stage == "marked":
+        leave_a_dead_workers_claim(redis_url, CUT_OFF)
+    else:
+        with redis.from_url(redis_url) as client:
+            client.lpush(CUT_OFF, ENVELOPE)
+    project.worker(app)
+    (entry,) = wait_until(lambda: listed(broker_url))
+    assert (entry["task_id"], entry["queue"]) == ("old", "celery")
+    assert type(app.AsyncResult("old").result).__name__ == "WorkerLostError"
+    assert journal.runs("old") == []
 
 
 def test_beats_version_1_is_read_and_written(broker_url, project):
