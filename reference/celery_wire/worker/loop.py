@@ -130,6 +130,9 @@ class Loop:
         self.perform(self.core.withdrawn(claims))
 
     def finished(self, claim: Claim, outcome: Outcome) -> None:
+        if claim.run_isolated and outcome.kind != "died":
+            # The next task may kill the worker before this one is settled (SAFE-006).
+            self._redelivery.forget_attempts(claim, is_over=False)
         self.perform(self.core.finished(claim, outcome))
 
     def timed_out(self, claim: Claim) -> None:
@@ -201,6 +204,10 @@ class Loop:
             share = min(len(core.queue) // pool.size + 1, _LARGEST_BATCH)
             if not (claims := core.batch(share, now)):
                 break
+            # We hear that a task of a batch has begun too late to count it if it kills the worker.
+            for claim in claims:
+                self._redelivery.count_attempt(claim)
+            self._redelivery.write()
             pool.start_batch(claims)
         ahead = self._prefetching.mark_ahead
         while actions := core.dispatch(pool.free, now, self.pools.coroutines.free, ahead):

@@ -218,12 +218,13 @@ def test_a_redelivered_backlog_needs_no_queues_and_still_counts_attempts(
         channel = connection.channel()
         for _ in range(len(results) + 1):
             assert channel.basic_get("celery")[0]
-    for _ in range(4):
+    for _ in range(3):
         worker = project.start(OURS, "-A", app.main, "worker", "-c", "2")
         wait_until(lambda w=worker: not w.running or killer.ready())
         assert len(vhost.names("queues")) < 10
         if worker.running:
             break
+    assert worker.running
     for result in results:
         wait_until(result.ready)
     assert {result.state for result in results} == {"SUCCESS"}
