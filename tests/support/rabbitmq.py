@@ -32,6 +32,9 @@ class VirtualHost:
         permissions = dict.fromkeys(("configure", "write", "read"), pattern)
         self._call("PUT", f"permissions/{self._name}/guest", permissions)
 
+    def limit_queues(self, most):
+        self._call("PUT", f"vhost-limits/{self._name}/max-queues", {"value": most})
+
     def set_policy(self, pattern, definition):
         policy = {"pattern": pattern, "definition": definition, "apply-to": "queues"}
         self._call("PUT", f"policies/{self._name}/test", policy)

@@ -61,8 +61,8 @@ class Consumer(Protocol):
     def round_trip(self) -> float:
         """The shortest time in which the broker has answered, in seconds."""
 
-    async def connect(self, at_most_once: bool = False) -> None:
-        """Connect, with no queue subscribed. With `at_most_once`, get ready to `mark`."""
+    async def connect(self) -> None:
+        """Connect, with no queue subscribed."""
 
     async def run(self) -> NoReturn:
         """Deliver messages and keep the claims alive. Raises once the connection is lost."""

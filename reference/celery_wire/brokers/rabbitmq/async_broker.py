@@ -17,6 +17,7 @@ from celery_wire.brokers.rabbitmq.publications import (
     publication_of,
     revocation_record,
 )
+from celery_wire.errors import SendRefused
 from celery_wire.protocol.control.requests import REPLY_LIFETIME
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
@@ -48,9 +49,17 @@ class AsyncRabbitBroker:
         return None if reached else 0
 
     async def listen(self, exchange: Exchange, on_message: Callable[[Delivery], None]) -> "Inbox":
-        inbox = Inbox(await connect(self._address))
-        await inbox.open(exchange, on_message)
-        return inbox
+        async def open_inbox(name: str) -> Inbox:
+            inbox = Inbox(await connect(self._address))
+            await inbox.open(name, exchange, on_message)
+            return inbox
+
+        name = topology.inbox_name(exchange)
+        try:
+            return await open_inbox(name)
+        except SendRefused:
+            # A user who may declare only what Celery does still gets a queue of Celery's form.
+            return await open_inbox(name.removeprefix("celery-wire."))
 
     async def record_revocation(self, revocation: Revocation, latest_due: float) -> float:
         now = time.time()
@@ -69,8 +78,10 @@ class Inbox:
     def __init__(self, connection: AsyncConnection) -> None:
         self._connection = connection
 
-    async def open(self, exchange: Exchange, on_message: Callable[[Delivery], None]) -> None:
-        channel, name = self._connection.channel(), topology.inbox_name(exchange)
+    async def open(
+        self, name: str, exchange: Exchange, on_message: Callable[[Delivery], None]
+    ) -> None:
+        channel = self._connection.channel()
         channel.on_message = lambda message: on_message(Delivery(from_amqp(message), name))
         try:
             topology.declare_inbox(channel, name, exchange, "", REPLY_LIFETIME * 1000)

@@ -66,14 +66,10 @@ class RabbitConsumer:
     def round_trip(self) -> float:
         return self._connection.round_trip if self._connection else math.inf
 
-    async def connect(self, at_most_once: bool = False) -> None:
+    async def connect(self) -> None:
         self._disconnect()
-        if at_most_once:
-            self._records.start()
         self._connection = connection = await connect(self._address)
         self._subscription = QueueSubscription(connection, self._receive, self._need_placeholders)
-        if at_most_once:
-            await self._records.wait_until_tried()
 
     async def run(self) -> NoReturn:
         try:
@@ -93,6 +89,10 @@ class RabbitConsumer:
         except ConfigurationError as error:
             self._refused_queues |= {q.name for q in queues if is_cut_off_queue(q.name)}
             self._records.warn_once(error)
+        # Last, so that under a limit on queues it is the records that go without.
+        if any(is_cut_off_queue(queue.name) for queue in queues):
+            self._records.start()
+            await self._records.wait_until_tried()
 
     def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
         self._queues = [queue.name for queue in queues if queue.name not in self._refused_queues]

@@ -203,9 +203,9 @@ class StartRecords:
                 "x-dead-letter-exchange": dead_letters,
                 "x-expires": _UNUSED_QUEUE_TTL,
             }
-            # The exchange goes when its queue does.
-            channel.exchange_declare(name, "fanout", durable=True, auto_delete=True)
             topology.declare_durable(channel, name, arguments)
+            # The exchange goes when its queue does, so it must not be made without one.
+            channel.exchange_declare(name, "fanout", durable=True, auto_delete=True)
             channel.queue_bind(name, name, "")
         await channel.close()
 

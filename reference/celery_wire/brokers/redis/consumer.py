@@ -87,7 +87,7 @@ class RedisConsumer:
     def round_trip(self) -> float:
         return min((each.round_trip for each in self._connections or ()), default=math.inf)
 
-    async def connect(self, at_most_once: bool = False) -> None:
+    async def connect(self) -> None:
         self._disconnect()
         self.subscribe([], self._limit)
         with ExitStack() as on_error:

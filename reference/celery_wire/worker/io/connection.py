@@ -52,7 +52,7 @@ class ConsumerConnection:
         """Raises only if the first connection cannot be made."""
         while True:
             try:
-                await self._consumer.connect(self.at_most_once)
+                await self._consumer.connect()
                 await first_of(self._consumer.run(), self._start_consuming())
             except CeleryWireError as error:
                 # A broker that refuses us, or has never answered, is likely to be misconfigured.
