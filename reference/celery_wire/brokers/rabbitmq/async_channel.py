@@ -64,8 +64,7 @@ class Channel:
         return bool(self._unanswered or self.unconfirmed)
 
     def send(self, method: Method, layout: str = "", *arguments: Any) -> None:
-        if not (self.error or self._is_closing):
-            self._connection.write(frames.method_frame(self.number, method, layout, arguments))
+        self._write(frames.method_frame(self.number, method, layout, arguments))
 
     def call(self, method: Method, layout: str = "", *arguments: Any) -> asyncio.Future[bytes]:
         future = future_of_no_concern()
@@ -120,17 +119,17 @@ class Channel:
         return self.call(spec.Basic.Cancel, "sb", tag, False)
 
     def ack(self, tag: int, multiple: bool = False) -> None:
-        self.send(spec.Basic.Ack, "Lb", tag, multiple)
+        self._write(frames.ack_frame(self.number, tag, multiple))
 
     def requeue(self, tag: int) -> None:
         self.send(spec.Basic.Reject, "Lb", tag, True)
 
     def publish(self, publication: Publication) -> None:
         exchange, key, message = publication.exchange, publication.routing_key, publication.message
-        self.send(spec.Basic.Publish, "Bssbb", 0, exchange, key, publication.mandatory, False)
+        self._write(frames.publish_frame(self.number, exchange, key, publication.mandatory))
         frame_max = self._connection.frame_max
         for frame in frames.content_frames(self.number, message.written, message.body, frame_max):
-            self._connection.write(frame)
+            self._write(frame)
 
     def fail(self, error: Exception) -> None:
         if self.error is None:
@@ -154,10 +153,12 @@ class Channel:
             body, self._body = b"".join(self._body), []
             # The content of a returned message is of no use, and has no `_delivery`.
             if self._delivery and not self.error:
-                properties, defect = frames.read_properties(self._content_header)
-                header = self._content_header
-                self.on_message(Incoming(*self._delivery, header, properties, body, defect))
+                self.on_message(Incoming(*self._delivery, self._content_header, body))
         return None
+
+    def _write(self, frame: bytes) -> None:
+        if not (self.error or self._is_closing):
+            self._connection.write(frame)
 
     def _on_method(self, method: Method, payload: bytes) -> None:
         if method == spec.Basic.Deliver:

@@ -2,9 +2,11 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import amqp
+from amqp import spec
 from amqp.serialization import decode_properties_basic, dumps
 
 from celery_wire.errors import DecodeError
@@ -26,6 +28,7 @@ UNREADABLE_PROPERTIES = (
 )
 
 _START = struct.Struct(">BHI")
+_ACK = struct.Struct(">HHQB")
 _END = b"\xce"
 _BASIC_CLASS = 60
 
@@ -40,6 +43,16 @@ def frame(kind: int, channel: int, payload: bytes) -> bytes:
 def method_frame(channel: int, method: Method, layout: str, arguments: Sequence[Any]) -> bytes:
     """`layout` has one of py-amqp's letters for the type of each argument."""
     return frame(METHOD, channel, METHOD_START.pack(*method) + dumps(layout, arguments))
+
+
+def ack_frame(channel: int, tag: int, multiple: bool) -> bytes:
+    return frame(METHOD, channel, _ACK.pack(*spec.Basic.Ack, tag, multiple))
+
+
+@lru_cache(256)
+def publish_frame(channel: int, exchange: str, routing_key: str, mandatory: bool) -> bytes:
+    arguments = 0, exchange, routing_key, mandatory, False
+    return method_frame(channel, spec.Basic.Publish, "Bssbb", arguments)
 
 
 def content_frames(channel: int, properties: bytes, body: bytes, frame_max: int) -> Iterator[bytes]:

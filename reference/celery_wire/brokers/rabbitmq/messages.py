@@ -1,33 +1,46 @@
 """Between our messages and py-amqp's."""
 
 import struct
+from dataclasses import dataclass
 from typing import Any
 
 import amqp
-from msgspec import Struct
 
+from celery_wire.brokers.rabbitmq.frames import read_properties
 from celery_wire.errors import EncodeError
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.safety.headers import RECORD_HEADER
 
 # RabbitMQ's default frame size, less the framing. Properties must fit into one frame.
-_PROPERTIES_LIMIT = 131072 - 20
+PROPERTIES_LIMIT = 131072 - 20
 
 
-class Incoming(Struct, frozen=True):
-    """A message as a consumer receives it."""
+@dataclass(slots=True)
+class Incoming:
+    """A message as a consumer receives it. Its properties are decoded when they are first used."""
 
     consumer_tag: str
     tag: int
     redelivered: bool
     exchange: str
     routing_key: str
-    # The payload of its content header frame, and the properties that it holds.
+    # The payload of its content header frame.
     content_header: bytes
-    properties: dict[str, Any]
     body: bytes
-    # Why the properties cannot be read.
-    defect: str | None
+    _decoded: tuple[dict[str, Any], str | None] | None = None
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return (self._decoded or self._decode())[0]
+
+    @property
+    def defect(self) -> str | None:
+        """Why the properties cannot be read."""
+        return (self._decoded or self._decode())[1]
+
+    def _decode(self) -> tuple[dict[str, Any], str | None]:
+        self._decoded = read_properties(self.content_header)
+        return self._decoded
 
 
 class Outgoing(amqp.Message):  # type: ignore[misc]
@@ -46,7 +59,7 @@ class Outgoing(amqp.Message):  # type: ignore[misc]
             written = amqp.Message(**properties)._serialize_properties()
         except (amqp.FrameSyntaxError, struct.error, ValueError, TypeError, RecursionError) as e:
             raise EncodeError(f"the headers or properties cannot be written as AMQP: {e}") from None
-        if len(written) > _PROPERTIES_LIMIT:
+        if len(written) > PROPERTIES_LIMIT:
             raise EncodeError(f"the headers take {len(written)} bytes: AMQP allows about 131,000")
         return cls(body, written)
 

@@ -17,8 +17,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-from msgspec import structs
-
 from celery_wire.brokers.nonblocking import GRACE_SECONDS
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.async_channel import is_lasting
@@ -26,14 +24,14 @@ from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, conne
 from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher, Confirmation
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer_channel import Held
-from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing, copied_properties
+from celery_wire.brokers.rabbitmq.messages import Incoming
 from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.record_copies import record_copy, record_number
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
 from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import cut_off_queue
-from celery_wire.protocol.safety.headers import RECORD_HEADER
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +41,8 @@ _UNUSED_QUEUE_TTL = 7 * 86_400_000
 # Seconds until the next attempt to connect, after a lost connection and after a refusal.
 _RECONNECT_PAUSE = 0.5
 _REFUSAL_PAUSE = 60
+# Seconds for which the acknowledgements of copies are gathered while tasks keep starting.
+_ACK_INTERVAL = 0.005
 _NO_LIMIT = 65535
 
 
@@ -73,6 +73,7 @@ class StartRecords:
         self._background = Background()
         self._has_tried = asyncio.Event()
         self._has_warned = False
+        self._ack_timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
         if not self._background:
@@ -99,9 +100,10 @@ class StartRecords:
                 self._subscription.ack(record.copy)
 
     def flush(self) -> None:
-        if self._subscription:
-            self._publisher.flush()
+        self._publisher.flush()
+        if self._subscription and not self._ack_timer:
             self._subscription.flush()
+            self._ack_timer = asyncio.get_running_loop().call_later(_ACK_INTERVAL, self._send_acks)
 
     def warn_once(self, cause: object) -> None:
         if not self._has_warned:
@@ -113,7 +115,7 @@ class StartRecords:
             )
 
     async def close(self) -> None:
-        self.flush()
+        self._send_acks()
         connection, self._connection = self._connection, None
         self._background.cancel()
         await self._publisher.close()
@@ -126,11 +128,14 @@ class StartRecords:
                     await channel.queue_delete(self._grace)
             await connection.close()
 
+    def _send_acks(self) -> None:
+        self._ack_timer = None
+        if self._subscription:
+            self._subscription.flush()
+
     def _send(self, record: _Record) -> None:
-        original = record.original
         try:
-            properties = copied_properties(original, {RECORD_HEADER: record.number})
-            copy = Outgoing.of(original.body, properties)
+            copy = record_copy(record.original, record.number)
         except EncodeError as error:
             return self.warn_once(error)
         # The routing key stays with the copy, and takes it to the cut-off queue in the end.
@@ -152,13 +157,13 @@ class StartRecords:
 
     def _on_copy(self, copy: Held) -> None:
         assert self._subscription
-        number = (copy.message.properties.get("application_headers") or {}).get(RECORD_HEADER)
-        if not (record := self._by_number.get(number or 0)):
-            return self._subscription.ack(copy)
+        if not (record := self._by_number.get(record_number(copy.message.content_header) or 0)):
+            self._subscription.ack(copy)
+            return self.flush()
         if record.copy:
             self._subscription.ack(record.copy)
-        # The body is already in memory once.
-        record.copy = structs.replace(copy, message=structs.replace(copy.message, body=b""))
+        copy.message.body = b""  # It is already in memory once.
+        record.copy = copy
         if copy.queue == self._grace:  # Its grace period is running, so it needs a fresh copy.
             self._send(record)
         return None
