@@ -181,6 +181,7 @@ class Loop:
         elif claim.delivery.redelivered:
             self._redelivery.write()
         self.pools.pool_of(claim).start(claim)
+        self._prefetching.started(claim)
 
     def _turn(self) -> None:
         core, pool, scaler = self.core, self.pools.main, self._autoscaler
@@ -209,9 +210,11 @@ class Loop:
                 self._redelivery.count_attempt(claim)
             self._redelivery.write()
             pool.start_batch(claims)
-        ahead = self._prefetching.mark_ahead
-        while actions := core.dispatch(pool.free, now, self.pools.coroutines.free, ahead):
+        # Starts come first, since what has just started decides whether to mark any task ahead.
+        while actions := core.dispatch(pool.free, now, self.pools.coroutines.free):
             self.perform(actions)
+        if ahead := self._prefetching.mark_ahead:
+            self.perform(core.dispatch(pool.free, now, 0, ahead))
 
     def _wake_after(self, seconds: float) -> None:
         if seconds == math.inf:

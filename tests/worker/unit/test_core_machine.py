@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -141,6 +141,19 @@ class Worker(RuleBasedStateMachine):
         while self.asked[Step.MARK]:
             self.answer_one(Step.MARK)
             self.dispatch()
+
+    @rule(random=choices)
+    def let_the_clock_jump_while_tasks_wait(self, random):
+        times = {"eta": at(self.now - NOW - 1), "expires": at(self.now - NOW + 1)}
+        for name in random.choices(["add", "once"], k=PROCESSES + 2):
+            self.take(delivery(id=self.new_id(random), task=name, **times))
+        while self.asked[Step.MARK]:
+            self.answer_one(Step.MARK)
+            self.dispatch()
+        self.now += random.choice([1.5, -100])
+        if self.running:
+            self.finish(self.running.pop(), "succeeded")
+        self.dispatch()
 
     @precondition(lambda self: self.running)
     @rule()
@@ -319,14 +332,12 @@ class Worker(RuleBasedStateMachine):
 
 
 def test_every_history_keeps_the_rules_and_together_they_reach_every_row_of_the_table():
-    run_state_machine_as_test(
-        Worker,
-        settings=settings(
-            max_examples=250,
-            stateful_step_count=60,
-            derandomize=True,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
+    options = settings(
+        max_examples=100, stateful_step_count=60, suppress_health_check=[*HealthCheck]
     )
-    assert TRANSITIONS.keys() - REACHED == set(), sorted(TRANSITIONS.keys() - REACHED)
+    # Any change to the source changes what a seed generates, so one seed is not enough.
+    for number in range(20):
+        run_state_machine_as_test(seed(number)(lambda: Worker()), settings=options)
+        if number and TRANSITIONS.keys() == REACHED:
+            break
+    assert sorted(TRANSITIONS.keys() - REACHED) == []

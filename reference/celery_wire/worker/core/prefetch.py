@@ -29,6 +29,11 @@ LONG_WAIT = 1.0
 BYTE_BUDGET = 64 * 2**20
 
 
+def is_worth_marking_ahead(run_seconds: float, round_trip: float) -> bool:
+    """Whether to mark the next at-most-once task while one that takes this long is running."""
+    return run_seconds < max(_ROUND_TRIPS_WORTH_HIDING * round_trip, _NOT_SLOW)
+
+
 class Level(Enum):
     """Messages held for each process."""
 
@@ -48,7 +53,6 @@ class Prefetch:
         self._for_coroutines = 0
         self._count = 0
         self._seconds = 0.0
-        self._recent_seconds = math.inf
         self._quick_at = 0.0
         self._was_raised = False
 
@@ -64,15 +68,10 @@ class Prefetch:
         most = slots + Level.BATCH.value if is_shared else max(_MOST_HELD, slots * 4)
         return min(wanted, most) + self._for_coroutines
 
-    def marks_ahead(self, round_trip: float) -> bool:
-        """Whether to mark at-most-once tasks before a process is free for them."""
-        return self._recent_seconds < max(_ROUND_TRIPS_WORTH_HIDING * round_trip, _NOT_SLOW)
-
     def record(self, run_seconds: float, size: int = 0) -> None:
         """A message has been dealt with. One that was parked or discarded took no time."""
         self._count += 1
         self._seconds += run_seconds + size / _BYTES_A_SECOND
-        self._recent_seconds = run_seconds
 
     def review(self, processes: int, round_trip: float, now: float) -> None:
         if self._fixed:

@@ -9,7 +9,13 @@ from celery_wire.brokers.nonblocking import Consumer, PrefetchLimit
 from celery_wire.concurrency import Background
 from celery_wire.errors import CeleryWireError
 from celery_wire.worker.core.claims import Core
-from celery_wire.worker.core.prefetch import BYTE_BUDGET, LONG_WAIT, Level, Prefetch
+from celery_wire.worker.core.prefetch import (
+    BYTE_BUDGET,
+    LONG_WAIT,
+    Level,
+    Prefetch,
+    is_worth_marking_ahead,
+)
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.io.connection import ConsumerConnection
 from celery_wire.worker.pool.pool_set import PoolSet
@@ -34,6 +40,9 @@ class Prefetching:
         self._connection = connection
         self._restore_unstarted = restore_unstarted
         self._round_trip = 0.0
+        # How long each task took when it last ran, by name, and that of the latest to start.
+        self._run_seconds: dict[str, float] = {}
+        self._expected_seconds = math.inf
         self._looking = Background()
         self._look_at = 0.0
 
@@ -43,15 +52,23 @@ class Prefetching:
 
     @property
     def mark_ahead(self) -> int:
-        """How many at-most-once tasks may be marked before a process is free: one for each."""
-        is_useful = self._consumer.marks_slowly and self._prefetch.marks_ahead(self._round_trip)
-        return len(self._pools.main.processes) if is_useful else 0
+        """How many at-most-once tasks may be marked before a process is free: one for each.
+
+        A crash fails a marked task, so none is marked to wait behind a task that may be slow.
+        """
+        is_useful = is_worth_marking_ahead(self._expected_seconds, self._round_trip)
+        return len(self._pools.main.processes) if is_useful and self._consumer.marks_slowly else 0
+
+    def started(self, claim: Claim) -> None:
+        self._expected_seconds = self._run_seconds.get(claim.task.name, math.inf)
 
     def record(self, claim: Claim) -> None:
         """The claim has run, or has been parked or discarded."""
         seconds = claim.outcome.runtime if claim.outcome else 0.0
         if claim.started_at and not seconds:
             seconds = time.time() - claim.started_at
+        if claim.started_at:
+            self._run_seconds[claim.task.name] = seconds
         if claim.at_most_once and self._consumer.marks_slowly:
             seconds = max(seconds, self._round_trip)
         self._prefetch.record(seconds, claim.delivery.size)
