@@ -3,7 +3,7 @@ site_name: Celery Wire
 site_dir: .tox/site
 strict: true
 hooks: [docs/site_hooks.py]
-watch: [README.md, spec, schemas/README.md]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, spec, schemas/README.md]
 theme:
   name: material
   font: false
@@ -14,7 +14,11 @@ plugins:
       separator: '[\s,:;()\[\]"`/]+|\.(?!\w)'
 markdown_extensions:
   - pymdownx.highlight
-  - pymdownx.superfences
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
   - toc:
       permalink: true
       # The anchors that GitHub makes.

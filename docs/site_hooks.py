@@ -8,7 +8,12 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).resolve().parents[1]
-SECTIONS = {"Spec": "spec/*.md", "Schemas": "schemas/README.md", "Manual": "docs/**/*.md"}
+SECTIONS = {
+    "Spec": "spec/*.md",
+    "Schemas": "schemas/README.md",
+    "Manual": "docs/**/*.md",
+    "Project": "C*.md",
+}
 _LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+")
 _FENCE_WITH_SCHEMA = re.compile(r"^( *```\w+) \w+=.*$", re.MULTILINE)
 
