@@ -21,6 +21,8 @@ from celery_wire.protocol.text import brief, shorten
 ADMISSION_HEADERS = KNOWN_HEADERS | {SEEN_HEADER, START_AT_HEADER}
 # Stands for a task of which not even the id is known.
 UNIDENTIFIED = TaskMessage(id="", name="")
+# Characters. Only a protocol 1 body, or an envelope on Redis, has room for a longer field.
+_LONGEST_FIELD = 2**17
 _LONGEST_STAMPS = 2**16
 
 
@@ -52,11 +54,11 @@ def full_intake(delivery: Delivery, limits: Limits) -> Intake:
     try:
         if delivery.defect:
             raise DecodeError(delivery.defect)
-        return Intake(_without_body(read_task(message, limits)))
+        return _small_intake(read_task(message, limits), None)
     except Exception as error:
         known = error if isinstance(error, CeleryWireError) else InvalidTaskError(brief(error))
         cause = known.with_traceback(None)
-    return Intake(_without_body(salvage_task(message, limits) or UNIDENTIFIED), cause)
+    return _small_intake(salvage_task(message, limits) or UNIDENTIFIED, cause)
 
 
 def with_body(delivery: Delivery, task: TaskMessage, limits: Limits) -> TaskMessage:
@@ -89,6 +91,16 @@ def as_text(task: TaskMessage) -> TaskMessage:
         argsrepr=args,
         kwargsrepr=kwargs,
     )
+
+
+def _small_intake(task: TaskMessage, error: CeleryWireError | None) -> Intake:
+    task = _without_body(task)
+    for field, value in structs.asdict(task).items():
+        if isinstance(value, str) and len(value) > _LONGEST_FIELD:
+            task_id = task.id if len(task.id) <= _LONGEST_FIELD else ""
+            error = InvalidTaskError(f"its {field} is longer than {_LONGEST_FIELD:,} characters")
+            return Intake(TaskMessage(id=task_id, name=shorten(task.name)), error)
+    return Intake(task, error)
 
 
 def _without_body(task: TaskMessage) -> TaskMessage:

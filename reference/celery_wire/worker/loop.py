@@ -13,8 +13,9 @@ from functools import partial
 from celery_wire.brokers.nonblocking import AsyncBroker, Offload
 from celery_wire.concurrency import Background
 from celery_wire.errors import CeleryWireError, DecodeError
-from celery_wire.protocol.intake import UNIDENTIFIED, Intake, full_intake
+from celery_wire.protocol.intake import Intake, full_intake
 from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.settings import Settings
 from celery_wire.worker.core.actions import Action, Disposition, Settle, Step
@@ -169,7 +170,9 @@ class Loop:
             try:
                 intake = await self._decode(partial(full_intake, claim.delivery, self._limits))
             except CeleryWireError as error:
-                intake = Intake(UNIDENTIFIED, DecodeError(f"the body cannot be read: {error}"))
+                # Celery's producer repeats the id there, so its caller can still be told.
+                task = TaskMessage(id=claim.delivery.message.correlation_id or "", name="")
+                intake = Intake(task, DecodeError(f"the body cannot be read: {error}"))
             self.perform(self.core.decoded(claim, intake, time.time()))
 
         self._decoding.start(decode())
@@ -203,11 +206,10 @@ class Loop:
         core, pool, now = self.core, self.pools.main, time.time()
         while self._prefetching.sends_batches and pool.free:
             share = min(len(core.queue) // pool.size + 1, _LARGEST_BATCH)
-            if not (claims := core.batch(share, now)):
+            claims, actions = core.batch(share, now)
+            if not claims:
                 break
-            # We hear that a task of a batch has begun too late to count it if it kills the worker.
-            for claim in claims:
-                self._redelivery.count_attempt(claim)
+            self.perform(actions)
             self._redelivery.write()
             pool.start_batch(claims)
         # Starts come first, since what has just started decides whether to mark any task ahead.

@@ -18,13 +18,10 @@ from tests.support.waiting import TIMEOUT, wait_until
 SOURCE = """
 import sys
 from celery_wire.brokers.rabbitmq import start_records
-from celery_wire.worker.core.prefetch import Prefetch
 from {package} import Reject
 
 if "worker" in sys.argv:
     start_records.GRACE_SECONDS = 3
-    # A task that is marked in advance fails in a crash too, and has a test of its own.
-    Prefetch.marks_ahead = lambda *_: False
 
 @app.task(name="requeue", **{options})
 def requeue():
@@ -192,7 +189,8 @@ def test_on_redis_the_next_short_task_starts_without_a_round_trip(
     proxy, app = proxy_to(redis_url), project.app(redis_url, redis_url)
     source = "from celery_wire.worker.core import claims\nclaims._PREPARATION_LIFETIME = 60"
     our_worker(project, at_most_once_app(project, proxy.url, redis_url, source=source))
-    wait_for_success(send_records(app, "short", 3))
+    journal.release("short")
+    wait_for_success([app.send_task("hold", ["short"]) for _ in range(3)])
     app.send_task("hold", ["held"])
     journal.wait_for("held")
     send_records(app, "next", 2)

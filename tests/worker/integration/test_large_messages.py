@@ -187,3 +187,26 @@ def test_a_body_that_kills_its_reader_runs_out_of_attempts(
     assert site.worker.pid not in [run["pid"] for run in journal.runs("read")]
     assert ending_of(site.app.send_task("echo", [2])) == 2
     site.assert_has_not_grown()
+
+
+def test_a_protocol_1_body_that_kills_its_reader_fails(redis_url, project):
+    site = Site(project, redis_url, redis_url, OURS, protocol=1)
+    result = site.send(args=[{"__type__": "fatal", "__value__": ""}])
+    assert ending_of(result) == "DecodeError"
+    (entry,) = wait_until(lambda: listed(redis_url))
+    assert entry["task_id"] == result.id
+
+
+def test_huge_fields_of_protocol_1(redis_url, project):
+    site = Site(project, redis_url, redis_url, OURS, protocol=1)
+    fields = {"id": "id", "task": "name", "shadow": "shadow", "root_id": "root_id"}
+    for field in fields:
+        body = {"task": "take", "id": field, field: "x" * 20_000_000}
+        publish(redis_url, json.dumps(body).encode(), {})
+    wait_until(lambda: len(listed(redis_url)) == len(fields))
+    assert {entry["reason"] for entry in listed(redis_url)} == {
+        f"InvalidTaskError: its {name} is longer than 131,072 characters"
+        for name in fields.values()
+    }
+    assert ending_of(site.app.AsyncResult("shadow")) == "InvalidTaskError"
+    site.assert_has_not_grown()

@@ -177,7 +177,7 @@ def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core, name):
     earlier = start(core, delivery(id="earlier"))
     isolated, _ = redeliver(core, counted=1, id="isolated", task=name)
     core.received(delivery(id="later"), NOW)
-    assert core.dispatch(2, NOW, free_async=2) == core.batch(9, NOW) == []
+    assert core.dispatch(2, NOW, free_async=2) == core.batch(9, NOW)[0] == []
     core.finished(earlier, Outcome("succeeded"))
     assert started(core.dispatch(3, NOW, free_async=2)) == ["isolated"]
     core.finished(isolated, Outcome("succeeded"))
@@ -187,13 +187,13 @@ def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core, name):
 def test_a_large_message_is_not_sent_in_a_batch(core):
     for name, size in (("small", 100), ("large", 100_000)):
         core.received(delivery([["x" * size], {}, {}], id=name), NOW)
-    assert [claim.task.id for claim in core.batch(32, NOW)] == ["small"]
+    assert [claim.task.id for claim in core.batch(32, NOW)[0]] == ["small"]
 
 
 def test_batches_that_are_withdrawn_start_in_their_first_order(core):
     for task_id in "abcde":
         core.received(delivery(id=task_id), NOW)
-    first, second = core.batch(2, NOW), core.batch(2, NOW)
+    (first, _), (second, _) = core.batch(2, NOW), core.batch(2, NOW)
     core.withdrawn(first[::-1])
     core.withdrawn(second[::-1])
     assert started(core.dispatch(5, NOW)) == list("abcde")

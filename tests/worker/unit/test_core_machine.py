@@ -180,7 +180,8 @@ class Worker(RuleBasedStateMachine):
         for _ in range(random.randint(3, 6)):
             self.take(delivery(id=self.new_id(random)), dispatches=False)
         before = list(self.core.queue)
-        batch = self.core.batch(most := random.randint(1, 6), self.now)
+        batch, actions = self.core.batch(most := random.randint(1, 6), self.now)
+        assert actions == [(Step.COUNT_ATTEMPT, claim) for claim in batch]
         assert batch == before[: len(batch)]
         assert len(batch) <= most
         assert not any(claim.at_most_once or claim in self.isolated for claim in batch)

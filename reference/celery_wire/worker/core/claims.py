@@ -173,18 +173,18 @@ class Core:
                 self._apply(claim, Event.DELAYED)
         return self._take_actions()
 
-    def batch(self, most: int, now: float) -> list[Claim]:
-        """The next claims that need no preparation, for one process to run in turn.
+    def batch(self, most: int, now: float) -> tuple[list[Claim], list[Action]]:
+        """The next claims that need no preparation, for one process, and what to do before.
 
         Each must come back through `began` or `withdrawn`.
         """
         if self._isolated or not self.queue or self._must_wait_for_isolation(self.queue[0]):
-            return []
+            return [], []
         claims = list(itertools.takewhile(lambda c: self._is_batchable(c, now), self.queue[:most]))
         for claim in claims:
             self._apply(claim, Event.BATCHED)
             self._set_time_limits(claim)
-        return claims
+        return claims, self._take_actions()
 
     def began(self, claim: Claim, now: float) -> list[Action]:
         self._start(claim, Event.BEGAN, now)

@@ -105,8 +105,9 @@ ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], st
     # Starting
     ((S.RESERVED,), E.PROCESS_FREE, S.RUNNING, (Step.COUNT_ATTEMPT, Step.START), "SAFE-006"),
     ((S.MARKED,), E.PROCESS_FREE, S.RUNNING, (Step.START,), "SAFE-008"),
-    ((S.RESERVED,), E.BATCHED, S.BATCHED, (), "LIFE-003"),
-    ((S.BATCHED,), E.BEGAN, S.RUNNING, (Step.COUNT_ATTEMPT,), "SAFE-006"),
+    # A task in a batch can kill the worker before that learns of its start, so it is counted now.
+    ((S.RESERVED,), E.BATCHED, S.BATCHED, (Step.COUNT_ATTEMPT,), "SAFE-006"),
+    ((S.BATCHED,), E.BEGAN, S.RUNNING, (), "LIFE-003"),
     ((S.BATCHED,), E.WITHDRAWN, S.RESERVED, (), "LIFE-003"),
 
     # Ending
