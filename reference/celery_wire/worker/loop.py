@@ -34,9 +34,9 @@ from celery_wire.worker.pool.pool_set import PoolSet
 
 Observer = Callable[[Report, Claim], None]
 
-_LARGEST_BATCH = 64
+_LARGEST_BATCH = 128
 # While many tasks wait, acknowledgements and results are gathered for this many seconds.
-_FLUSH_INTERVAL = 0.004
+_FLUSH_INTERVAL = 0.008
 
 
 class Loop:
@@ -193,9 +193,14 @@ class Loop:
                 pool.resize(scaler.size(pool.size, core.unfinished, time.monotonic()))
             self._dispatch()
             self._prefetching.review(scaler.maximum if scaler else pool.size)
-        self._redelivery.flush()
+        is_batching = self._prefetching.sends_batches and core.has_batches
+        # Checks are gathered too, until the first of them is within a batch of its start.
+        gathers = is_batching and core.queue
+        self._redelivery.flush(
+            core.queue[0].number + pool.size * _LARGEST_BATCH if gathers else math.inf
+        )
         wait = self._flush_at - time.monotonic()
-        if wait <= 0 or not (self._prefetching.sends_batches and core.has_batches):
+        if wait <= 0 or not is_batching:
             self._flush_at, wait = time.monotonic() + _FLUSH_INTERVAL, math.inf
             self._settlement.flush()
             self.consumer.flush()
@@ -210,7 +215,7 @@ class Loop:
             if not claims:
                 break
             self.perform(actions)
-            self._redelivery.write()
+            self._redelivery.write_for_batch(core.queue)
             pool.start_batch(claims)
         # Starts come first, since what has just started decides whether to mark any task ahead.
         while actions := core.dispatch(pool.free, now, self.pools.coroutines.free):

@@ -50,7 +50,7 @@ def test_the_level_follows_the_pace(before, run_times, now, after):
     [
         (MINIMAL, 2, False, 0, 2),
         (DEFAULT, 2, False, 0, 8),
-        (BATCH, 2, False, 0, 256),
+        (BATCH, 2, False, 0, 512),
         (DEFAULT, 10, True, 0, 40),
         (BATCH, 1000, True, 0, 1128),
         (DEFAULT, 2, False, 5, 18),
@@ -111,3 +111,13 @@ def test_a_distant_broker_raises_the_prefetch_of_short_tasks(seconds, round_trip
     assert prefetch.messages(PROCESSES, False, 0) == multiplier * PROCESSES
     feed(prefetch, [10] * 16, round_trip=round_trip)
     assert prefetch.messages(PROCESSES, False, 0) == 4 * PROCESSES
+
+
+def test_a_backlog_of_quick_redeliveries_is_claimed_in_larger_numbers():
+    prefetch, held = Prefetch(None), []
+    for redelivered in ([True] * 16, [True, False] * 8, [False] * 16, [True, False] * 8):
+        for each in redelivered:
+            prefetch.record(0, redelivered=each)
+        prefetch.review(PROCESSES, 0, 0)
+        held.append(prefetch.messages(PROCESSES, is_shared=False, coroutines=0))
+    assert held == [1024, 1024, 512, 512]

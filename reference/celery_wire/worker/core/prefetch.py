@@ -18,8 +18,12 @@ _BYTES_A_SECOND = 10**7
 _BATCH_LIFETIME = 0.5
 # No more are held than this, unless the pool is so large that the default is more.
 _MOST_HELD = 1024
+# For each process, however far away the broker is. A shared process holds this many in reserve.
+_MOST_IN_RESERVE = 128
 # A claim is held for about this many round trips besides its run: store, send, settle, claim.
 _ROUND_TRIPS = 4
+# Redeliveries are looked up and counted many at a time, which takes this many times the reserve.
+_FOR_REDELIVERIES = 2
 # Waiting for a mark matters only for tasks that take less than this many round trips.
 _ROUND_TRIPS_WORTH_HIDING = 100
 
@@ -39,7 +43,7 @@ class Level(Enum):
 
     MINIMAL = 1
     DEFAULT = 4
-    BATCH = 128
+    BATCH = 256
 
 
 class Prefetch:
@@ -51,7 +55,8 @@ class Prefetch:
         # In place of the default, if that would leave processes waiting for a distant broker.
         self._for_distance = 0
         self._for_coroutines = 0
-        self._count = 0
+        self._count = self._redeliveries = 0
+        self._are_redelivered = False
         self._seconds = 0.0
         self._quick_at = 0.0
         self._was_raised = False
@@ -64,19 +69,25 @@ class Prefetch:
         if self._fixed:
             return slots * self._fixed + self._for_coroutines
         wanted = slots * max(self.level.value, self._for_distance)
+        if self.level is Level.BATCH and self._are_redelivered:
+            wanted *= _FOR_REDELIVERIES
         # A thousand greenlets share one core, so they need no more in reserve than one process.
-        most = slots + Level.BATCH.value if is_shared else max(_MOST_HELD, slots * 4)
+        most = slots + _MOST_IN_RESERVE if is_shared else max(_MOST_HELD, slots * 4)
         return min(wanted, most) + self._for_coroutines
 
-    def record(self, run_seconds: float, size: int = 0) -> None:
+    def record(self, run_seconds: float, size: int = 0, redelivered: bool = False) -> None:
         """A message has been dealt with. One that was parked or discarded took no time."""
         self._count += 1
+        self._redeliveries += redelivered
         self._seconds += run_seconds + size / _BYTES_A_SECOND
 
     def review(self, processes: int, round_trip: float, now: float) -> None:
         if self._fixed:
             return
         if self._count >= _SAMPLE * processes:
+            if self._redeliveries in (0, self._count):
+                self._are_redelivered = bool(self._redeliveries)
+            self._redeliveries = 0
             pace, self._count, self._seconds = self._seconds / self._count, 0, 0.0
             if pace < _QUICK:
                 self.level, self._quick_at = Level.BATCH, now
@@ -94,7 +105,7 @@ class Prefetch:
     def shrink(self, waiting: int, processes: int, has_peers: bool) -> bool:
         """Tasks have waited long for a process. Returns whether to restore them."""
         self.level = Level.MINIMAL if has_peers else Level.DEFAULT
-        self._count, self._seconds, self._for_distance = 0, 0.0, 0
+        self._count, self._redeliveries, self._seconds, self._for_distance = 0, 0, 0.0, 0
         # With no other consumer, restore only if there are more than the default prefetch.
         was_raised, self._was_raised = self._was_raised, False
         return has_peers or (was_raised and waiting > processes * Level.DEFAULT.value)
@@ -103,5 +114,5 @@ class Prefetch:
         if needed <= Level.DEFAULT.value - 1 and self._for_distance <= Level.DEFAULT.value:
             self._for_distance = 0
         elif not self._for_distance / 4 <= needed + 1 <= self._for_distance:
-            multiplier = min(2 ** math.ceil(math.log2(needed + 1)), Level.BATCH.value)
+            multiplier = min(2 ** math.ceil(math.log2(needed + 1)), _MOST_IN_RESERVE)
             self._for_distance = multiplier if multiplier > Level.DEFAULT.value else 0

@@ -71,7 +71,7 @@ class Prefetching:
             self._run_seconds[claim.task.name] = seconds
         if claim.at_most_once and self._consumer.marks_slowly:
             seconds = max(seconds, self._round_trip)
-        self._prefetch.record(seconds, claim.delivery.size)
+        self._prefetch.record(seconds, claim.delivery.size, claim.delivery.redelivered)
 
     def review(self, slots: int) -> None:
         """`slots` is the most tasks that the chosen pool runs at once."""

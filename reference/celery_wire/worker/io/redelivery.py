@@ -1,18 +1,18 @@
 """What a redelivered message needs: a look at its past (SAFE-007), and a count of its starts."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from celery_wire.brokers.nonblocking import AttemptStore
 from celery_wire.concurrency import Background
 from celery_wire.protocol.safety.attempts import AttemptsRecord, fingerprint
-from celery_wire.worker.core.state import Claim
+from celery_wire.worker.core.state import Claim, State
 from celery_wire.worker.io.outcome_store import OutcomeStore
 from celery_wire.worker.io.retry import Refused, Retry
 
 # Seconds for which changes that no start waits for are gathered into one write.
-_WRITE_DELAY = 0.02
+_WRITE_DELAY = 0.1
 _RETRY_DELAY = 0.5
 # A script on Redis is given no more changes than this, and an outage keeps no more.
 _MOST_CHANGES = 2000
@@ -34,6 +34,7 @@ class Redelivery:
         self._on_checked = on_checked
         self._background = Background()
         self._to_check: list[Claim] = []
+        self._fingerprints: dict[Claim, str] = {}
         # The claims whose start this worker has counted, and the changes that are not written yet.
         self._counted: dict[Claim, str] = {}
         self._started: dict[str, None] = {}
@@ -43,20 +44,32 @@ class Redelivery:
     def check(self, claim: Claim) -> None:
         self._to_check.append(claim)
 
-    def flush(self) -> None:
-        if self._to_check:
+    def flush(self, before_number: float) -> None:
+        """Check all that wait for it, if the number of the first is below `before_number`."""
+        if self._to_check and self._to_check[0].number < before_number:
             claims, self._to_check = self._to_check, []
             self._background.start(self._check(claims))
 
     def count_attempt(self, claim: Claim) -> None:
         """Count a start, in case it kills the worker (SAFE-006). Call `write` before it begins."""
         if claim.delivery.redelivered and claim not in self._counted:
-            self._counted[claim] = name = _fingerprint(claim)
+            self._counted[claim] = name = self._fingerprints.get(claim) or _fingerprint(claim)
             self._started[name] = None
-            self._write_later(_WRITE_DELAY)
+
+    def write_for_batch(self, waiting: Iterable[Claim]) -> None:
+        """A write costs the broker as much as ten tasks, so it covers the next batches too.
+
+        A count that a crash leaves on a task that had not started only makes it run isolated.
+        """
+        if self._started:
+            for claim in waiting:
+                if claim.state is State.RESERVED and not (claim.at_most_once or claim.run_isolated):
+                    self.count_attempt(claim)
+            self.write()
 
     def forget_attempts(self, claim: Claim, is_over: bool) -> None:
         """The claim is settled. Unless it `is_over`, a count that we have not added to stays."""
+        self._fingerprints.pop(claim, None)
         name = self._counted.pop(claim, None)
         if name in self._started:
             del self._started[name]
@@ -112,13 +125,17 @@ class Redelivery:
         if not (counted := [claim for claim in claims if not claim.at_most_once]):
             return {}
         names = list(map(_fingerprint, counted))
+        self._fingerprints.update(
+            (c, n) for c, n in zip(counted, names, strict=True) if c.state is State.CHECKING
+        )
         if not self._ended.keys().isdisjoint(names):
             self.write()
         try:
             counts = await self._retry(partial(self._attempts.read, names), refusals=1)
         except Refused:
             return {}
-        return dict(zip(counted, counts, strict=True))
+        # A claim that is checked a second time may have been counted in advance.
+        return {c: max(n - (c in self._counted), 0) for c, n in zip(counted, counts, strict=True)}
 
 
 def _fingerprint(claim: Claim) -> str:

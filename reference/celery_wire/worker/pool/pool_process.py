@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.pool.batch import Permits
-from celery_wire.worker.pool.child.base import READY, Interrupt
+from celery_wire.worker.pool.child.base import READY, Interrupt, unpack_outcome
 from celery_wire.worker.pool.kinds import PoolKind
 from celery_wire.worker.pool.time_limits import GRACE, Run
 from celery_wire.worker.processes.children import Child
@@ -19,7 +19,7 @@ from celery_wire.worker.processes.in_child import SOFT_LIMIT_SIGNAL
 
 logger = logging.getLogger(__name__)
 
-# Seconds after which what is left of a batch is withdrawn, since some task of it is not quick.
+# If no task of a batch ends for this many seconds, the rest of it is withdrawn.
 _BATCH_TIMEOUT = 0.01
 
 
@@ -73,8 +73,8 @@ class PoolProcess:
         if rest:
             self._batch.extend(rest)
             self._permits.issue(len(rest))
-            self._batch_timer = asyncio.get_running_loop().call_later(_BATCH_TIMEOUT, self.withdraw)
         self.child.send((self._begin(first), [claim.delivery for claim in claims]))
+        self._watch_batch(None)
         self._listener.began(first)
 
     def withdraw(self) -> None:
@@ -156,6 +156,13 @@ class PoolProcess:
             run.start_limits(on_soft, partial(self._on_hard_limit, number))
         return number
 
+    def _watch_batch(self, served_before: int | None) -> None:
+        if served_before == self.served:
+            self.withdraw()
+        elif self._batch:
+            later = asyncio.get_running_loop().call_later
+            self._batch_timer = later(_BATCH_TIMEOUT, self._watch_batch, self.served)
+
     def _on_hard_limit(self, number: int) -> None:
         self.runs[number].has_timed_out = True
         self.interrupt(number, signal.SIGKILL)
@@ -169,7 +176,8 @@ class PoolProcess:
             self.is_ready = True
             self._cancel_start_timers()
             return self._listener.pool_changed()
-        number, outcome, is_too_large = value
+        number, packed, is_too_large = value
+        outcome = unpack_outcome(packed)
         run = self.runs.pop(number)
         run.end()
         self.is_retiring |= is_too_large
