@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from celery_wire.cli.log_stream import StderrHandler
 from celery_wire.cli.pidfile import expand_path
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
@@ -87,7 +88,7 @@ def set_up_logging(
 
     def attach() -> None:
         path = expand_path(logfile, node, app.process_index) if logfile else None
-        handler = _file_handler(path) if path else logging.StreamHandler()
+        handler = _file_handler(path) if path else StderrHandler()
         handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
         handler.addFilter(name_the_task)
         if handlers:

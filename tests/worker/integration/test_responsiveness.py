@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import psutil
@@ -9,7 +11,7 @@ import pytest
 import redis
 
 from celery_conform import servers
-from tests.support.project import CELERY, OURS
+from tests.support.project import CELERY, OURS, ROOT
 from tests.support.waiting import wait_until
 from tests.support.workers import NODE, ending_of, is_running, ready_worker, start_worker
 
@@ -97,6 +99,25 @@ def test_a_child_that_does_not_read_its_pipe(redis_url, project, journal, contro
     assert not any(result.ready() for result in results)
     fifo.write_bytes(b"x")
     assert list(map(ending_of, results)) == [1_500_000] * 2
+
+
+def test_a_log_that_nobody_reads(redis_url, project, control):
+    app = project.app(redis_url, redis_url, worker_max_tasks_per_child=100)
+    command = sys.executable, "-m", "celery_wire", "-A", app.main, "worker", "-c", "1", "-l", "info"
+    options = {"cwd": project.directory, "stderr": subprocess.PIPE, "text": True}
+    options["env"] = os.environ | {"PYTHONPATH": str(ROOT)}
+    with subprocess.Popen([*command, "-n", NODE], **options) as worker:
+        try:
+            # Their lines take several times the room in a pipe.
+            results = app.send_many("echo", [(["x" * 100], {})] * 1000)
+            wait_until(results[-1].ready)
+            assert_answers_and_renews_its_lease(control, redis_url)
+            worker.terminate()
+            log = worker.stderr.read()
+        finally:
+            worker.kill()
+    assert log.count(" succeeded") == len(results)
+    assert "Warm shutdown" in log
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """`celery-wire worker`, which runs a worker, and `health`, which checks one."""
 
+import logging
 import os
 import shlex
 import socket
@@ -126,6 +127,7 @@ def worker(
     if restart:
         # What was purged at the start must not be purged again.
         words = [word for word in sys.orig_argv[1:] if word != "--purge"]
+        logging.shutdown()
         os.execv(sys.executable, [sys.executable, *words])
 
 

@@ -18,7 +18,8 @@ class ForkableLoop(asyncio.SelectorEventLoop):
         super().__init__(self._poller)
 
     def descriptors(self) -> list[int]:
-        return [key.fd for key in self._poller.get_map().values()]
+        """Those that a child must not keep, which leaves out standard error."""
+        return [key.fd for key in self._poller.get_map().values() if key.fd > 2]
 
     def run_in_executor(  # type: ignore[override]
         self, executor: Any, func: Callable[..., T], *args: Any
