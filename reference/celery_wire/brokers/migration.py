@@ -52,7 +52,7 @@ class Migration:
         async def reclaim(consumer: Consumer, _: asyncio.Queue[Delivery]) -> bool:
             deadline = time.monotonic() + _HOLDER_TIMEOUT
             for look in itertools.count():
-                await consumer.adopt()
+                await consumer.take_over()
                 if not await consumer.has_peers() or time.monotonic() > deadline:
                     break
                 if not look:

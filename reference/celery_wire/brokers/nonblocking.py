@@ -55,7 +55,7 @@ class Consumer(Protocol):
     """
 
     # Whether `mark` answers only after a round trip.
-    marks_slowly: bool
+    mark_needs_round_trip: bool
 
     @property
     def round_trip(self) -> float:
@@ -76,7 +76,7 @@ class Consumer(Protocol):
     async def has_peers(self) -> bool:
         """Whether another worker might take what this one restores."""
 
-    async def adopt(self) -> None:
+    async def take_over(self) -> None:
         """Restore now what dead workers held. `run` does so too, but only after a delay."""
 
     def ack(self, delivery: Delivery) -> None:

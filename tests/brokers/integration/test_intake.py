@@ -25,7 +25,7 @@ if "worker" in sys.argv:
     prefetching.BYTE_BUDGET = 8 * 2**20
     # So that a test cannot pass by this poll alone.
     consumer._SAFETY_POLL_INTERVAL = 3600
-    consumer._ADOPTION_DELAY = 0
+    consumer._TAKEOVER_DELAY = 0
 
 @app.task(name="note", bind=True)
 def note(self, label, padding=""):

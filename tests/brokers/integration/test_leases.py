@@ -14,7 +14,7 @@ def test_a_lapsed_lease_does_not_cost_another_worker_its_claim(redis_url, projec
             client.sadd("celery-wire.claims.dead", tag)
             client.hset("unacked", tag, f'[{ENVELOPE},"","celery"]')
             client.zadd("unacked_index", {tag: claimed_at})
-        consumer.call(consumer.consumer.adopt)
+        consumer.call(consumer.consumer.take_over)
         assert client.llen("celery") == 1
         assert client.hkeys("unacked") == [b"claimed-again"]
         assert not client.exists("celery-wire.claims.dead")

@@ -35,12 +35,12 @@ PARKING = {
 ATTEMPTS = "celery-wire.attempts." + hashlib.sha256(b'["celery", "old", 0, 0]').hexdigest()[:32]
 CUT_OFF = "celery-wire.cut-off.celery"
 WEEK = 604800
-ADOPT_AT_ONCE = """
+TAKE_OVER_AT_ONCE = """
 import sys
 from celery_wire.brokers.redis import consumer
 
 if "worker" in sys.argv:
-    consumer._ADOPTION_DELAY = 0
+    consumer._TAKEOVER_DELAY = 0
 """
 
 
@@ -117,7 +117,7 @@ def test_a_count_of_attempts_of_version_1_is_honoured(
         put(broker_url, "celery", {}, BODY, headers=HEADERS | {"redelivered": True})
         for _ in range(count):
             put(broker_url, ATTEMPTS, {"x-queue-type": "classic", "x-expires": WEEK * 1000}, b"")
-    app = project.app(broker_url, redis_url, ADOPT_AT_ONCE)
+    app = project.app(broker_url, redis_url, TAKE_OVER_AT_ONCE)
     worker = project.worker(app)
     wait_until(app.AsyncResult("old").ready)
     assert worker.stop() == 0
@@ -134,7 +134,7 @@ def test_a_count_of_attempts_of_version_1_is_honoured(
 def test_a_started_task_of_version_1_does_not_start_again(
     stage, broker_url, redis_url, project, journal
 ):
-    app = project.app(broker_url, redis_url, ADOPT_AT_ONCE, task_acks_late=False)
+    app = project.app(broker_url, redis_url, TAKE_OVER_AT_ONCE, task_acks_late=False)
     if broker_url != redis_url and stage == "marked":
         with pika.BlockingConnection(pika.URLParameters(broker_url)) as connection:
             connection.channel().queue_declare(CUT_OFF, durable=True)

@@ -40,7 +40,7 @@ from celery_wire.brokers.redis import consumer, leases
 if "worker" in sys.argv:
     start_records.GRACE_SECONDS = leases.GRACE_SECONDS = {grace}
     leases.LEASE_SECONDS = 2
-    consumer._ADOPTION_DELAY = consumer._ADOPTION_INTERVAL = 0
+    consumer._TAKEOVER_DELAY = consumer._TAKEOVER_INTERVAL = 0
 """
 NO_RECORD = "run without a record of their start"
 

@@ -33,13 +33,13 @@ from celery_wire.protocol.safety.quarantine import Label
 # A quorum queue drops a message that has come back more often than this, unless told otherwise.
 _DELIVERY_LIMIT = 20
 # Seconds after the last large message for which the prefetch stays low.
-_LARGE_MESSAGE_MEMORY = 10
+_LOW_PREFETCH_SECONDS = 10
 
 
 class RabbitConsumer:
     """The Consumer interface on RabbitMQ. Its own connection never publishes."""
 
-    marks_slowly = False
+    mark_needs_round_trip = False
 
     def __init__(
         self, address: Address, publisher: AsyncPublisher, on_delivery: Callable[[Delivery], None]
@@ -89,7 +89,7 @@ class RabbitConsumer:
         except ConfigurationError as error:
             self._refused_queues |= {q.name for q in queues if is_cut_off_queue(q.name)}
             self._records.warn_once(error)
-        # Last, so that under a limit on queues it is the records that go without.
+        # Declared last, so that a limit on queues refuses these and not the task queues.
         if any(is_cut_off_queue(queue.name) for queue in queues):
             self._records.start()
             await self._records.wait_until_tried()
@@ -107,7 +107,7 @@ class RabbitConsumer:
         counts = (read_fields("sll", reply.result())[2] for reply in replies)
         return any(count > own for count, own in zip(counts, ours, strict=True))
 
-    async def adopt(self) -> None:
+    async def take_over(self) -> None:
         """RabbitMQ does so by itself."""
 
     def ack(self, delivery: Delivery) -> None:
@@ -117,7 +117,7 @@ class RabbitConsumer:
             self._records.remove(delivery)
 
     def flush(self) -> None:
-        # The record first: a crash between the two then loses nothing.
+        # Records go first, which leaves the least time for a crash to lose a task.
         self._records.flush()
         if self._subscription:
             self._subscription.flush()
@@ -174,7 +174,7 @@ class RabbitConsumer:
         channel = self._open_connection().channel()
         for queue in queues:
             topology.declare_task_queue(channel, queue)
-            # A placeholder that was a queue's single active consumer would shut out every other.
+            # A placeholder (see `consumer_channel`) would block a single-active-consumer queue.
             if _is_quorum(queue) and not queue.arguments.get("x-single-active-consumer"):
                 self._need_placeholders.add(queue.name)
             if (limit := queue.arguments.get("x-delivery-limit", -1)) >= 0:
@@ -189,7 +189,7 @@ class RabbitConsumer:
 
     async def _upkeep(self) -> NoReturn:
         while self._subscription:
-            if time.monotonic() - self._large_seen_at > _LARGE_MESSAGE_MEMORY:
+            if time.monotonic() - self._large_seen_at > _LOW_PREFETCH_SECONDS:
                 self._large_prefetch = None
                 self._apply_prefetch()
             self._subscription.upkeep()
@@ -216,14 +216,14 @@ class RabbitConsumer:
         delivery = from_its_queue(delivery)
         self._held[delivery] = held
         self._held_bytes += _size(incoming)
-        if self._is_surplus(held) and self._can_requeue(delivery) and self._subscription:
+        if self._exceeds_byte_budget(held) and self._can_requeue(delivery) and self._subscription:
             self._release(delivery)
             self._subscription.restore([held])
         else:
             self._on_delivery(delivery)
 
-    def _is_surplus(self, held: Held) -> bool:
-        """RabbitMQ has no limit in bytes, so what is already on its way has to be sent back."""
+    def _exceeds_byte_budget(self, held: Held) -> bool:
+        """If so, this also lowers the prefetch, since RabbitMQ has no limit in bytes."""
         size, limit = _size(held.message), self._limit
         if size * limit.messages > limit.bytes:
             self._large_seen_at = time.monotonic()

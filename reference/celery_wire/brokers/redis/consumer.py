@@ -35,8 +35,8 @@ _UPKEEP_INTERVAL = 0.5
 # With client tracking, a poll is only a safeguard against a proxy that drops its reports.
 _SAFETY_POLL_INTERVAL = 5
 # After an outage every lease looks lapsed. Peers get this long to reconnect and renew theirs.
-_ADOPTION_DELAY = 4
-_ADOPTION_INTERVAL = 2
+_TAKEOVER_DELAY = 4
+_TAKEOVER_INTERVAL = 2
 # How far a dead worker's clock may have been ahead of ours, for its claims to be taken early.
 _CLOCK_SKEW = 60
 _SIZES_A_READ = 256
@@ -54,7 +54,7 @@ class _Connections(NamedTuple):
 class RedisConsumer:
     """The Consumer interface on Redis."""
 
-    marks_slowly = True
+    mark_needs_round_trip = True
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class RedisConsumer:
         self._queues: list[Queue] = []
         self._limit = PrefetchLimit(0)
         self._should_track_again = False
-        # Tags in our sets that belong to no delivery: adopted, or from a reply that never came.
+        # Tags in our sets that belong to no delivery: taken over, or from a reply that never came.
         self._to_restore: list[str] = []
 
     @property
@@ -174,18 +174,18 @@ class RedisConsumer:
             self._held.remove([held])
             self._has_work.set()
 
-    async def adopt(self) -> None:
-        await self._adopt(await self._renew(wants_lapsed=True))
-        await self._restore_unknown()
+    async def take_over(self) -> None:
+        await self._take_over(await self._renew(wants_lapsed=True))
+        await self._restore_taken_over()
 
     async def close(self) -> None:
         with suppress(BrokerUnavailable, SendRefused):
             # Connecting again also finds the claims of a reply that was still on its way.
             await self.connect()
             await self._ack_and_claim(0)
-            await self._restore_unknown()
+            await self._restore_taken_over()
             await self.restore(self._held.unmarked())
-            await self._run(scripts.RESIGN)
+            await self._run(scripts.END_LEASES)
         self._disconnect()
 
     @property
@@ -210,7 +210,7 @@ class RedisConsumer:
         loop = asyncio.get_running_loop()
         while True:
             self._has_work.clear()
-            await self._restore_unknown()
+            await self._restore_taken_over()
             if self._lists.next_due <= time.time():
                 await self._promote([e for e, due in self._lists.due.items() if due <= time.time()])
             if (room := self._room()) or self._held.acks:
@@ -241,7 +241,7 @@ class RedisConsumer:
             room=room,
             bytes=scripts.BYTES_A_SCRIPT,
             lists=[(each.step, each.suffix) for each in lists],
-            spare=f"celery-wire.{uuid.uuid4().hex}.",
+            new_tag_prefix=f"celery-wire.{uuid.uuid4().hex}.",
         )
         self._held.acked(len(acks))
         self._lists.served(lists, claimed[1::3], empty)
@@ -268,17 +268,17 @@ class RedisConsumer:
                 self._lists.parked_in(each.key, float(next_due))
 
     async def _renew_for_ever(self) -> NoReturn:
-        adopt_at = time.monotonic() + _ADOPTION_DELAY
+        take_over_at = time.monotonic() + _TAKEOVER_DELAY
         poll_at = time.monotonic() + _SAFETY_POLL_INTERVAL
         while True:
             self._lists.look_at_changed_parked_sets()
             await asyncio.sleep(_UPKEEP_INTERVAL)
             now = time.monotonic()
-            if (lapsed := await self._renew(wants_lapsed=now >= adopt_at)) is None:
+            if (lapsed := await self._renew(wants_lapsed=now >= take_over_at)) is None:
                 raise BrokerUnavailable("this worker's lease lapsed, and its tasks were taken back")
-            if now >= adopt_at:
-                adopt_at = now + _ADOPTION_INTERVAL
-                await self._adopt(lapsed)
+            if now >= take_over_at:
+                take_over_at = now + _TAKEOVER_INTERVAL
+                await self._take_over(lapsed)
             if self._should_track_again:
                 await self._track()
             if now >= poll_at or not self._lists.is_tracking:
@@ -297,19 +297,19 @@ class RedisConsumer:
         was_there, lapsed = await self._open.leases.run(scripts.RENEW, *arguments)
         return [_text(lease) for lease in lapsed] if was_there else None
 
-    async def _adopt(self, lapsed: list[str] | None) -> None:
+    async def _take_over(self, lapsed: list[str] | None) -> None:
         arguments = self._leases.arguments(
             [self._keys.claims(lease) for lease in lapsed or ()],
             lapsed or (),
             clock_skew=_CLOCK_SKEW,
             stale=repr(time.time() - self._visibility_timeout),
         )
-        if taken := await self._open.leases.run(scripts.ADOPT, *arguments):
+        if taken := await self._open.leases.run(scripts.TAKE_OVER, *arguments):
             logger.warning("Restoring %d messages that a lost worker held", len(taken))
             self._to_restore += map(_text, taken)
             self._has_work.set()
 
-    async def _restore_unknown(self) -> None:
+    async def _restore_taken_over(self) -> None:
         """Restore each where its entry says, which for a marked one is the cut-off queue."""
         while self._to_restore:
             tags = self._to_restore[:_SIZES_A_READ]

@@ -18,7 +18,7 @@ from celery_wire.protocol.routing import cut_off_queue
 
 logger = logging.getLogger(__name__)
 
-# A claim, and who is told whether it may start. With nobody, its mark is to be removed.
+# A claim, and the callback that learns whether it may start. None asks to remove its mark.
 _Request = tuple[Held, Callable[[bool], None] | None]
 
 

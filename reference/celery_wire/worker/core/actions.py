@@ -28,7 +28,7 @@ class Store(StrEnum):
     FAILURE = "store FAILURE"
     REVOKED = "store REVOKED"
     # The worker that stored SUCCESS may have died before it sent what follows.
-    SUCCESSORS = "send its successors again"
+    SUCCESSORS = "send its next workflow steps again"
 
 
 class Disposition(StrEnum):

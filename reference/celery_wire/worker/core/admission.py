@@ -7,7 +7,7 @@ from celery_wire.worker.core.revocations import Revocations
 from celery_wire.worker.core.transitions import Event
 
 
-def objection(
+def reason_not_to_run(
     task: TaskMessage, registered: Container[str], revocations: Revocations, now: float
 ) -> Event | None:
     """The first reason not to run it, or None if there is none."""

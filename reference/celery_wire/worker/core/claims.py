@@ -30,7 +30,7 @@ from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core import reports
 from celery_wire.worker.core.actions import Action, Disposition, Settle
-from celery_wire.worker.core.admission import next_admission_at, objection
+from celery_wire.worker.core.admission import next_admission_at, reason_not_to_run
 from celery_wire.worker.core.attempts import AttemptPolicy, likely_causes
 from celery_wire.worker.core.index import ClaimIndex
 from celery_wire.worker.core.rate_limit import RateLimiter
@@ -75,7 +75,7 @@ class Core:
         self._isolated: Claim | None = None
         self._actions: list[Action] = []
 
-    # Questions
+    # Queries
 
     @property
     def running(self) -> list[Claim]:
@@ -100,7 +100,7 @@ class Core:
 
     @property
     def queue(self) -> Sequence[Claim]:
-        """The claims that wait for the chosen pool, in the order in which they will start."""
+        """The claims that wait for the `-P` pool, in the order in which they will start."""
         return self._index.queues[False]
 
     def dispatch_at(self) -> float:
@@ -249,7 +249,7 @@ class Core:
         return self._take_actions()
 
     def pool_killed(self) -> list[Action]:
-        """A cold shutdown has ended every task. That counts as an attempt of none."""
+        """A cold shutdown has ended every task. No attempt is counted."""
         self.stopping = True
         for claim in self._index.in_states(State.BATCHED):
             self._reserve_again(claim, Event.WITHDRAWN)
@@ -260,7 +260,7 @@ class Core:
                 error = WorkerLostError("the worker was shut down before the task ended")
                 self._fail(claim, Event.CUT_OFF, error)
             else:
-                self._apply(claim, Event.UNWANTED)
+                self._apply(claim, Event.KILLED)
         return self.restore_unstarted()
 
     # Inputs from control commands and signals
@@ -314,25 +314,25 @@ class Core:
             original.duplicates += (delivery,)
             return self._apply(claim, Event.DUPLICATE)
         self.scheduled.arrived(task.id, now)
-        event = self._objection(claim, now)
+        event = self._reason_not_to_run(claim, now)
         is_new = not delivery.cut_off and delivery.message.headers.get(SEEN_HEADER) != task.retries
         if is_new and (event is None or event is Event.NOT_DUE):
             self._actions.append((_RECEIVED, claim))
         if event:
-            return self._turn_down(claim, event)
+            return self._do_not_run(claim, event)
         policy = self.policies[task.name]
         claim.is_async, claim.at_most_once = policy.is_async, not policy.acks_late
         return self._apply(claim, Event.REDELIVERED if delivery.redelivered else Event.ADMITTED)
 
-    def _objection(self, claim: Claim, now: float) -> Event | None:
-        event = objection(claim.task, self.policies, self.revocations, now)
+    def _reason_not_to_run(self, claim: Claim, now: float) -> Event | None:
+        event = reason_not_to_run(claim.task, self.policies, self.revocations, now)
         # A task that was cut off did start, so its ETA and its expiry no longer matter.
         if event and claim.delivery.cut_off and event in (Event.EXPIRED, Event.NOT_DUE):
             return None
         # Only a clock that was set back makes a marked task early, and it cannot be parked.
         return None if event is Event.NOT_DUE and claim.state is State.MARKED else event
 
-    def _turn_down(self, claim: Claim, event: Event) -> None:
+    def _do_not_run(self, claim: Claim, event: Event) -> None:
         if event is Event.UNKNOWN_TASK:
             self._fail(claim, event, NotRegistered(claim.task.name))
         elif event is Event.NOT_DUE:
@@ -366,8 +366,8 @@ class Core:
 
     def _prepare(self, claim: Claim, now: float) -> bool:
         """Take the next step that must precede a start. True if none is left."""
-        if event := self._objection(claim, now):
-            self._turn_down(claim, event)
+        if event := self._reason_not_to_run(claim, now):
+            self._do_not_run(claim, event)
         elif claim.state is State.MARKED:
             return True
         elif self._needs_check(claim, now):
@@ -398,7 +398,7 @@ class Core:
         return claim.state is State.RESERVED and not (
             self.policies[claim.task.name].interval
             or self._needs_check(claim, now)
-            or self._objection(claim, now)
+            or self._reason_not_to_run(claim, now)
         )
 
     def _can_be_marked_ahead(self, claim: Claim, now: float) -> bool:

@@ -69,7 +69,7 @@ class Claim:
     time_limit: float | None = None
     soft_time_limit: float | None = None
 
-    # When the rate limit's queue gives it its start, and whether it has been let through.
+    # The start time that the rate limiter has given it, and whether it has been let through.
     start_at: float | None = None
     passed_rate_limit: bool = False
     # When it was last checked or marked. Both are undone if it then waits too long.
@@ -80,7 +80,7 @@ class Claim:
     worker_deaths: int = 0
     # Its starts in this worker that ended in the death of a pool process.
     process_deaths: int = 0
-    # Whether no other task may run beside it, so that a crash can only be its own doing.
+    # Whether no other task may run beside it, so that a crash must have been caused by it.
     run_isolated: bool = False
 
     # What its actions need: the signal to send, the outcome or error to store, when to return.

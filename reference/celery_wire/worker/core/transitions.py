@@ -40,11 +40,12 @@ class Event(StrEnum):
     WITHDRAWN = "it is taken out of the batch"
     FINISHED = "it returned, raised or asked to retry"
     REJECTED = "it raised Reject"
-    REQUEUED = "it raised Reject with requeue"
+    REQUEUED = "it raised Reject with requeue, and may start again"
     TIMED_OUT = "it passed its hard time limit"
     PROCESS_DIED = "its process died"
     OUT_OF_ATTEMPTS = "it has had its last attempt"
-    CUT_OFF = "it is at most once, and was cut off"
+    CUT_OFF = "it is at most once, and cannot end or start again"
+    KILLED = "a cold shutdown has killed it"
     TERMINATE = "a revoke asks to terminate it"
     TERMINATED = "it ended without success"
     UNWANTED = "the worker stops, is disconnected or holds too much"
@@ -105,7 +106,7 @@ ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], st
     # Starting
     ((S.RESERVED,), E.PROCESS_FREE, S.RUNNING, (Step.COUNT_ATTEMPT, Step.START), "SAFE-006"),
     ((S.MARKED,), E.PROCESS_FREE, S.RUNNING, (Step.START,), "SAFE-008"),
-    # A task in a batch can kill the worker before that learns of its start, so it is counted now.
+    # A task in a batch can kill the worker before its start is reported, so it is counted now.
     ((S.RESERVED,), E.BATCHED, S.BATCHED, (Step.COUNT_ATTEMPT,), "SAFE-006"),
     ((S.BATCHED,), E.BEGAN, S.RUNNING, (), "LIFE-003"),
     ((S.BATCHED,), E.WITHDRAWN, S.RESERVED, (), "LIFE-003"),
@@ -116,7 +117,7 @@ ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], st
     ((S.RUNNING,), E.REQUEUED, S.SETTLING, (_RESTORE,), "SAFE-001"),
     ((S.RUNNING,), E.TIMED_OUT, S.SETTLING, (_FAIL,), "LIFE-028"),
     ((S.RUNNING,), E.PROCESS_DIED, S.RESERVED, (), "SAFE-005"),
-    ((S.RUNNING,), E.UNWANTED, S.SETTLING, (_RESTORE,), "SAFE-003"),
+    ((S.RUNNING,), E.KILLED, S.SETTLING, (_RESTORE,), "SAFE-003"),
     ((S.RUNNING, S.TERMINATING), E.TERMINATE, S.TERMINATING, (Step.SIGNAL,), "CTRL-037"),
     ((S.TERMINATING,), E.TERMINATED, S.SETTLING, (_DISCARD,), "CTRL-033"),
 

@@ -57,7 +57,11 @@ class Prefetching:
         A crash fails a marked task, so none is marked to wait behind a task that may be slow.
         """
         is_useful = is_worth_marking_ahead(self._expected_seconds, self._round_trip)
-        return len(self._pools.main.processes) if is_useful and self._consumer.marks_slowly else 0
+        return (
+            len(self._pools.main.processes)
+            if is_useful and self._consumer.mark_needs_round_trip
+            else 0
+        )
 
     def started(self, claim: Claim) -> None:
         self._expected_seconds = self._run_seconds.get(claim.task.name, math.inf)
@@ -69,7 +73,7 @@ class Prefetching:
             seconds = time.time() - claim.started_at
         if claim.started_at:
             self._run_seconds[claim.task.name] = seconds
-        if claim.at_most_once and self._consumer.marks_slowly:
+        if claim.at_most_once and self._consumer.mark_needs_round_trip:
             seconds = max(seconds, self._round_trip)
         self._prefetch.record(seconds, claim.delivery.size, claim.delivery.redelivered)
 

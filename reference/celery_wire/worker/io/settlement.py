@@ -1,5 +1,5 @@
-"""Settling claims. This is the one place where a message is acknowledged, restored, parked or
-quarantined, and that is done only once its outcome is stored (SAFE-001, LIFE-006).
+"""Settling claims. Each is acknowledged, restored, parked or quarantined here, as the core has
+decided, and only once its outcome is stored (SAFE-001, LIFE-006).
 
 Each settlement is a coroutine, so that their round trips overlap.
 """
@@ -49,20 +49,20 @@ class Settlement:
         self._on_refused = on_refused
         self._background = Background()
         # Claims that have only results to store, if anything. They are settled together.
-        self._simple: defaultdict[Settle, list[Claim]] = defaultdict(list)
+        self._to_settle_together: defaultdict[Settle, list[Claim]] = defaultdict(list)
 
     def add(self, claim: Claim, settle: Settle) -> None:
         records = _only_records(claim, settle)
         if records is None or settle.disposition is Disposition.QUARANTINE:
             self._background.start(self._settle_one(claim, settle))
         elif records or settle.disposition is not Disposition.ACK:
-            self._simple[settle].append(claim)
+            self._to_settle_together[settle].append(claim)
         else:
             self._acknowledge(claim)
 
     def flush(self) -> None:
-        while self._simple:
-            self._background.start(self._settle_together(*self._simple.popitem()))
+        while self._to_settle_together:
+            self._background.start(self._settle_together(*self._to_settle_together.popitem()))
 
     def cancel(self) -> None:
         self._background.cancel()
@@ -73,16 +73,16 @@ class Settlement:
             if records:
                 await self._retry(partial(self._outcomes.store_records, records), refusals=1)
             await self._dispose(claims, settle.disposition, refusals=1)
-        except Refused:  # Find out which of them it is.
+        except Refused:  # Try them one by one, to find the one that is refused.
             for claim in claims:
                 self._background.start(self._settle_one(claim, settle))
 
     async def _settle_one(self, claim: Claim, settle: Settle) -> None:
-        # A message that is on its way to quarantine has nowhere else to go.
-        is_last_resort = settle.disposition is Disposition.QUARANTINE
+        # A message is quarantined even if its result is refused.
+        is_quarantine = settle.disposition is Disposition.QUARANTINE
         try:
             if settle.store and claim.task.id:
-                await self._outcomes.store(claim, settle.store, skip_refused=is_last_resort)
+                await self._outcomes.store(claim, settle.store, skip_refused=is_quarantine)
             can_fail = settle.disposition is Disposition.PARK
             await self._dispose(
                 [claim], settle.disposition, REFUSALS_ALLOWED if can_fail else math.inf

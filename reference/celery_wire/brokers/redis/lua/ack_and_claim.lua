@@ -43,7 +43,7 @@ local function claim_one(position)
     local entry = '[' .. envelope .. request.lists[position][2]
     -- Some producers give every message the same tag, or none.
     if not tag or redis.call('HSETNX', unacked, tag, entry) == 0 then
-        tag = request.spare .. room
+        tag = request.new_tag_prefix .. room
         redis.call('HSET', unacked, tag, entry)
     end
     tags[#tags + 1] = tag

@@ -1,6 +1,6 @@
 -- Turn claims into parked entries. Each of `claims` is a tag, a new tag, the due time and the
 -- queue. Keys: the set of queues, then each claim's parked set. Values: the new entries.
--- An entry that is scored by its due time is one that Celery restores, though late (SAFE-015).
+-- Scored by its due time, an entry is restored by Celery one visibility timeout later (SAFE-015).
 for number, claim in ipairs(request.claims) do
     if settle(claim[1]) then
         redis.call('HSET', unacked, claim[2], value(number))
