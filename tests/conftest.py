@@ -1,5 +1,6 @@
 """Real brokers for every test: one of each to a process, and an empty namespace to a test."""
 
+import os
 import signal
 from contextlib import ExitStack, closing
 
@@ -23,6 +24,13 @@ settings.load_profile("quick")
 
 # A shell's background job ignores SIGINT, and the programs that the tests interrupt would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_broker_from_another_test():
+    """A command that a test runs in this process puts its URLs there, for Celery to find."""
+    for name in ("CELERY_BROKER_URL", "CELERY_RESULT_BACKEND"):
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")

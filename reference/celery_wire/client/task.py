@@ -22,6 +22,7 @@ from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import Send, merge_options
 from celery_wire.protocol.task import write_task
+from celery_wire.protocol.workflows.effects import check_headers
 from celery_wire.settings import check_names
 
 P = ParamSpec("P")
@@ -229,7 +230,8 @@ class Task(Generic[P, R]):
         attempt = apply_options(attempt, options, time.time())
         # Unless the options name another, the retry goes to the queue it came from (LIFE-022).
         route = self.app.router.route(merge_options({"queue": request.delivery.queue}, options))
-        raise RetryRequested(f"Retry at {attempt.eta}", Send(route, write_task(attempt)), exc)
+        send = check_headers(Send(route, write_task(attempt)))
+        raise RetryRequested(f"Retry at {attempt.eta}", send, exc)
 
     def autoretry(self, error: BaseException) -> None:
         """Raise a retry if the task's options ask for one after this error."""

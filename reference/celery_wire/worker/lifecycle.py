@@ -44,7 +44,8 @@ _TICK = 0.25
 # Seconds for which a worker that is otherwise done waits for an unreachable broker or backend.
 _SETTLE_TIMEOUT = 10.0
 _COLD_SETTLE_TIMEOUT = 1.0
-# Seconds that the app's stop hooks get in a cold shutdown.
+# Seconds that the app's stop hooks get in the service child, in a warm and in a cold shutdown.
+_STOP_HOOK_TIMEOUT = 60.0
 _COLD_HOOK_TIMEOUT = 5.0
 _LAST_EVENTS_TIMEOUT = 2.0
 
@@ -77,6 +78,7 @@ class Worker:
         work = ServiceWork(runtime.service_started, hooks_of(app, hostname), backend_calls, beat)
         self._service = Service(children, work, self.stop)
         self._has_beat = beat is not None
+        self._stops_in_service = runtime.has_ready_hooks()
 
         self._broker = broker = open_async_broker(conf, decode)
         retry = Retrier()
@@ -256,9 +258,12 @@ class Worker:
 
     async def _run_stop_hooks(self) -> None:
         await self.pools.wait_closed()
-        if self.app.on_worker_stop.functions:
-            await self._call_hooks(WORKER_STOP)
-        await self._service.close()
+        if self._stops_in_service and self.app.on_worker_stop.functions:
+            try:
+                await asyncio.wait_for(self._call_hooks(WORKER_STOP), _STOP_HOOK_TIMEOUT)
+            except TimeoutError:
+                return logger.error("The stop hooks took over %g s", _STOP_HOOK_TIMEOUT)
+        return await self._service.close()
 
     async def _until_cold_timeout(self) -> None:
         await self._is_cold.wait()

@@ -153,6 +153,8 @@ class Loop:
 
     def _on_checked(self, claim: Claim, has_succeeded: bool, counted: int) -> None:
         self.perform(self.core.checked(claim, has_succeeded, counted, time.time()))
+        if has_succeeded:
+            self._redelivery.write()
 
     def _on_marked(self, claim: Claim, is_ours: bool) -> None:
         self.perform(self.core.marked(claim, is_ours, time.time()))

@@ -43,6 +43,7 @@ def run_worker(
     import asyncio
 
     from celery_wire.worker.lifecycle import Worker
+    from celery_wire.worker.observers.log_handlers import handlers_in_thread
     from celery_wire.worker.processes.event_loop import ForkableLoop
     from celery_wire.worker.runtime import runtime_of
 
@@ -60,8 +61,14 @@ def run_worker(
         await worker.run()
         return worker.restart_wanted
 
-    with _state_restored(app), asyncio.Runner(loop_factory=ForkableLoop) as runner:
-        return runner.run(work())
+    # Stop hooks run where the things that they stop were started.
+    stops_here = not runtime.has_ready_hooks()
+    with _state_restored(app):
+        with handlers_in_thread(), asyncio.Runner(loop_factory=ForkableLoop) as runner:
+            restart_wanted = runner.run(work())
+        if stops_here:
+            app.on_worker_stop.notify()
+    return restart_wanted
 
 
 @contextmanager

@@ -38,6 +38,9 @@ class TaskRuntime(Protocol):
     def service_started(self) -> None:
         """Called in the service child, before anything else."""
 
+    def has_ready_hooks(self) -> bool:
+        """Whether the app's own code may start something in the service child."""
+
     def backend_calls(self, hostname: str) -> Mapping[str, Callable[..., Any]]: ...
 
     def outcome_store(self, policies: Mapping[str, Policy], using: Facilities) -> OutcomeStore: ...
@@ -64,6 +67,9 @@ class NativeRuntime:
 
     def service_started(self) -> None:
         """Our connections know which process they belong to."""
+
+    def has_ready_hooks(self) -> bool:
+        return bool(self._app.on_worker_ready.functions)
 
     def backend_calls(self, hostname: str) -> Mapping[str, Callable[..., Any]]:
         return {}

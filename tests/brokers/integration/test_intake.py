@@ -129,8 +129,8 @@ def test_no_script_moves_more_than_a_mebibyte_and_one_message(own_redis, project
     with Monitor(own_redis) as monitor:
         app.send_task("hold", ["held"])
         results = app.send_many("echo", [([value], {})] * 15)
-        results += app.send_many("echo", [([value], {})] * 15, countdown=3)
         worker = project.worker(app, *options)
+        results += app.send_many("echo", [([value], {})] * 15, countdown=5)
         wait_until(lambda: own_redis.client.zcard("celery-wire.parked.celery") == 15)
         worker.signal_group(signal.SIGTERM)
         wait_until(lambda: own_redis.client.llen("celery") >= 15)

@@ -187,7 +187,10 @@ def test_on_redis_the_next_short_task_starts_without_a_round_trip(
     redis_url, proxy_to, project, journal
 ):
     proxy, app = proxy_to(redis_url), project.app(redis_url, redis_url)
-    source = "from celery_wire.worker.core import claims\nclaims._PREPARATION_LIFETIME = 60"
+    source = (
+        "from celery_wire.worker.core import claims\n"
+        "if 'worker' in sys.argv: claims._PREPARATION_LIFETIME = 60"
+    )
     our_worker(project, at_most_once_app(project, proxy.url, redis_url, source=source))
     journal.release("short")
     wait_for_success([app.send_task("hold", ["short"]) for _ in range(3)])

@@ -210,3 +210,26 @@ def test_huge_fields_of_protocol_1(redis_url, project):
     }
     assert ending_of(site.app.AsyncResult("shadow")) == "InvalidTaskError"
     site.assert_has_not_grown()
+
+
+def test_a_great_many_next_steps(redis_url, project):
+    site = Site(project, redis_url, redis_url, OURS)
+    callbacks = [{"task": "take", "options": {"queue": "other"}}] * 10_000
+    publish(
+        redis_url,
+        json.dumps([[], {}, {"callbacks": callbacks}]).encode(),
+        {"task": "take", "id": "a"},
+    )
+    with redis.from_url(redis_url) as client:
+        wait_until(lambda: client.llen("other") == len(callbacks))
+        ids = {json.loads(raw)["headers"]["id"] for raw in client.lrange("other", 0, -1)}
+    assert len(ids) == len(callbacks)
+    site.assert_has_not_grown()
+
+
+def test_a_next_step_with_huge_headers(redis_url, project):
+    site = Site(project, redis_url, redis_url, OURS)
+    callback = {"task": "take", "options": {"headers": {"baggage": [BULK] * 3}}}
+    publish(redis_url, with_bulk([[], {}, {"callbacks": [callback]}]), {"task": "take", "id": "a"})
+    assert ending_of(site.app.AsyncResult("a")) == "EncodeError"
+    site.assert_has_not_grown()

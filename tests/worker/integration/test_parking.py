@@ -134,3 +134,12 @@ def test_a_full_redis_is_drained(project, journal):
         assert worker.stop() == 0
         assert (client.llen("celery"), client.hlen("unacked")) == (0, 1)
         assert "Trying again" not in worker.log
+
+
+def test_no_task_waits_for_a_stream_that_is_out_of_order(vhost, amqp_url, redis_url, project):
+    vhost.permit_only(r"^(?!celery-wire\.(queues|attempts)$)")
+    app = project.app(amqp_url, redis_url)
+    worker = project.worker(app)
+    parked = app.send_task("echo", [1], countdown=2, headers={"redelivered": True})
+    assert parked.get(timeout=TIMEOUT) == 1
+    assert worker.stop() == 0

@@ -244,3 +244,48 @@ def test_beat_goes_on_after_its_process_is_killed(broker_url, project, journal):
     journal.wait_for("tick", len(journal.runs("tick")) + 3)
     assert_answers(app.control)
     assert worker.stop() == 0
+
+
+def test_a_log_handler_that_blocks(redis_url, project, journal, control):
+    source = """
+        import logging, sys
+
+        class Slow(logging.Handler):
+            def emit(self, record):
+                journal.record("emit", text=record.getMessage())
+                journal.hold("emit")
+
+        if "worker" in sys.argv:
+            logging.getLogger("celery_wire").addHandler(Slow(logging.ERROR))
+    """
+    app = project.app(redis_url, redis_url, source)
+    worker = ready_worker(project, app)
+    results = [app.send_task("unknown") for _ in range(2)]
+    journal.wait_for("emit")
+    assert_answers_and_renews_its_lease(control, redis_url)
+    assert ending_of(app.send_task("echo", [1])) == 1
+    journal.release("emit")
+    assert worker.stop() == 0
+    failures = [run["text"] for run in journal.runs("emit") if "failed" in run["text"]]
+    assert [result.id in text for result, text in zip(results, failures, strict=True)] == [True] * 2
+
+
+def test_worker_shutdown_can_stop_a_thread_of_worker_init(redis_url, project, journal):
+    source = """
+        import http.server, threading
+        from celery import signals
+
+        @signals.worker_init.connect
+        def start(**_):
+            global server
+            server = http.server.HTTPServer(("127.0.0.1", 0), None)
+            threading.Thread(target=server.serve_forever).start()
+
+        @signals.worker_shutdown.connect
+        def stop(**_):
+            server.shutdown()
+            journal.record("stopped")
+    """
+    worker = ready_worker(project, project.app(redis_url, redis_url, source, CELERY))
+    assert worker.stop() == 0
+    assert len(journal.runs("stopped")) == 1

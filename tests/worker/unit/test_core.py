@@ -184,6 +184,11 @@ def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core, name):
     assert started(core.dispatch(3, NOW, free_async=2)) == ["later"]
 
 
+def test_next_steps_that_keep_killing_workers_are_quarantined_beside_the_success(core):
+    claim = only(Step.CHECK, core.received(delivery(redelivered=True), NOW))
+    assert core.checked(claim, True, 3, NOW) == [(Settle(None, Disposition.QUARANTINE), claim)]
+
+
 def test_a_large_message_is_not_sent_in_a_batch(core):
     for name, size in (("small", 100), ("large", 100_000)):
         core.received(delivery([["x" * size], {}, {}], id=name), NOW)

@@ -100,7 +100,7 @@ class Worker(RuleBasedStateMachine):
         if settle.disposition in (Disposition.RESTORE, Disposition.PARK):
             assert not (claim.at_most_once and self.starts[claim]), "it could start twice"
         else:  # Its caller is told something.
-            assert settle.store
+            assert settle.store or claim in self.succeeded_before
             assert settle.store is not Store.OUTCOME or self.starts[claim]
             assert settle.store is not Store.SUCCESSORS or claim in self.succeeded_before
         self.settling[claim] = settle
@@ -207,7 +207,7 @@ class Worker(RuleBasedStateMachine):
     def answer(self, random):
         for step in random.sample(list(self.asked), 2):
             while self.asked[step]:
-                self.answer_one(step, random.random() < 0.2, random.choice([0, 0, 0, 1, 2]))
+                self.answer_one(step, random.random() < 0.2, random.choice([0, 0, 0, 0, 1, 2, 3]))
         self.dispatch()
 
     def answer_one(self, step, is_unusual=False, counted=0):

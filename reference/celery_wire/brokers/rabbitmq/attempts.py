@@ -6,6 +6,8 @@ A worker starts to follow the stream when it gets its first redelivery.
 
 import asyncio
 import logging
+import math
+import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +22,7 @@ from celery_wire.brokers.rabbitmq.messages import Incoming
 from celery_wire.brokers.rabbitmq.publications import Publication, stream_record
 from celery_wire.brokers.transport import OnDemand
 from celery_wire.concurrency import first_of
-from celery_wire.errors import BrokerBlocked, SendRefused
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
 from celery_wire.protocol.safety.attempts import AttemptsRecord, read_attempts, write_attempts
 
 logger = logging.getLogger(__name__)
@@ -29,6 +31,9 @@ _PREFETCH = 1000
 # Version 1 kept each count as the length of a queue of its own. A message that has such a count
 # was in a crash and so is at the front of its queue, and only a worker's first ones are looked up.
 _VERSION_1_LOOKUPS = 256
+# A stream can be out of order while the queues work, as when a node is lost. After failing for
+# this many seconds it is left unused for that many, so that it holds up no task.
+_LONGEST_FAILURE, _UNUSED_FOR = 5, 60
 
 
 class RabbitAttempts:
@@ -42,38 +47,52 @@ class RabbitAttempts:
         self._bookmarks: dict[str, asyncio.Event] = {}
         self._records_read = 0
         self._version_1_lookups_left = _VERSION_1_LOOKUPS
-        self._is_refused = False
+        self._failing_since = math.inf
+        self._unused_until = 0.0
 
     async def read(self, fingerprints: Sequence[str]) -> list[int]:
         try:
-            if not self._is_refused:
+            if self._is_in_use():
                 connection = await self._connection.get()
                 # In an alarm nothing can be written, and only workers can end it.
                 with suppress(BrokerBlocked):
                     await self._catch_up(connection)
                     if await self._migrate(connection, fingerprints):
                         await self._catch_up(connection)
+                self._failing_since = math.inf
         except SendRefused as error:
-            logger.warning("Tasks that kill a whole worker cannot be counted: %s", error)
-            self._is_refused = True
+            self._leave_unused(math.inf, error)
+        except BrokerUnavailable as error:
+            self._failing_since = min(self._failing_since, time.monotonic())
+            if time.monotonic() - self._failing_since < _LONGEST_FAILURE:
+                raise
+            self._leave_unused(_UNUSED_FOR, error)
         return [self._counts[fingerprint] for fingerprint in fingerprints]
 
     def write(self, record: AttemptsRecord) -> bool:
-        if self._is_refused:
+        if not self._is_in_use():
             return True
         sent = self._publisher.send_now(_publication(record))
         self._publisher.flush()
         return sent is not None
 
     async def sync(self) -> None:
-        if not self._is_refused:
-            with suppress(BrokerBlocked, SendRefused):
+        if self._is_in_use():
+            with suppress(BrokerUnavailable, SendRefused):
                 await self._publisher.publish_unless_blocked(_publication(AttemptsRecord()))
 
     async def close(self) -> None:
         if connection := self._connection.current:
             await connection.close()
         self._connection.close()
+
+    def _is_in_use(self) -> bool:
+        return time.monotonic() >= self._unused_until
+
+    def _leave_unused(self, seconds: float, cause: Exception) -> None:
+        if self._is_in_use():
+            logger.warning("Tasks that kill a whole worker cannot be counted: %s", cause)
+        self._unused_until = time.monotonic() + seconds
 
     async def _follow(self) -> AsyncConnection:
         connection = await connect(self._address)

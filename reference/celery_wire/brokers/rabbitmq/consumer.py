@@ -1,6 +1,7 @@
 """A worker's claims on RabbitMQ queues."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -25,11 +26,15 @@ from celery_wire.brokers.rabbitmq.publications import (
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
 from celery_wire.concurrency import first_of
-from celery_wire.errors import ConfigurationError, SendRefused
+from celery_wire.errors import BrokerUnavailable, ConfigurationError, SendRefused
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue, is_cut_off_queue
 from celery_wire.protocol.safety.quarantine import Label
 
+logger = logging.getLogger(__name__)
+
+# Seconds until the next attempt to add to the stream of queue names, after one has failed.
+_REGISTER_PAUSE = 30
 # A quorum queue drops a message that has come back more often than this, unless told otherwise.
 _DELIVERY_LIMIT = 20
 # Seconds after the last large message for which the prefetch stays low.
@@ -61,6 +66,7 @@ class RabbitConsumer:
         self._need_placeholders: set[str] = set()
         self._refused_queues: set[str] = set()
         self._registered: set[str] = set()
+        self._register_at = 0.0
 
     @property
     def round_trip(self) -> float:
@@ -254,12 +260,22 @@ class RabbitConsumer:
         """Acknowledge each delivery once RabbitMQ has its copy."""
         if not copies:
             return
-        new = {delivery.queue for delivery in copies} - self._registered
-        names = [stream_record(topology.QUEUES_STREAM, queue.encode()) for queue in new]
-        await self._publisher.publish([*names, *copies.values()])
-        self._registered |= new
+        await self._publisher.publish(list(copies.values()))
+        await self._register({delivery.queue for delivery in copies})
         for delivery in copies:
             self.ack(delivery)
+
+    async def _register(self, queues: set[str]) -> None:
+        """Commands find queues through this stream. If it is out of order, no task waits for it."""
+        if not (new := queues - self._registered) or time.monotonic() < self._register_at:
+            return
+        names = [stream_record(topology.QUEUES_STREAM, queue.encode()) for queue in new]
+        try:
+            await self._publisher.publish(names)
+            self._registered |= new
+        except (BrokerUnavailable, SendRefused) as error:
+            logger.warning("Commands may need -Q to find the queue %s: %s", min(new), error)
+            self._register_at = time.monotonic() + _REGISTER_PAUSE
 
 
 def _is_quorum(queue: Queue) -> bool:

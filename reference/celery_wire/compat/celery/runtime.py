@@ -77,6 +77,9 @@ class CeleryRuntime:
     def service_started(self) -> None:
         drop_inherited_connections()
 
+    def has_ready_hooks(self) -> bool:
+        return bool(signals.worker_ready.receivers)
+
     def backend_calls(self, hostname: str) -> Mapping[str, Callable[..., Any]]:
         return BackendCalls(self._celery, self._app.limits, hostname).by_name()
 

@@ -1,10 +1,19 @@
 """What must be stored and sent before a message is settled."""
 
-from msgspec import Struct
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
 
+from msgspec import Struct, structs
+
+from celery_wire.errors import EncodeError
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.workflows.chords import ChordPart, ChordSize
+
+# Messages are packed and published in lots of about this many bytes.
+_LOT_SIZE = 2**18
+_LARGEST_HEADERS = 2**20
 
 
 class Effects(Struct, frozen=True):
@@ -16,6 +25,8 @@ class Effects(Struct, frozen=True):
     parts: tuple[ChordPart, ...] = ()
     # Whether all this may have been done once already.
     again: bool = False
+    # Messages that follow `sends`. Only `packed` puts any here, and `unpack` reads them.
+    packed_sends: tuple[bytes, ...] = ()
 
     def __add__(self, other: "Effects") -> "Effects":
         return Effects(
@@ -25,3 +36,34 @@ class Effects(Struct, frozen=True):
             self.parts + other.parts,
             self.again or other.again,
         )
+
+    def packed(self) -> "Effects":
+        """For the worker's main process, which could not hold a great many messages as objects."""
+        if len(self.sends) < 2:
+            return self
+        first, *rest = _in_lots(self.sends)
+        packed = tuple(zlib.compress(pickle.dumps(lot), 1) for lot in rest)
+        return structs.replace(self, sends=tuple(first), packed_sends=packed)
+
+
+def check_headers(send: Send) -> Send:
+    """The worker's main process has to hold the headers of what it sends as objects."""
+    if (size := len(repr(send.message.headers))) > _LARGEST_HEADERS:
+        raise EncodeError(f"headers of {size:,} characters exceed {_LARGEST_HEADERS:,}")
+    return send
+
+
+def unpack(lot: bytes) -> list[Send]:
+    return list(pickle.loads(zlib.decompress(lot)))
+
+
+def _in_lots(sends: Sequence[Send]) -> Iterator[list[Send]]:
+    lot, size = [], 0
+    for send in sends:
+        lot.append(send)
+        size += len(send.message.body) + len(repr(send.message.headers))
+        if size >= _LOT_SIZE:
+            yield lot
+            lot, size = [], 0
+    if lot:
+        yield lot

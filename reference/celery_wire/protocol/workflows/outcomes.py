@@ -28,7 +28,7 @@ from celery_wire.protocol.task import SignatureFields, TaskMessage
 from celery_wire.protocol.text import brief, shorten
 from celery_wire.protocol.workflows import steps
 from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart
-from celery_wire.protocol.workflows.effects import Effects
+from celery_wire.protocol.workflows.effects import Effects, check_headers
 from celery_wire.protocol.workflows.publish_plan import PublishPlan, derived_ids
 from celery_wire.protocol.workflows.steps import GroupNode, Steps, TaskNode
 
@@ -250,6 +250,8 @@ class Outcomes(Struct, frozen=True):
             raise ConfigurationError(
                 "a chord needs a Redis result backend, and this worker has none"
             )
+        for send in plan.sends:
+            check_headers(send)
         return Effects(sizes=tuple(plan.sizes), sends=tuple(plan.sends), again=again)
 
     def _ignores_result(self, task: TaskMessage) -> bool:

@@ -130,7 +130,10 @@ class Core:
         if claim.state is not State.CHECKING:
             return []
         claim.prepared_at, claim.worker_deaths = now, counted
-        if has_succeeded:
+        if has_succeeded and counted >= self._attempts.max_attempts:
+            claim.error = WorkerLostError("it succeeded, but each worker died sending what follows")
+            self._apply(claim, Event.CANNOT_CONTINUE)
+        elif has_succeeded:
             self._apply(claim, Event.SUCCEEDED_BEFORE)
         elif claim.delivery.cut_off:
             self._fail(claim, Event.CUT_OFF, WorkerLostError("its worker was lost while it ran"))

@@ -27,6 +27,7 @@ class Event(StrEnum):
     ADMITTED = "it may run"
     REDELIVERED = "it may have run before"
     SUCCEEDED_BEFORE = "SUCCESS is stored for it"
+    CANNOT_CONTINUE = "SUCCESS is stored, but sending its next steps keeps killing workers"
     UNFINISHED = "no SUCCESS is stored for it"
     RATE_LIMITED = "its rate limit makes it wait"
     RATE_LIMITED_BRIEFLY = "its rate limit makes it wait a moment"
@@ -66,7 +67,8 @@ _DISCARD = Settle(Store.REVOKED, Disposition.ACK)
 _FINISH = Settle(Store.OUTCOME, Disposition.ACK)
 _REJECT = Settle(Store.OUTCOME, Disposition.QUARANTINE)
 _FAIL = Settle(Store.FAILURE, Disposition.ACK)
-_CONTINUE_WORKFLOW = Settle(Store.SUCCESSORS, Disposition.ACK)
+_QUARANTINE = Settle(None, Disposition.QUARANTINE)
+_CONTINUE = Settle(Store.SUCCESSORS, Disposition.ACK)
 _RESTORE = Settle(None, Disposition.RESTORE)
 _PARK = Settle(None, Disposition.PARK)
 
@@ -89,7 +91,8 @@ ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], st
 
     # Redelivery
     ((S.RECEIVED, S.RESERVED), E.REDELIVERED, S.CHECKING, (Step.CHECK,), "SAFE-007"),
-    ((S.CHECKING,), E.SUCCEEDED_BEFORE, S.SETTLING, (_CONTINUE_WORKFLOW,), "SAFE-007"),
+    ((S.CHECKING,), E.SUCCEEDED_BEFORE, S.SETTLING, (Step.COUNT_ATTEMPT, _CONTINUE), "SAFE-007"),
+    ((S.CHECKING,), E.CANNOT_CONTINUE, S.SETTLING, (_QUARANTINE,), "SAFE-006"),
     ((S.CHECKING,), E.UNFINISHED, S.RESERVED, (), "LIFE-007"),
     ((S.CHECKING, S.RUNNING), E.OUT_OF_ATTEMPTS, S.SETTLING, (_FAIL_AND_QUARANTINE,), "SAFE-006"),
     ((S.CHECKING, S.RUNNING), E.CUT_OFF, S.SETTLING, (_FAIL_AND_QUARANTINE,), "SAFE-008"),

@@ -12,7 +12,7 @@ from celery_wire.errors import ChordError, WorkerLostError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.chords import ChordPart
-from celery_wire.protocol.workflows.effects import Effects
+from celery_wire.protocol.workflows.effects import Effects, unpack
 from celery_wire.protocol.workflows.outcomes import Outcomes
 from celery_wire.worker.io.retry import Refused, Retry
 
@@ -53,6 +53,12 @@ class EffectRunner:
         """Call a function that decodes something. Raises WorkerLostError if that kills it."""
         return function() if is_small else await self._offload(function)
 
+    async def compute_effects(self, function: Callable[[], Effects], is_small: bool) -> Effects:
+        return await self.compute(lambda: function().packed(), is_small)
+
+    async def _publish_packed(self, lot: bytes) -> None:
+        await self._publish(unpack(lot))
+
     def _steps(self, effects: Effects) -> list[Callable[[], Awaitable[None]]]:
         writes: list[Callable[[], Awaitable[None]]] = []
         if effects.records:
@@ -61,6 +67,7 @@ class EffectRunner:
             writes.append(partial(self._chords.open_chords, effects.sizes, not effects.again))
         if effects.sends:
             writes.append(partial(self._publish, effects.sends))
+        writes += [partial(self._publish_packed, lot) for lot in effects.packed_sends]
         joins = [partial(self._join, part) for part in effects.parts]
         return [*(partial(self._retry, write) for write in writes), *joins]
 
@@ -79,12 +86,12 @@ class EffectRunner:
         has_small_body = len(part.body) <= encoding.SMALL_BODY
         try:
             complete = partial(self._outcomes.chord_complete, part, claim, time())
-            effects = await self.compute(complete, claim.is_small and has_small_body)
+            effects = await self.compute_effects(complete, claim.is_small and has_small_body)
             if not effects.records:  # No member has failed, so these effects send the body.
                 return await self.run(effects)
         except (Refused, WorkerLostError) as error:
             cause = error.error if isinstance(error, Refused) else error
             failure = ChordError(f"Callback error: {brief(cause)}")
             fail = partial(self._outcomes.chord_failed, part, failure, time())
-            effects = await self._retry(partial(self.compute, fail, has_small_body))
+            effects = await self._retry(partial(self.compute_effects, fail, has_small_body))
         return await self.run(effects)

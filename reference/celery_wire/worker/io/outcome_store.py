@@ -99,7 +99,7 @@ class NativeOutcomeStore:
             return end(task, claim.error, time())
 
         try:
-            return await self._effects.compute(
+            return await self._effects.compute_effects(
                 lambda: effects(intake.with_body(claim.delivery, claim.task, self._limits)),
                 is_small and results.are_small([stored]),
             )

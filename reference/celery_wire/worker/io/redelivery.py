@@ -52,7 +52,7 @@ class Redelivery:
 
     def count_attempt(self, claim: Claim) -> None:
         """Count a start, in case it kills the worker (SAFE-006). Call `write` before it begins."""
-        if claim.delivery.redelivered and claim not in self._counted:
+        if claim.delivery.redelivered and not (claim in self._counted or claim.at_most_once):
             self._counted[claim] = name = self._fingerprints.get(claim) or _fingerprint(claim)
             self._started[name] = None
 

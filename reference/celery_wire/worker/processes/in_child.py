@@ -38,6 +38,10 @@ def live(
         sys.set_asyncgen_hooks(None, None)
         # While any process holds the worker's sockets, RabbitMQ would not notice its death.
         _disconnect(inherited)
+        if not os.isatty(0):  # As under Celery, a task reads no input. A debugger needs a terminal.
+            os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
+            if nothing:
+                os.close(nothing)
         # A session of its own lets the child be killed along with all that its tasks started.
         os.setsid()
         _die_with_parent(parent_watch)

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
 from typing import Protocol
 
+from msgspec import structs
+
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
@@ -105,8 +107,9 @@ class PoolChild:
 
 def _pack_outcome(outcome: Outcome) -> Outcome | tuple[str, float]:
     """A success with nothing to store goes as a tuple, which pickles eight times as fast."""
-    is_plain = outcome.kind == "succeeded" and outcome.effects == _NO_EFFECTS
-    return (outcome.summary, outcome.runtime) if is_plain else outcome
+    if outcome.kind == "succeeded" and outcome.effects == _NO_EFFECTS:
+        return outcome.summary, outcome.runtime
+    return structs.replace(outcome, effects=outcome.effects.packed())
 
 
 def unpack_outcome(packed: Outcome | tuple[str, float]) -> Outcome:
