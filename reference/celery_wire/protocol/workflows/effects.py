@@ -49,7 +49,7 @@ class Effects(Struct, frozen=True):
 def check_headers(send: Send) -> Send:
     """The worker's main process has to hold the headers of what it sends as objects."""
     if (size := len(repr(send.message.headers))) > _LARGEST_HEADERS:
-        raise EncodeError(f"headers of {size:,} characters exceed {_LARGEST_HEADERS:,}")
+        raise EncodeError(f"cannot be sent: {size:,} characters of headers exceed 1 MiB")
     return send
 
 
