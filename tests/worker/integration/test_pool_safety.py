@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -228,10 +229,13 @@ def test_what_a_task_starts_has_default_signals_and_cannot_answer_for_it(
 def test_what_a_task_starts_ends_with_it(redis_url, project, journal, survivors, kind):
     pool = Pool(project, redis_url, *kind)
     if kind != THREADS:
+        began = time.monotonic()
         bystander = pool.start_programs("bystander")
+        # The limit has to leave time to start the programs, however slow the machine is.
+        limit = 2 + 3 * (time.monotonic() - began)
         everything = survivors("bystander")
         assert len(everything) == 7
-        assert ending_of(pool.start_programs("limit", time_limit=1)) == "TimeLimitExceeded"
+        assert ending_of(pool.start_programs("limit", time_limit=limit)) == "TimeLimitExceeded"
         assert_all_end(survivors, "limit")
         assert survivors("bystander") == everything
 

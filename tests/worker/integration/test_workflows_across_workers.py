@@ -35,7 +35,9 @@ def test_a_crash_drops_no_step(amqp_url, redis_url, project, journal, is_chord, 
     first, second = app.tasks["record"].si("first"), app.tasks["record"].si("second")
     result = ((celery_wire.group(first) if is_chord else first) | second).delay()
     project.write("crashing", CRASHING.format(module=app.main, step=step))
-    assert project.run(OURS, "-A", "crashing", "worker", "-c", "1")[0] == -signal.SIGKILL
+    # With room for another message, it could start the second step before it dies.
+    options = "-c", "1", "--prefetch-multiplier", "1"
+    assert project.run(OURS, "-A", "crashing", "worker", *options)[0] == -signal.SIGKILL
     with redis.from_url(redis_url) as client:
         # The dead worker's claim would lapse by itself, only later.
         for claim in client.keys("celery-taskset-meta-*.c"):
