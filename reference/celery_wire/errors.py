@@ -19,6 +19,10 @@ class BrokerBlocked(BrokerUnavailable):
     """The broker is short of memory or disk, and takes no messages until some are consumed."""
 
 
+class BrokerMisconfigured(BrokerUnavailable):
+    """The broker turns us away, as for a wrong password, and will until someone changes that."""
+
+
 class BackendUnavailable(CeleryWireError, ConnectionError):
     """The result store cannot be reached, or will not take writes."""
 

@@ -7,7 +7,7 @@ from typing import NoReturn, Protocol
 
 from celery_wire.brokers.nonblocking import Consumer, PrefetchLimit
 from celery_wire.concurrency import first_of
-from celery_wire.errors import BrokerUnavailable, CeleryWireError
+from celery_wire.errors import BrokerMisconfigured, BrokerUnavailable, CeleryWireError
 from celery_wire.outage import Outage
 from celery_wire.protocol.routing import Queue, cut_off_queue
 
@@ -58,6 +58,7 @@ class ConsumerConnection:
                 # A broker that refuses us, or has never answered, is likely to be misconfigured.
                 if self._startup_timeout is not None and (
                     not isinstance(error, BrokerUnavailable)
+                    or isinstance(error, BrokerMisconfigured)
                     or self._outage.seconds >= self._startup_timeout
                 ):
                     raise
