@@ -17,12 +17,8 @@ from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer_channel import Held
 from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
-from celery_wire.brokers.rabbitmq.publications import (
-    Publication,
-    parked_copy,
-    quarantined_copy,
-    stream_record,
-)
+from celery_wire.brokers.rabbitmq.publications import Publication, parked_copy, stream_record
+from celery_wire.brokers.rabbitmq.quarantine import quarantined_copy
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
 from celery_wire.concurrency import first_of

@@ -1,7 +1,6 @@
 """What is published on RabbitMQ for a send, a broadcast and a copy of a delivery. No I/O."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,11 +8,9 @@ from msgspec import Struct
 
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing, copied_properties, to_amqp
-from celery_wire.errors import EncodeError, SendRefused
+from celery_wire.errors import SendRefused
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
-from celery_wire.protocol.safety.headers import LABEL_HEADER
-from celery_wire.protocol.safety.quarantine import Label, write_label
 from celery_wire.protocol.safety.revocation import Revocation, write_revocation
 from celery_wire.protocol.text import brief
 
@@ -76,16 +73,3 @@ def parked_copy(
     """A copy that RabbitMQ returns to `queue` within about this many seconds (SAFE-014)."""
     copy = Outgoing.of(original.body, copied_properties(original, headers))
     return Publication.into(*topology.parking_queue(queue, topology.parking_step(seconds)), copy)
-
-
-def quarantined_copy(queue: str, original: Incoming, label: Label) -> Publication:
-    fields, copy = write_label(label), None
-    if not original.defect:
-        with suppress(EncodeError):
-            copy = Outgoing.of(original.body, copied_properties(original, {LABEL_HEADER: fields}))
-    if copy is None:
-        # Properties that cannot be read, or written again, travel in front of the body.
-        fields["content_header_size"] = str(len(original.content_header))
-        properties = {"application_headers": {LABEL_HEADER: fields}, "delivery_mode": 2}
-        copy = Outgoing.of(original.content_header + original.body, properties)
-    return Publication.into(*topology.quarantine_queue(queue), copy)

@@ -39,11 +39,6 @@ def own_name(kind: str, queue: str) -> str:
     return f"celery-wire.{kind}.{queue}"
 
 
-def quarantine_queue(queue: str) -> tuple[str, dict[str, Any]]:
-    # A quorum queue would drop a message once it had been looked at twenty times.
-    return own_name("quarantine", queue), {"x-queue-type": "classic"}
-
-
 def parking_queue(queue: str, step: int) -> tuple[str, dict[str, Any]]:
     return own_name(f"parked.{step}", queue), {
         # Only a quorum queue keeps a dead letter until its target has it.
