@@ -8,6 +8,7 @@ from kombu.connection import Connection
 
 from celery_conform.servers import Server
 from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.parking_queues import PARKING_STEPS, parking_queues_of
 from celery_wire.brokers.redis.keys import Keys
 
 QUEUE = "celery"
@@ -38,9 +39,9 @@ def count_parked(server: Server) -> int:
     if server.name == "redis":
         with redis.Redis.from_url(server.url) as client:
             return int(client.zcard(Keys("").parked(QUEUE)))
-    name, _ = topology.parking_queue(QUEUE, topology.PARKING_STEPS[-1])
+    names = [each.name for each in parking_queues_of(QUEUE, ()) if each.step == PARKING_STEPS[-1]]
     with Connection(server.url) as connection:
-        return topology.count_messages(connection.channel(), name) or 0
+        return sum(topology.count_messages(connection.channel(), name) or 0 for name in names)
 
 
 def _copy_on_redis(url: str, source: str, count: int) -> None:

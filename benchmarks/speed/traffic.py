@@ -17,7 +17,7 @@ class AmqpCounter(Proxy):
 
     commands = 0
 
-    def _carry(self, source: socket.socket, target: socket.socket, from_server: bool) -> None:
+    def _forward(self, source: socket.socket, target: socket.socket, from_server: bool) -> None:
         unread, offset = b"", 0 if from_server else _PROTOCOL_HEADER_SIZE
         with suppress(OSError):
             while data := source.recv(2**16):

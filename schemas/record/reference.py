@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from .taps import wait_for
 
 REVOKED = "celery-wire.revoked"
 ATTEMPTS = "celery-wire.attempts"
+PARKING = "celery-wire.parking"
 BEAT_STATE = "celery-wire.beat.state.proj"
 
 
@@ -43,6 +45,9 @@ def record_reference(broker: str) -> Iterator[Example]:
                 node.send(redelivered=True).runs()
                 attempts = node.adapter.until(lambda: _first_in(node, ATTEMPTS), "a count")
                 yield Example("attempts-record", f"started.reference-{broker}", read_json(attempts))
+                node.send(eta=(datetime.now(UTC) + timedelta(hours=1)).isoformat())
+                parking = node.adapter.until(lambda: _first_in(node, PARKING), "a parking record")
+                yield Example("parking-record", f"an-hour.reference-{broker}", read_json(parking))
         finally:
             harness.clear()
 

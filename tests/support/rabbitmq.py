@@ -39,6 +39,12 @@ class VirtualHost:
         policy = {"pattern": pattern, "definition": definition, "apply-to": "queues"}
         self._call("PUT", f"policies/{self._name}/test", policy)
 
+    def clear_policy(self):
+        self._call("DELETE", f"policies/{self._name}/test")
+
+    def delete_queue(self, name):
+        self._call("DELETE", f"queues/{self._name}/{name}")
+
     def _call(self, method, path, body=None):
         with requests.Session() as session:
             session.trust_env = False  # A proxy cannot reach our loopback.

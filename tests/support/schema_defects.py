@@ -161,6 +161,8 @@ DEFECTS = {
     "quarantine-label/time-without-offset": ("/time", "pattern"),
     "attempts-record/started-a-task-id": ("/started/0", "pattern"),
     "attempts-record/version-unknown": ("/version", "const"),
+    "parking-record/until-text": ("/until", "type"),
+    "parking-record/version-unknown": ("/version", "const"),
     "revocation/ids-text": ("/ids", "type"),
     "revocation/version-unknown": ("/version", "const"),
     "composite-signature/tasks-missing": ("/kwargs/tasks", "required"),

@@ -38,6 +38,8 @@ class PrefetchLimit(Struct, frozen=True):
     messages: int
     bytes: int = 2**26
     minimum: int = 1
+    # In place of `messages`, for a consumer whose limit cannot be changed once it is set.
+    steady: int = 0
 
 
 class Parking(Struct, frozen=True):
@@ -106,7 +108,7 @@ class Consumer(Protocol):
 
 
 class AttemptStore(Protocol):
-    """How often each redelivered message was started by a worker that never finished it."""
+    """How often each message was started by a worker that never finished it."""
 
     async def read(self, fingerprints: Sequence[str]) -> list[int]:
         """The counts, with every earlier `write` taken into account."""
@@ -115,7 +117,7 @@ class AttemptStore(Protocol):
         """Send the changes at once. False if they cannot be sent now."""
 
     async def sync(self) -> None:
-        """Return once the broker has every earlier `write`."""
+        """Return once the broker has every earlier `write`, and is ready for the next."""
 
 
 class BroadcastListener(Protocol):

@@ -172,6 +172,8 @@ class Worker:
             self._ready_hooks = self._background.start(self._start_service())
         # As under Celery, no task starts until the hooks have returned.
         await asyncio.shield(self._ready_hooks)
+        if any(policy.acks_late for policy in self.core.policies.values()):
+            await self._loop.prepare_to_count_attempts()
 
     def consuming(self) -> None:
         self._update_health()
@@ -181,8 +183,7 @@ class Worker:
 
     def connection_lost(self) -> None:
         self._update_health()
-        # The broker may give these to another worker.
-        self._loop.restore_unstarted()
+        self._loop.connection_lost()
 
     # Running and stopping
 

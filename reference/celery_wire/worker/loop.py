@@ -37,6 +37,9 @@ Observer = Callable[[Report, Claim], None]
 _LARGEST_BATCH = 128
 # While many tasks wait, acknowledgements and results are gathered for this many seconds.
 _FLUSH_INTERVAL = 0.008
+# No task starts while this many wait for their outcomes to be stored. The prefetch is no limit to
+# that on RabbitMQ, where an at-most-once task is acknowledged as it starts.
+_MOST_SETTLING = 4096
 
 
 class Loop:
@@ -117,6 +120,14 @@ class Loop:
         self.pools.main.withdraw()
         self.perform(self.core.restore_unstarted())
 
+    async def prepare_to_count_attempts(self) -> None:
+        await self._redelivery.prepare()
+
+    def connection_lost(self) -> None:
+        """The broker may give every claim to another worker, though none has been in a crash."""
+        self.restore_unstarted()
+        self._redelivery.forget_all_attempts()
+
     def close(self) -> None:
         self._decoding.cancel()
         self._settlement.cancel()
@@ -160,7 +171,7 @@ class Loop:
         self.perform(self.core.marked(claim, is_ours, time.time()))
 
     def _on_settled(self, claim: Claim, disposition: Disposition) -> None:
-        if claim.delivery.redelivered:
+        if claim.counts_attempts or claim.delivery.redelivered:
             is_over = disposition in (Disposition.ACK, Disposition.QUARANTINE)
             self._redelivery.forget_attempts(claim, is_over)
         self.perform(self.core.settled(claim, disposition))
@@ -183,7 +194,7 @@ class Loop:
         # The task may kill the worker at once, so what the broker must know goes out first.
         if claim.at_most_once:
             self.consumer.flush()
-        elif claim.delivery.redelivered:
+        elif claim.counts_attempts:
             self._redelivery.write()
         self.pools.pool_of(claim).start(claim)
         self._prefetching.started(claim)
@@ -193,7 +204,8 @@ class Loop:
         if not core.stopping:
             if scaler:
                 pool.resize(scaler.size(pool.size, core.unfinished, time.monotonic()))
-            self._dispatch()
+            if core.settling < _MOST_SETTLING:
+                self._dispatch()
             self._prefetching.review(scaler.maximum if scaler else pool.size)
         is_batching = self._prefetching.sends_batches and core.has_batches
         # Checks are gathered too, until the first of them is within a batch of its start.

@@ -218,10 +218,10 @@ def test_a_redelivered_backlog_needs_no_queues_and_still_counts_attempts(
         channel = connection.channel()
         for _ in range(len(results) + 1):
             assert channel.basic_get("celery")[0]
-    for _ in range(3):
+    for _ in range(4):
         worker = project.start(OURS, "-A", app.main, "worker", "-c", "2")
         wait_until(lambda w=worker: not w.running or killer.ready())
-        assert len(vhost.names("queues")) < 10
+        assert len(vhost.names("queues")) < 12
         if worker.running:
             break
     assert worker.running
@@ -229,8 +229,7 @@ def test_a_redelivered_backlog_needs_no_queues_and_still_counts_attempts(
         wait_until(result.ready)
     assert {result.state for result in results} == {"SUCCESS"}
     assert type(killer.result).__name__ == "WorkerLostError"
-    # The delivery to this test was the first attempt, for all that a worker can tell.
-    assert len(journal.runs("kill_worker")) == 2
+    assert len(journal.runs("kill_worker")) == 3
     assert [entry["task_id"] for entry in wait_until(lambda: listed(amqp_url))] == [killer.id]
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from celery_wire import Exchange, Queue
-from celery_wire.brokers.rabbitmq.topology import parking_step
+from celery_wire.brokers.rabbitmq.parking_queues import parking_step
 from celery_wire.client.task_options import backoff
 from celery_wire.protocol.routing import Router, topic_pattern
 from celery_wire.worker.main import node_name

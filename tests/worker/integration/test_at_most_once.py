@@ -42,6 +42,7 @@ if "worker" in sys.argv:
     leases.LEASE_SECONDS = 2
     consumer._TAKEOVER_DELAY = consumer._TAKEOVER_INTERVAL = 0
 """
+OWN_EXCHANGE = "celery-wire.direct"
 NO_RECORD = "run without a record of their start"
 
 
@@ -250,7 +251,7 @@ def test_tasks_run_although_their_records_are_refused(
     assert (worker.wait(), worker.log.count(NO_RECORD)) == (0, 1)
     assert started(journal, "short") == ids_of(results)
     assert vhost.ready("celery") == 0
-    assert [name for name in vhost.names("exchanges") if name.startswith("celery-wire.")] == []
+    assert {n for n in vhost.names("exchanges") if n.startswith("celery-wire.")} <= {OWN_EXCHANGE}
 
 
 def test_a_worker_that_is_back_within_the_grace_period_keeps_its_task(
@@ -332,5 +333,7 @@ def test_a_clean_shutdown_leaves_nothing_of_the_worker(
         vhost = request.getfixturevalue("vhost")
         shared = {"celery", "celery-wire.cut-off.celery", "celery-wire.revoked"}
         wait_until(lambda: vhost.names("queues") <= shared | {"celery-wire.attempts"})
-        assert [name for name in vhost.names("exchanges") if name.startswith("celery-wire.")] == []
+        assert {n for n in vhost.names("exchanges") if n.startswith("celery-wire.")} <= {
+            OWN_EXCHANGE
+        }
         assert (vhost.ready("celery"), vhost.ready("celery-wire.cut-off.celery")) == (left, 0)

@@ -146,14 +146,15 @@ def test_each_runs_once_through_revokes_crashes_time_limits_and_a_shutdown(
     assert len(journal.runs("crashes")) == app.broker.admin.counts("celery").quarantined == 3
 
 
-@pytest.mark.parametrize(("arguments", "returns"), [({}, 24), ({"x-delivery-limit": 2}, 5)])
-def test_restoring_never_uses_up_a_delivery_limit(amqp_url, project, arguments, returns):
+@pytest.mark.parametrize(("arguments", "policy"), [({"x-delivery-limit": 0}, 20), ({}, 1)])
+def test_restoring_never_uses_up_a_delivery_limit(vhost, amqp_url, project, arguments, policy):
+    vhost.set_policy(".*", {"delivery-limit": policy})
     queue = Queue("celery", type="quorum", queue_arguments=arguments)
     app = project.app(amqp_url, task_queues=[queue])
     with BlockingConsumer(app) as consumer:
         consumer.subscribe([queue], 1)
         sent = app.send_task("echo", [1])
-        for _ in range(returns):
+        for _ in range(6):
             consumer.restore(consumer.take(1))
         assert [each.message.headers["id"] for each in consumer.take(1)] == [sent.id]
 

@@ -175,13 +175,30 @@ def test_stopping_restores_all_but_what_runs(core):
 @pytest.mark.parametrize("name", ["add", "co"])
 def test_a_task_that_ran_in_two_crashes_has_the_worker_to_itself(core, name):
     earlier = start(core, delivery(id="earlier"))
-    isolated, _ = redeliver(core, counted=1, id="isolated", task=name)
+    isolated, _ = redeliver(core, counted=2, id="isolated", task=name)
     core.received(delivery(id="later"), NOW)
     assert core.dispatch(2, NOW, free_async=2) == core.batch(9, NOW)[0] == []
     core.finished(earlier, Outcome("succeeded"))
     assert started(core.dispatch(3, NOW, free_async=2)) == ["isolated"]
     core.finished(isolated, Outcome("succeeded"))
     assert started(core.dispatch(3, NOW, free_async=2)) == ["later"]
+
+
+@pytest.mark.parametrize(
+    ("counted", "side_by_side", "fails"),
+    [(0, 2, False), (1, 2, False), (2, 1, False), (3, 0, True)],
+)
+def test_only_counted_starts_are_attempts(core, counted, side_by_side, fails):
+    outcomes = [redeliver(core, counted=counted, id=name)[1] for name in "ab"]
+    assert len(started(core.dispatch(2, NOW))) == side_by_side
+    assert all(bool(settles(actions)) == fails for actions in outcomes)
+
+
+def test_a_first_delivery_is_counted_until_a_task_of_its_name_has_ended(core):
+    first, second = start(core, delivery(id="a")), start(core, delivery(id="b"))
+    core.finished(first, Outcome("succeeded"))
+    third = start(core, delivery(id="c"))
+    assert [each.counts_attempts for each in (first, second, third)] == [True, True, False]
 
 
 def test_next_steps_that_keep_killing_workers_are_quarantined_beside_the_success(core):

@@ -218,7 +218,7 @@ class Worker(RuleBasedStateMachine):
             counted = 0 if claim.at_most_once else counted
             if claim.state is State.CHECKING and is_unusual:
                 self.succeeded_before.add(claim)
-            if claim.state is State.CHECKING and counted:
+            if claim.state is State.CHECKING and counted >= 2:
                 self.isolated.add(claim)
             self.perform(core.checked(claim, is_unusual, counted, self.now))
         else:

@@ -1,16 +1,19 @@
 """The parked and quarantined messages on RabbitMQ."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from celery_wire.brokers.base import Counts, Decide
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties
+from celery_wire.brokers.rabbitmq.parking_queues import parking_queues_of, read_parking_record
 from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.quarantine import RabbitQuarantine
 from celery_wire.brokers.rabbitmq.stream_log import StreamLog
+from celery_wire.errors import SendRefused
 from celery_wire.protocol.message import Delivery
 
 _UNPARK_BATCH = 200
@@ -26,6 +29,7 @@ class RabbitAdmin:
         self._publisher = publisher
         self._quarantine = RabbitQuarantine(address, publisher)
         self._register = StreamLog(address, publisher, *topology.QUEUES_STREAM)
+        self._parking = StreamLog(address, publisher, *topology.PARKING_STREAM)
 
     def queues(self) -> list[str]:
         return sorted({record.body.decode() for record in self._register.read()})
@@ -34,8 +38,15 @@ class RabbitAdmin:
         def count(name: str) -> int:
             return self._publisher.on_channel(lambda c: topology.count_messages(c, name)) or 0
 
-        parked = (topology.parking_queue(queue, step)[0] for step in topology.PARKING_STEPS)
-        return Counts(count(queue), sum(map(count, parked)), self._quarantine.count(queue))
+        parked = sum(map(count, self.parking_queues(queue)))
+        return Counts(count(queue), parked, self._quarantine.count(queue))
+
+    def parking_queues(self, queue: str) -> list[str]:
+        """The names of all that may exist, shortest step first."""
+        records = []
+        with suppress(SendRefused):
+            records = [read_parking_record(record.body) for record in self._parking.read()]
+        return [each.name for each in parking_queues_of(queue, filter(None, records))]
 
     def review_quarantine(self, queue: str, decide: Decide) -> None:
         self._quarantine.review(queue, decide)
@@ -45,8 +56,8 @@ class RabbitAdmin:
 
     def unpark(self, queue: str) -> int:
         moved = 0
-        for step in topology.PARKING_STEPS:
-            for batch in self._take_batches(topology.parking_queue(queue, step)[0], _UNPARK_BATCH):
+        for name in self.parking_queues(queue):
+            for batch in self._take_batches(name, _UNPARK_BATCH):
                 self._publisher.publish([Publication("", queue, _copy(each)) for each in batch])
                 with self._address.reachable():
                     batch[-1].channel.basic_ack(batch[-1].delivery_tag, multiple=True)

@@ -122,7 +122,13 @@ class Channel:
         self._write(frames.ack_frame(self.number, tag, multiple))
 
     def requeue(self, tag: int) -> None:
-        self.send(spec.Basic.Reject, "Lb", tag, True)
+        """From RabbitMQ 4.3, a reject counts against a delivery limit, and a nack does not."""
+        self.send(spec.Basic.Nack, "Lbb", tag, False, True)
+
+    def renew_lease(self, queue: str) -> None:
+        """Keep a queue from expiring. For a quorum queue only a get or a consumer does that."""
+        self.send(spec.Basic.Get, "Bsb", 0, queue, False)
+        self.send(spec.Basic.Nack, "Lbb", 0, True, True)
 
     def publish(self, publication: Publication) -> None:
         exchange, key, message = publication.exchange, publication.routing_key, publication.message
@@ -184,11 +190,6 @@ class Channel:
                 del self._connection.channels[self.number]
                 self.on_error = lambda _: None
                 self.fail(SendRefused("the channel is closed"))
-
-
-def is_lasting(refusal: SendRefused) -> bool:
-    """Any other refusal can pass: a classic queue is "not found" while its node is down."""
-    return any(code in str(refusal) for code in ("ACCESS_REFUSED", "PRECONDITION_FAILED"))
 
 
 def read_fields(layout: str, payload: bytes) -> list[Any]:

@@ -1,17 +1,22 @@
 """Publishing on RabbitMQ from a worker's main process, with many confirms in flight at once."""
 
 import asyncio
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from amqp import spec
 
+from celery_wire.brokers.rabbitmq.async_channel import Channel
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
 from celery_wire.brokers.rabbitmq.connection import Address
-from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.errors import is_lasting
+from celery_wire.brokers.rabbitmq.publications import PROBE, Publication
 from celery_wire.brokers.transport import OnDemand, future_of_no_concern
-from celery_wire.errors import SendRefused
+from celery_wire.errors import BrokerBlocked, SendRefused
+from celery_wire.outage import Outage
+
+NACKED = "RabbitMQ refused a message: its queue is full, or has failed"
 
 
 @dataclass(eq=False, slots=True)
@@ -20,7 +25,7 @@ class Confirmation:
 
     awaited: int
     future: "asyncio.Future[Confirmation]"
-    is_nacked: bool = False
+    nacked: list[Publication] = field(default_factory=list)
     unrouted: list[Publication] = field(default_factory=list)
 
 
@@ -60,7 +65,8 @@ class ConfirmChannel:
         numbers = [n for n in self._unconfirmed if n <= number] if multiple else [number]
         for each in numbers:
             publication, confirmation = self._unconfirmed.pop(each)
-            confirmation.is_nacked |= not is_ack
+            if not is_ack:
+                confirmation.nacked.append(publication)
             confirmation.awaited -= 1
             if each in self._returned:
                 self._returned.remove(each)
@@ -86,26 +92,78 @@ class AsyncPublisher:
         self._declarations: dict[Hashable, asyncio.Future[bytes]] = {}
         # The routes on which a publication has closed a channel.
         self._refused: set[tuple[str, str]] = set()
+        self._outage = Outage("broker")
+        self._unpublished = 0
 
     @property
     def is_blocked(self) -> bool:
         return bool((connection := self._connection.current) and connection.is_blocked)
 
-    async def publish(self, publications: Sequence[Publication]) -> None:
-        """What has been sent when an alarm begins is confirmed when it ends, and is waited for."""
-        if unrouted := await self._publish_once(publications):
-            # The queue may have been deleted since we declared it.
-            for key, _ in (need for each in unrouted for need in each.needs):
-                self._declarations.pop(key, None)
-            unrouted = await self._publish_once(unrouted)
-        if unrouted:
-            raise SendRefused(
-                f"no queue is bound to exchange {unrouted[0].exchange!r} "
-                f"by key {unrouted[0].routing_key!r}"
-            )
+    @property
+    def held_up(self) -> int:
+        """How many publications wait for an alarm to end, or for room in their queues."""
+        return self._unpublished if self.is_blocked or self._outage.ongoing else 0
 
-    async def publish_unless_blocked(self, publication: Publication) -> None:
-        await (await self._connection.get()).unless_blocked(self.publish([publication]))
+    async def publish(self, publications: Sequence[Publication]) -> None:
+        """Waits out an alarm or a full queue. What RabbitMQ has taken is not sent again."""
+        count, has_waited = len(publications), False
+        self._unpublished += count
+        try:
+            while publications:
+                try:
+                    publications = await self.try_publish(publications)
+                    cause: Exception = SendRefused(NACKED)
+                except BrokerBlocked as error:
+                    cause = error
+                # One queue of several may be full, and each attempt would reach all the others.
+                if type(cause) is SendRefused and any(each.exchange for each in publications):
+                    raise cause
+                if publications:
+                    has_waited = True
+                    self._outage.failed(cause)
+                    await asyncio.sleep(self._outage.pause)
+        finally:
+            self._unpublished -= count
+        if has_waited and not self._unpublished:
+            self._outage.ended()
+
+    async def try_publish(self, publications: Sequence[Publication]) -> list[Publication]:
+        """Returns those that RabbitMQ has nacked. Raises SendRefused only for a lasting cause.
+
+        What has been sent when an alarm begins is confirmed when it ends, and is waited for.
+        """
+        first = await self._publish_once(publications)
+        if not first.unrouted:
+            return first.nacked
+        # The queue may have been deleted since we declared it.
+        for key, _ in (need for each in first.unrouted for need in each.needs):
+            self._declarations.pop(key, None)
+        second = await self._publish_once(first.unrouted)
+        if second.unrouted:
+            raise SendRefused(
+                f"no queue is bound to exchange {second.unrouted[0].exchange!r} "
+                f"by key {second.unrouted[0].routing_key!r}"
+            )
+        return first.nacked + second.nacked
+
+    async def publish_unless_blocked(self, publications: Sequence[Publication]) -> None:
+        connection = await self._connection.get()
+        if await connection.unless_blocked(self.try_publish(publications)):
+            raise self._address.unavailable(NACKED)
+
+    async def prepare(self, methods: Callable[[Channel], None]) -> None:
+        """Send methods ahead of a publication. Raises BrokerBlocked if that would be held up.
+
+        RabbitMQ tells a connection of an alarm only once it has published, so a probe goes first.
+        """
+
+        async def send() -> None:
+            await self.try_publish([PROBE])
+            methods(channel := connection.channel())
+            await channel.close()
+
+        connection = await self._connection.get()
+        await connection.unless_blocked(send())
 
     async def offer(self, publication: Publication) -> bool:
         """Broadcast, and tell whether it reached any queue. One that is just closing nacks it."""
@@ -136,14 +194,14 @@ class AsyncPublisher:
         self._shared, self._declarations = None, {}
         return connection
 
-    async def _publish_once(self, publications: Sequence[Publication]) -> list[Publication]:
+    async def _publish_once(self, publications: Sequence[Publication]) -> Confirmation:
         connection = await self._connection.get()
         if connection.is_blocked:
             raise self._address.blocked()
-        confirmation = await self._send(connection, publications)
-        if confirmation.is_nacked:
-            raise SendRefused("RabbitMQ refused a message: its queue is full, or has failed")
-        return confirmation.unrouted
+        try:
+            return await self._send(connection, publications)
+        except SendRefused as error:
+            raise (error if is_lasting(error) else self._address.unavailable(str(error))) from None
 
     async def _send(
         self, connection: AsyncConnection, publications: Sequence[Publication]

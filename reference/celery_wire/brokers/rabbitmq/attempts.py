@@ -14,12 +14,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.async_channel import Channel, is_lasting, read_fields
+from celery_wire.brokers.rabbitmq.async_channel import read_fields
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
 from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher
 from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.errors import is_lasting
 from celery_wire.brokers.rabbitmq.messages import Incoming
 from celery_wire.brokers.rabbitmq.publications import Publication, stream_record
+from celery_wire.brokers.rabbitmq.stream_follower import follow
 from celery_wire.brokers.transport import OnDemand
 from celery_wire.concurrency import first_of
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
@@ -27,7 +29,6 @@ from celery_wire.protocol.safety.attempts import AttemptsRecord, read_attempts, 
 
 logger = logging.getLogger(__name__)
 
-_PREFETCH = 1000
 # Version 1 kept each count as the length of a queue of its own. A message that has such a count
 # was in a crash and so is at the front of its queue, and only a worker's first ones are looked up.
 _VERSION_1_LOOKUPS = 256
@@ -79,7 +80,9 @@ class RabbitAttempts:
     async def sync(self) -> None:
         if self._is_in_use():
             with suppress(BrokerUnavailable, SendRefused):
-                await self._publisher.publish_unless_blocked(_publication(AttemptsRecord()))
+                await self._publisher.publish_unless_blocked(
+                    [stream_record(topology.ATTEMPTS_STREAM, b"")]
+                )
 
     async def close(self) -> None:
         if connection := self._connection.current:
@@ -96,23 +99,17 @@ class RabbitAttempts:
 
     async def _follow(self) -> AsyncConnection:
         connection = await connect(self._address)
-        channel = connection.channel()
-        channel.on_message = lambda message: self._on_record(channel, message)
         self._counts.clear()
         try:
-            topology.declare_durable(channel, *topology.ATTEMPTS_STREAM)
-            channel.qos(_PREFETCH)
-            start = {"x-stream-offset": "first"}
-            await channel.consume(topology.ATTEMPTS_STREAM[0], "celery-wire.attempts", start)
+            await follow(connection, topology.ATTEMPTS_STREAM, self._on_record)
         except BaseException as error:
             connection.fail("the connection was closed")
             if isinstance(error, SendRefused) and not is_lasting(error):
                 raise self._address.unavailable(str(error)) from None
             raise
-        channel.on_error = lambda error: connection.fail(str(error))
         return connection
 
-    def _on_record(self, channel: Channel, message: Incoming) -> None:
+    def _on_record(self, message: Incoming) -> None:
         record = read_attempts(message.body)
         for fingerprint in record.ended:
             self._counts.pop(fingerprint, None)
@@ -120,8 +117,6 @@ class RabbitAttempts:
         if reached := self._bookmarks.get(message.properties.get("message_id", "")):
             reached.set()
         self._records_read += 1
-        if self._records_read % (_PREFETCH // 2) == 0:
-            channel.ack(message.tag, multiple=True)
 
     async def _catch_up(self, connection: AsyncConnection) -> None:
         """AMQP does not tell where a stream ends, so a reader marks the place itself."""
@@ -129,12 +124,7 @@ class RabbitAttempts:
         reached = self._bookmarks[name] = asyncio.Event()
         try:
             bookmark = stream_record(topology.ATTEMPTS_STREAM, b"", message_id=name)
-            try:
-                await self._publisher.publish_unless_blocked(bookmark)
-            except SendRefused as error:
-                raise (
-                    error if is_lasting(error) else self._address.unavailable(str(error))
-                ) from None
+            await self._publisher.publish_unless_blocked([bookmark])
             while not reached.is_set():
                 await self._wait_for_progress(connection, reached)
         finally:
@@ -157,7 +147,9 @@ class RabbitAttempts:
         replies = [channel.queue_delete(topology.own_name("attempts", each)) for each in wanted]
         with suppress(SendRefused):
             await channel.close()
-        counts = [0 if r.exception() else read_fields("l", r.result())[0] for r in replies]
+        lengths = [0 if r.exception() else read_fields("l", r.result())[0] for r in replies]
+        # Version 1 left out the start of the first delivery.
+        counts = [length and length + 1 for length in lengths]
         started = [each for each, count in zip(wanted, counts, strict=True) for _ in range(count)]
         return bool(started) and self.write(AttemptsRecord(started))
 

@@ -30,7 +30,8 @@ class RabbitBroker:
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url, settings.broker_timeout)
         self._publisher = Publisher(self._address)
-        self.admin: QueueAdmin = RabbitAdmin(self._address, self._publisher)
+        self._admin = RabbitAdmin(self._address, self._publisher)
+        self.admin: QueueAdmin = self._admin
         self.revocations: RevocationStore = RabbitRevocations(self._address, self._publisher)
         self.location = self._address.location
 
@@ -64,10 +65,10 @@ class RabbitBroker:
         return QueueListener(self._address, name, declare, heartbeat=True)
 
     def purge(self, queue: str) -> int:
+        # The longest steps first, so that nothing moves into a queue that is already done.
+        names = [*reversed(self._admin.parking_queues(queue)), queue]
+
         def purge(channel: Any) -> int:
-            # The longest steps first, so that nothing moves into a queue that is already done.
-            parked = [topology.parking_queue(queue, step)[0] for step in topology.PARKING_STEPS]
-            names = [*reversed(parked), queue]
             there = [name for name in names if topology.count_messages(channel, name) is not None]
             return sum(map(channel.queue_purge, there))
 

@@ -11,6 +11,7 @@ from typing import Any
 import amqp
 from kombu.utils.url import url_to_parts
 
+from celery_wire.brokers.rabbitmq.errors import Kind, kind_of
 from celery_wire.brokers.rabbitmq.frames import (
     CONTENT_HEADER,
     HEARTBEAT,
@@ -19,7 +20,7 @@ from celery_wire.brokers.rabbitmq.frames import (
     take_frames,
 )
 from celery_wire.brokers.urls import bad_url, redact, split_urls
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable
+from celery_wire.errors import BrokerBlocked, BrokerMisconfigured, BrokerUnavailable
 
 HEARTBEAT_SECONDS = 10
 _CLOSE_TIMEOUT = 1.0
@@ -58,7 +59,8 @@ class Address:
             raise self.unavailable(str(error) or type(error).__name__) from None
 
     def unavailable(self, cause: str) -> BrokerUnavailable:
-        return BrokerUnavailable(f"cannot use the broker at {self.location}: {cause}")
+        kind = BrokerMisconfigured if kind_of(cause) is Kind.MISCONFIGURED else BrokerUnavailable
+        return kind(f"cannot use the broker at {self.location}: {cause}")
 
     def blocked(self) -> BrokerBlocked:
         return BrokerBlocked(

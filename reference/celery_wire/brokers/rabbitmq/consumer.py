@@ -11,16 +11,20 @@ from msgspec import structs
 
 from celery_wire.brokers.nonblocking import Parking, PrefetchLimit
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.async_channel import is_lasting, read_fields
+from celery_wire.brokers.rabbitmq.async_channel import read_fields
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
-from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher
+from celery_wire.brokers.rabbitmq.async_publisher import NACKED, AsyncPublisher
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer_channel import Held
+from celery_wire.brokers.rabbitmq.errors import is_lasting
 from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
-from celery_wire.brokers.rabbitmq.publications import Publication, parked_copy, stream_record
+from celery_wire.brokers.rabbitmq.parking import RabbitParking
+from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
+from celery_wire.brokers.rabbitmq.publications import stream_record
 from celery_wire.brokers.rabbitmq.quarantine import quarantined_copy
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
+from celery_wire.brokers.rabbitmq.unparked import UnparkedTasks
 from celery_wire.concurrency import first_of
 from celery_wire.errors import BrokerUnavailable, ConfigurationError, SendRefused
 from celery_wire.protocol.message import Delivery
@@ -31,8 +35,8 @@ logger = logging.getLogger(__name__)
 
 # Seconds until the next attempt to add to the stream of queue names, after one has failed.
 _REGISTER_PAUSE = 30
-# A quorum queue drops a message that has come back more often than this, unless told otherwise.
-_DELIVERY_LIMIT = 20
+# The prefetch is raised for at most this many tasks whose next steps RabbitMQ holds up.
+_MOST_HELD_UP = 1000
 # Seconds after the last large message for which the prefetch stays low.
 _LOW_PREFETCH_SECONDS = 10
 
@@ -49,6 +53,8 @@ class RabbitConsumer:
         self._publisher = publisher
         self._on_delivery = on_delivery
         self._records = StartRecords(address)
+        self._parking = RabbitParking(address, publisher)
+        self._unparked = UnparkedTasks(self._receive)
         self._connection: AsyncConnection | None = None
         self._subscription: QueueSubscription | None = None
         self._held: dict[Delivery, Held] = {}
@@ -58,7 +64,10 @@ class RabbitConsumer:
         # While large messages come, the prefetch that keeps them within the byte budget.
         self._large_prefetch: int | None = None
         self._large_seen_at = 0.0
-        self._delivery_limits: dict[str, int] = {}
+        # Added to the prefetch, for messages that are held but need no pool process.
+        self._extra_prefetch = 0
+        self._allow_no_requeue: set[str] = set()
+        self._single_active: set[str] = set()
         self._need_placeholders: set[str] = set()
         self._refused_queues: set[str] = set()
         self._registered: set[str] = set()
@@ -72,6 +81,7 @@ class RabbitConsumer:
         self._disconnect()
         self._connection = connection = await connect(self._address)
         self._subscription = QueueSubscription(connection, self._receive, self._need_placeholders)
+        self._parking.start()
 
     async def run(self) -> NoReturn:
         try:
@@ -85,10 +95,16 @@ class RabbitConsumer:
         # node, and a worker that cannot declare one of its queues consumes none.
         replicated = {cut_off_queue(queue.name).name for queue in queues if _is_quorum(queue)}
         typed = [structs.replace(q, type="quorum") if q.name in replicated else q for q in queues]
-        await self._declare([queue for queue in typed if not is_cut_off_queue(queue.name)])
+        try:
+            await self._declare([queue for queue in typed if not is_cut_off_queue(queue.name)])
+        except SendRefused as error:
+            if not is_lasting(error):
+                raise self._address.unavailable(str(error)) from None
+            cause = str(error).removeprefix("RabbitMQ refused: ")
+            raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
         try:
             await self._declare([queue for queue in typed if is_cut_off_queue(queue.name)])
-        except ConfigurationError as error:
+        except SendRefused as error:
             self._refused_queues |= {q.name for q in queues if is_cut_off_queue(q.name)}
             self._records.warn_once(error)
         # Declared last, so that a limit on queues refuses these and not the task queues.
@@ -97,12 +113,15 @@ class RabbitConsumer:
             await self._records.wait_until_tried()
 
     def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
-        self._queues = [queue.name for queue in queues if queue.name not in self._refused_queues]
-        self._limit = limit
+        names = [queue.name for queue in queues if queue.name not in self._refused_queues]
+        has_changed = names != self._queues
+        self._queues, self._limit, self._parking.queues = names, limit, set(names)
         self._apply_prefetch()
+        if has_changed and self._subscription:
+            self._subscription.restore(self._unparked.remove(lambda held: held.queue not in names))
 
     async def has_peers(self) -> bool:
-        channel, queues = self._open_connection().channel(), self._queues
+        channel, queues = self._open_connection().channel(), self._shared_queues()
         ours = [self._subscription.consumers_on(q) if self._subscription else 0 for q in queues]
         replies = [channel.queue_declare(queue, passive=True) for queue in queues]
         await channel.close()
@@ -135,29 +154,53 @@ class RabbitConsumer:
         """An acknowledgement cannot be taken back. `restore` sends a copy if it has to."""
 
     async def restore(self, deliveries: Sequence[Delivery]) -> None:
-        requeued = [self._release(each) for each in deliveries if self._can_requeue(each)]
+        requeued = []
+        for delivery in deliveries:
+            if self._keeps_order(delivery) and (held := self._release(delivery)):
+                self._unparked.add(held, 0)
+            elif self._can_requeue(delivery) and (held := self._release(delivery)):
+                requeued.append(held)
         if self._subscription:
-            self._subscription.restore([held for held in requeued if held])
+            self._subscription.restore(requeued)
         await self.park([Parking(each, 0, {"redelivered": True}) for each in deliveries])
 
     async def park(self, parkings: Sequence[Parking]) -> None:
-        now = time.time()
-        copies = {
-            each.delivery: parked_copy(_source(each.delivery), kept, each.headers, each.until - now)
-            for each in parkings
-            if (kept := self._original_of(each.delivery))
-        }
-        await self._replace_by(copies)
+        now, copies = time.time(), {}
+        for each in parkings:
+            if original := self._original_of(each.delivery):
+                original.add_headers(each.headers)
+                wait, priority = each.until - now, original.properties.get("priority")
+                place = ParkingQueue.for_wait(_source(each.delivery), wait, priority)
+                copies[each.delivery] = place, original
+        if not copies:
+            return
+        try:
+            unparked, cause = await self._parking.park(copies), self._address.unavailable(NACKED)
+        except (BrokerUnavailable, SendRefused) as error:
+            unparked, cause = set(copies), self._address.unavailable(str(error))
+        await self._ack_copied([delivery for delivery in copies if delivery not in unparked])
+        if not unparked:
+            return self._unparked.parking_worked()
+        self._unparked.parking_failed(cause)
+        for each in parkings:
+            if each.delivery in unparked:
+                self._wait_in_worker(each)
+        self._apply_prefetch()
+        # What is left has been acknowledged already, so it cannot be received again.
+        if any(map(self._original_of, unparked)):
+            raise cause
+        return None
 
     async def quarantine(self, delivery: Delivery, label: Label) -> None:
         if original := self._original_of(delivery):
-            await self._replace_by({delivery: quarantined_copy(delivery.queue, original, label)})
+            await self._publisher.publish([quarantined_copy(delivery.queue, original, label)])
+            await self._ack_copied([delivery])
 
     async def close(self) -> None:
         self.flush()
         if self._connection:
             await self._connection.close()
-        await self._records.close()
+        await asyncio.gather(self._records.close(), self._parking.close())
         self._disconnect()
 
     def _open_connection(self) -> AsyncConnection:
@@ -171,37 +214,44 @@ class RabbitConsumer:
         # RabbitMQ takes back every delivery of a lost connection.
         self._connection = self._subscription = None
         self._held, self._held_bytes, self._queues, self._refused_queues = {}, 0, [], set()
+        self._unparked.remove(lambda _: True)
 
     async def _declare(self, queues: Sequence[Queue]) -> None:
         channel = self._open_connection().channel()
         for queue in queues:
             topology.declare_task_queue(channel, queue)
-            # A placeholder (see `consumer_channel`) would block a single-active-consumer queue.
-            if _is_quorum(queue) and not queue.arguments.get("x-single-active-consumer"):
+            if _is_quorum(queue):
                 self._need_placeholders.add(queue.name)
-            if (limit := queue.arguments.get("x-delivery-limit", -1)) >= 0:
-                self._delivery_limits[queue.name] = limit
-        try:
-            await channel.close()
-        except SendRefused as error:
-            if not is_lasting(error):
-                raise self._address.unavailable(str(error)) from None
-            cause = str(error).removeprefix("RabbitMQ refused: ")
-            raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
+            if queue.arguments.get("x-single-active-consumer"):
+                self._single_active.add(queue.name)
+            if queue.arguments.get("x-delivery-limit") in (0, 1):
+                self._allow_no_requeue.add(queue.name)
+        await channel.close()
 
     async def _upkeep(self) -> NoReturn:
         while self._subscription:
             if time.monotonic() - self._large_seen_at > _LOW_PREFETCH_SECONDS:
                 self._large_prefetch = None
-                self._apply_prefetch()
+            self._apply_prefetch()
             self._subscription.upkeep()
             await asyncio.sleep(UPKEEP_INTERVAL)
         raise self._address.unavailable("not connected")
 
+    def _shared_queues(self) -> list[str]:
+        return [queue for queue in self._queues if queue not in self._single_active]
+
     def _apply_prefetch(self) -> None:
-        if self._subscription:
-            prefetch = min(self._limit.messages, self._large_prefetch or self._limit.messages)
-            self._subscription.set(self._queues, prefetch)
+        if not self._subscription:
+            return
+        # It changes in steps, since each change costs a consumer or a channel.
+        needed = len(self._unparked) + min(self._publisher.held_up, _MOST_HELD_UP)
+        if not self._extra_prefetch * 3 // 4 <= needed <= self._extra_prefetch or not needed:
+            self._extra_prefetch = needed + needed // 8
+        limit = self._limit
+        prefetch = min(limit.messages, self._large_prefetch or limit.messages)
+        self._subscription.set(self._shared_queues(), prefetch and prefetch + self._extra_prefetch)
+        single = [queue for queue in self._queues if queue in self._single_active]
+        self._subscription.set_single(single, limit.steady or limit.messages)
 
     def _receive(self, held: Held) -> None:
         incoming = held.message
@@ -246,19 +296,31 @@ class RabbitConsumer:
         held = self._held.get(delivery)
         return held.message if held else self._records.original_of(delivery)
 
-    def _can_requeue(self, delivery: Delivery) -> bool:
-        """Half of a delivery limit is kept for crashes. A copy starts the count again."""
-        count = delivery.message.headers.get("x-delivery-count")
-        limit = self._delivery_limits.get(delivery.queue, _DELIVERY_LIMIT)
-        return delivery in self._held and (count if isinstance(count, int) else 0) < limit // 2
+    def _keeps_order(self, delivery: Delivery) -> bool:
+        """No other worker would get it from a single active consumer, and it may lose its place."""
+        return delivery.queue in self._single_active and delivery.queue in self._queues
 
-    async def _replace_by(self, copies: dict[Delivery, Publication]) -> None:
-        """Acknowledge each delivery once RabbitMQ has its copy."""
-        if not copies:
-            return
-        await self._publisher.publish(list(copies.values()))
-        await self._register({delivery.queue for delivery in copies})
-        for delivery in copies:
+    def _can_requeue(self, delivery: Delivery) -> bool:
+        """Only once, since a policy can set a delivery limit that we cannot see.
+
+        After that it is restored as a copy, which starts the count again.
+        """
+        has_returned = delivery.message.headers.get("x-delivery-count")
+        return delivery in self._held and not (
+            has_returned or delivery.queue in self._allow_no_requeue
+        )
+
+    def _wait_in_worker(self, parking: Parking) -> None:
+        if (held := self._release(parking.delivery)) and self._subscription:
+            if held.queue in self._queues:
+                self._unparked.add(held, parking.until or time.time() + UPKEEP_INTERVAL)
+            else:
+                self._subscription.restore([held])
+
+    async def _ack_copied(self, deliveries: Sequence[Delivery]) -> None:
+        """RabbitMQ has a copy of each."""
+        await self._register({delivery.queue for delivery in deliveries})
+        for delivery in deliveries:
             self.ack(delivery)
 
     async def _register(self, queues: set[str]) -> None:
@@ -267,7 +329,7 @@ class RabbitConsumer:
             return
         names = [stream_record(topology.QUEUES_STREAM, queue.encode()) for queue in new]
         try:
-            await self._publisher.publish(names)
+            await self._publisher.publish_unless_blocked(names)
             self._registered |= new
         except (BrokerUnavailable, SendRefused) as error:
             logger.warning("Commands may need -Q to find the queue %s: %s", min(new), error)

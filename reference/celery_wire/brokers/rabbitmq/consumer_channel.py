@@ -9,6 +9,9 @@ acknowledges all that it holds without committing, and commits each one when its
 When a node is lost, a quorum queue takes back what its consumers held, but not what its cancelled
 consumers held. So a retired channel keeps a placeholder consumer for those deliveries: one with
 the same tag, and with a prefetch limit that they already use up.
+
+A single active consumer would hand its queue to another worker if it were cancelled. Its channel
+uses the transaction too, but goes on consuming.
 """
 
 import asyncio
@@ -23,6 +26,9 @@ from celery_wire.brokers.rabbitmq.messages import Incoming
 
 # From 4.3 a consumer names its own timeout, in milliseconds. This is the most that fits 31 bits.
 _CONSUMER_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
+# Seconds. The first is far below any consumer timeout. The second is just below the shortest that
+# RabbitMQ supports, since a task that waits for hours keeps a channel for all that time.
+_LONG_HOLD, _LONG_WAIT = 1.0, 45.0
 
 
 class Held(Struct, frozen=True):
@@ -39,7 +45,10 @@ class ConsumerChannel:
     def __init__(self, connection: AsyncConnection, on_message: Callable[[Held], None]) -> None:
         # The delivery tags held, with when each arrived, oldest first.
         self.tags: dict[int, float] = {}
+        # Those of them that wait for their ETA in the worker.
+        self.waiting: set[int] = set()
         self.is_retired = False
+        self._is_in_transaction = False
         self._on_message = on_message
         self._channel = connection.channel()
         self._channel.on_message = self._deliver
@@ -58,8 +67,12 @@ class ConsumerChannel:
         return sum(self._queues[tag] == queue for tag in tags)
 
     @property
-    def longest_hold(self) -> float:
-        return time.monotonic() - next(iter(self.tags.values())) if self.tags else 0.0
+    def has_held_long(self) -> bool:
+        now = time.monotonic()
+        return any(
+            now - since > (_LONG_WAIT if tag in self.waiting else _LONG_HOLD)
+            for tag, since in self.tags.items()
+        )
 
     @property
     def is_drained(self) -> bool:
@@ -76,14 +89,19 @@ class ConsumerChannel:
             self._channel.consume(queue, tag, _CONSUMER_ARGUMENTS)
 
     def retire(self) -> None:
-        """Stop consuming, and keep what is held from reaching the consumer timeout."""
         self.is_retired = True
         self._cancelled = [self._channel.cancel(tag) for tag in self._queues]
-        self._channel.call(spec.Tx.Select)
-        self._stop_the_clock()
+        self.begin_transaction()
+
+    def begin_transaction(self) -> None:
+        """From now on, keep what is held from reaching the consumer timeout."""
+        if not self._is_in_transaction:
+            self._is_in_transaction = True
+            self._channel.call(spec.Tx.Select)
+            self._stop_the_clock()
 
     def settle(self, acks: Sequence[int], restores: Sequence[int] = ()) -> None:
-        if not self.is_retired:
+        if not self._is_in_transaction:
             return self._settle(acks, restores)
         # Settling would make room for another delivery to a placeholder.
         for tag in self._placeholders & {self._holders.get(tag) for tag in (*acks, *restores)}:
@@ -122,6 +140,6 @@ class ConsumerChannel:
         self.tags[message.tag] = time.monotonic()
         if message.consumer_tag in self._quorum_consumers:
             self._holders[message.tag] = message.consumer_tag
-        if self.is_retired:  # It was sent before RabbitMQ had read the cancel.
+        if self._is_in_transaction:
             self._stop_the_clock()
         self._on_message(Held(self, self._queues[message.consumer_tag], message))

@@ -38,6 +38,11 @@ class Incoming:
         """Why the properties cannot be read."""
         return (self._decoded or self._decode())[1]
 
+    def add_headers(self, headers: dict[str, Any]) -> None:
+        """They reach copies that are made from `properties`, and not `content_header`."""
+        known = self.properties.get("application_headers") or {}
+        self.properties["application_headers"] = known | headers
+
     def _decode(self) -> tuple[dict[str, Any], str | None]:
         self._decoded = read_properties(self.content_header)
         return self._decoded

@@ -4,10 +4,15 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing, copied_properties, to_amqp
+from celery_wire.brokers.rabbitmq.parking_queues import (
+    ParkingQueue,
+    ParkingRecord,
+    write_parking_record,
+)
 from celery_wire.errors import SendRefused
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
@@ -28,8 +33,8 @@ class Publication(Struct, frozen=True):
     @classmethod
     def into(cls, queue: str, arguments: dict[str, Any], message: Outgoing) -> "Publication":
         """For one of our own durable queues."""
-        declare = partial(topology.declare_durable, name=queue, arguments=arguments)
-        return cls("", queue, message, needs=[(queue, declare)])
+        declare = partial(topology.declare_own, name=queue, arguments=arguments)
+        return cls(topology.OWN_EXCHANGE.name, queue, message, needs=[(queue, declare)])
 
 
 def publication_of(send: Send) -> Publication:
@@ -67,9 +72,15 @@ def revocation_record(revocation: Revocation, now: float) -> Publication:
     )
 
 
-def parked_copy(
-    queue: str, original: Incoming, headers: dict[str, Any], seconds: float
-) -> Publication:
-    """A copy that RabbitMQ returns to `queue` within about this many seconds (SAFE-014)."""
-    copy = Outgoing.of(original.body, copied_properties(original, headers))
-    return Publication.into(*topology.parking_queue(queue, topology.parking_step(seconds)), copy)
+def parking_record(record: ParkingRecord) -> Publication:
+    body = write_parking_record(record)
+    return stream_record(topology.PARKING_STREAM, body, content_type="application/json")
+
+
+def parked_copy(place: ParkingQueue, original: Incoming) -> Publication:
+    copy = Outgoing.of(original.body, copied_properties(original, {}))
+    return Publication.into(place.name, place.arguments, copy)
+
+
+# It reaches no queue. Only RabbitMQ's reaction to it matters.
+PROBE = structs.replace(broadcast_of(topology.OWN_EXCHANGE, "", Message(b"")), mandatory=False)

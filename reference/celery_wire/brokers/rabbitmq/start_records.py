@@ -19,11 +19,11 @@ from typing import NoReturn
 
 from celery_wire.brokers.nonblocking import GRACE_SECONDS
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.async_channel import is_lasting
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
 from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher, Confirmation
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer_channel import Held
+from celery_wire.brokers.rabbitmq.errors import is_lasting
 from celery_wire.brokers.rabbitmq.messages import Incoming
 from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.brokers.rabbitmq.record_copies import record_copy, record_number
@@ -41,6 +41,7 @@ _UNUSED_QUEUE_TTL = 7 * 86_400_000
 # Seconds until the next attempt to connect, after a lost connection and after a refusal.
 _RECONNECT_PAUSE = 0.5
 _REFUSAL_PAUSE = 60
+_PASSING_REFUSAL_PAUSE = 5
 # Seconds for which the acknowledgements of copies are gathered while tasks keep starting.
 _ACK_INTERVAL = 0.005
 _NO_LIMIT = 65535
@@ -152,7 +153,7 @@ class StartRecords:
         if isinstance(error, BrokerUnavailable):
             if record.number in self._by_number:
                 self._unsent.add(record)
-        elif error or sent.result().is_nacked or sent.result().unrouted:
+        elif error or sent.result().nacked or sent.result().unrouted:
             self.warn_once(error or "RabbitMQ refused the record")
 
     def _on_copy(self, copy: Held) -> None:
@@ -175,7 +176,7 @@ class StartRecords:
                 await self._hold()
             except SendRefused as error:
                 self.warn_once(error)
-                pause = _REFUSAL_PAUSE if is_lasting(error) else pause
+                pause = _REFUSAL_PAUSE if is_lasting(error) else _PASSING_REFUSAL_PAUSE
             except BrokerUnavailable:
                 pass
             self._subscription = None

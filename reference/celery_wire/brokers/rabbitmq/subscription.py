@@ -7,8 +7,6 @@ from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection
 from celery_wire.brokers.rabbitmq.consumer_channel import ConsumerChannel, Held
 
 UPKEEP_INTERVAL = 0.5
-# A channel retires once it has held a delivery this many seconds, far below any consumer timeout.
-_RETIRE_AFTER = 1.0
 # Of one channel, on each queue.
 MOST_CONSUMERS = 20
 
@@ -36,6 +34,7 @@ class QueueSubscription:
         self._consumers = self._granted = 0
         self._retired: list[ConsumerChannel] = []
         self._acks: list[Held] = []
+        self._single: dict[str, ConsumerChannel] = {}
 
     def consumers_on(self, queue: str) -> int:
         return self._consumers + sum(each.consumers_on(queue) for each in self._retired)
@@ -45,6 +44,16 @@ class QueueSubscription:
             self._retire()
         self._queues, self._prefetch = list(queues), prefetch
         self._top_up()
+
+    def set_single(self, queues: Sequence[str], prefetch: int) -> None:
+        """Queues with a single active consumer get one consumer each, whose limit then stays."""
+        for queue in self._single.keys() - {*queues}:
+            self._retired.append(channel := self._single.pop(queue))
+            channel.retire()
+        for queue in queues:
+            if queue not in self._single and prefetch:
+                self._single[queue] = ConsumerChannel(self._connection, self._on_message)
+                self._single[queue].consume([queue], prefetch, ())
 
     def ack(self, held: Held) -> None:
         self._acks.append(held)
@@ -65,8 +74,11 @@ class QueueSubscription:
     def upkeep(self) -> None:
         """Call it every UPKEEP_INTERVAL."""
         self.flush()
-        if self._active and self._active.longest_hold > _RETIRE_AFTER:
+        if self._active and self._active.has_held_long:
             self._retire()
+        for channel in self._single.values():
+            if channel.has_held_long:
+                channel.begin_transaction()
         self._top_up(to_the_full=True)
 
     def _missing(self) -> int:

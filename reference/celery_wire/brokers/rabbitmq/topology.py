@@ -11,8 +11,8 @@ import amqp
 
 from celery_wire.protocol.routing import Exchange, Queue
 
-# A parked message waits in one of these many milliseconds, from a quarter second to three days.
-PARKING_STEPS: tuple[int, ...] = tuple(250 * 4**power for power in range(11))
+# Our own queues are reached through this one, so a user needs no right to the default exchange.
+OWN_EXCHANGE = Exchange("celery-wire.direct", "direct")
 
 
 def declare_exchange(channel: Any, exchange: Exchange) -> None:
@@ -32,29 +32,18 @@ def declare_durable(channel: Any, name: str, arguments: dict[str, Any]) -> None:
     channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments)
 
 
+def declare_own(channel: Any, name: str, arguments: dict[str, Any]) -> None:
+    """One of our durable queues, which its name then routes to on our exchange."""
+    declare_durable(channel, name, arguments)
+    declare_exchange(channel, OWN_EXCHANGE)
+    channel.queue_bind(name, OWN_EXCHANGE.name, name)
+
+
 def own_name(kind: str, queue: str) -> str:
     # Names are limited to 255 bytes.
     if len(queue.encode()) > 200:
         queue = hashlib.sha256(queue.encode()).hexdigest()
     return f"celery-wire.{kind}.{queue}"
-
-
-def parking_queue(queue: str, step: int) -> tuple[str, dict[str, Any]]:
-    return own_name(f"parked.{step}", queue), {
-        # Only a quorum queue keeps a dead letter until its target has it.
-        "x-queue-type": "quorum",
-        "x-dead-letter-strategy": "at-least-once",
-        "x-overflow": "reject-publish",
-        "x-message-ttl": step,
-        "x-dead-letter-exchange": "",
-        "x-dead-letter-routing-key": queue,
-    }
-
-
-def parking_step(seconds: float) -> int:
-    """The longest step that ends no more than the shortest one too late."""
-    latest = seconds * 1000 + PARKING_STEPS[0]
-    return max((step for step in PARKING_STEPS if step <= latest), default=PARKING_STEPS[0])
 
 
 def inbox_name(exchange: Exchange) -> str:
@@ -92,6 +81,7 @@ def stream_arguments(max_age: str | None = None) -> dict[str, Any]:
 # The names and the arguments of our streams.
 # AMQP cannot list queues, so those that have had a parked or quarantined message are written down.
 QUEUES_STREAM = "celery-wire.queues", stream_arguments()
+PARKING_STREAM = "celery-wire.parking", stream_arguments("7D")
 REVOKED_STREAM = "celery-wire.revoked", stream_arguments("90D")
 # A worker reads all of this one, so its size is limited too. It has room for 100,000 starts.
 ATTEMPTS_STREAM = "celery-wire.attempts", stream_arguments("7D") | {"x-max-length-bytes": 2**24}

@@ -76,7 +76,7 @@ class AsyncRedisBroker:
 
 
 class RedisAttempts:
-    """The AttemptStore interface on Redis: a counter for each message."""
+    """The AttemptStore interface on Redis: for each message, its attempts less one."""
 
     def __init__(self, connection: OnDemand[RedisConnection], keys: Keys) -> None:
         self._connection = connection
@@ -85,7 +85,7 @@ class RedisAttempts:
     async def read(self, fingerprints: Sequence[str]) -> list[int]:
         connection = await self._connection.get()
         counts = await connection.execute("MGET", *map(self._keys.attempts, fingerprints))
-        return [int(count) if count and count.isdigit() else 0 for count in counts]
+        return [int(count) + 1 if count and count.isdigit() else 0 for count in counts]
 
     def write(self, record: AttemptsRecord) -> bool:
         if connection := self._connection.current:

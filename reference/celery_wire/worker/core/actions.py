@@ -15,7 +15,7 @@ class Step(StrEnum):
     CHECK = "look up its result and its attempts"
     MARK = "mark it as at most once"
     UNMARK = "remove the mark"
-    # Only for a redelivered message: counting first deliveries would slow every task.
+    # Only for a claim that `counts_attempts`.
     COUNT_ATTEMPT = "count an attempt"
     START = "send it to a pool process"
     SIGNAL = "signal its process"

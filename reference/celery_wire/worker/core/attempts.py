@@ -16,15 +16,16 @@ class AttemptPolicy(Struct, frozen=True):
 
     max_attempts: int
 
-    def attempts_by_workers(self, claim: Claim) -> int:
-        """The broker does not count a first delivery, so that is taken to have been an attempt."""
-        return claim.worker_deaths + 1
+    @property
+    def most_worker_deaths(self) -> int:
+        """At least two, since a task does not run isolated until it has been in a crash."""
+        return max(self.max_attempts, 2)
 
     def is_exhausted_by_workers(self, claim: Claim) -> bool:
-        return claim.worker_deaths > 0 and self.attempts_by_workers(claim) >= self.max_attempts
+        return claim.worker_deaths >= self.most_worker_deaths
 
     def isolates_redelivery(self, claim: Claim) -> bool:
-        return not claim.at_most_once and (claim.worker_deaths > 0 or self.max_attempts <= 2)
+        return not claim.at_most_once and claim.worker_deaths + 1 >= self.most_worker_deaths
 
     def is_exhausted_by_processes(self, claim: Claim) -> bool:
         return claim.process_deaths >= self.max_attempts

@@ -73,6 +73,7 @@ class Core:
         self._numbers = itertools.count()
         self._throttled_until: dict[Claim, float] = {}
         self._isolated: Claim | None = None
+        self._names_ended: set[str] = set()
         self._actions: list[Action] = []
 
     # Queries
@@ -138,8 +139,8 @@ class Core:
         elif claim.delivery.cut_off:
             self._fail(claim, Event.CUT_OFF, WorkerLostError("its worker was lost while it ran"))
         elif self._attempts.is_exhausted_by_workers(claim):
-            cause = f"the whole worker died during {self._attempts.attempts_by_workers(claim)}"
-            self._fail(claim, Event.OUT_OF_ATTEMPTS, WorkerLostError(f"{cause} attempts"))
+            cause = f"the whole worker died during {counted} attempts"
+            self._fail(claim, Event.OUT_OF_ATTEMPTS, WorkerLostError(cause))
         else:
             claim.run_isolated |= self._attempts.isolates_redelivery(claim)
             self._apply(claim, Event.UNFINISHED)
@@ -185,8 +186,8 @@ class Core:
             return [], []
         claims = list(itertools.takewhile(lambda c: self._is_batchable(c, now), self.queue[:most]))
         for claim in claims:
+            self._set_terms(claim)
             self._apply(claim, Event.BATCHED)
-            self._set_time_limits(claim)
         return claims, self._take_actions()
 
     def began(self, claim: Claim, now: float) -> list[Action]:
@@ -202,6 +203,7 @@ class Core:
 
     def finished(self, claim: Claim, outcome: Outcome) -> list[Action]:
         claim.outcome, kind = outcome, outcome.kind
+        self._names_ended.add(claim.task.name)
         if kind == "succeeded":
             self._apply(claim, Event.FINISHED, reports.Succeeded(outcome.summary, outcome.runtime))
         elif claim.state is State.TERMINATING:
@@ -325,6 +327,7 @@ class Core:
             return self._do_not_run(claim, event)
         policy = self.policies[task.name]
         claim.is_async, claim.at_most_once = policy.is_async, not policy.acks_late
+        claim.counts_attempts = delivery.redelivered and policy.acks_late
         return self._apply(claim, Event.REDELIVERED if delivery.redelivered else Event.ADMITTED)
 
     def _reason_not_to_run(self, claim: Claim, now: float) -> Event | None:
@@ -357,7 +360,7 @@ class Core:
             elif self._must_wait_for_isolation(claim):
                 return
             elif self._prepare(claim, now):
-                self._set_time_limits(claim)
+                self._set_terms(claim)
                 self._start(claim, Event.PROCESS_FREE, now)
                 free -= 1
 
@@ -417,8 +420,11 @@ class Core:
 
     # Applying it
 
-    def _set_time_limits(self, claim: Claim) -> None:
+    def _set_terms(self, claim: Claim) -> None:
+        """What applies to the start that is about to be made."""
         task, policy = claim.task, self.policies[claim.task.name]
+        if task.name not in self._names_ended and not claim.at_most_once:
+            claim.counts_attempts = True
         claim.time_limit = task.time_limit or policy.time_limit
         claim.soft_time_limit = task.soft_time_limit or policy.soft_time_limit
 

@@ -75,6 +75,10 @@ class Prefetch:
         most = slots + _MOST_IN_RESERVE if is_shared else max(_MOST_HELD, slots * 4)
         return min(wanted, most) + self._for_coroutines
 
+    def steady(self, slots: int) -> int:
+        """Celery's prefetch, which does not follow the tasks."""
+        return slots * (self._fixed or Level.DEFAULT.value)
+
     def record(self, run_seconds: float, size: int = 0, redelivered: bool = False) -> None:
         """A message has been dealt with. One that was parked or discarded took no time."""
         self._count += 1

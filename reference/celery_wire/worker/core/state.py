@@ -76,6 +76,9 @@ class Claim:
     prepared_at: float = 0.0
     started_at: float | None = None
 
+    # Whether its start is counted on the broker. To count every start would slow every task, so a
+    # first delivery is not counted once a task of its name has ended in this worker (SAFE-006).
+    counts_attempts: bool = False
     # Its starts that the broker has counted, all of which ended in the death of a whole worker.
     worker_deaths: int = 0
     # Its starts in this worker that ended in the death of a pool process.

@@ -96,7 +96,8 @@ class Prefetching:
         messages = self._prefetch.messages(slots, is_shared, coroutines)
         # However large the messages, every free place in the pool gets one.
         minimum = slots + coroutines + bool(self._pools.coroutines.size)
-        self._connection.set_limit(PrefetchLimit(messages, BYTE_BUDGET, minimum))
+        steady = self._prefetch.steady(slots + self._pools.coroutines.size)
+        self._connection.set_limit(PrefetchLimit(messages, BYTE_BUDGET, minimum, steady))
 
     async def _shrink(self, slots: int) -> None:
         with suppress(CeleryWireError):

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from celery_wire.brokers.nonblocking import AttemptStore
 from celery_wire.concurrency import Background
+from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.safety.attempts import AttemptsRecord, fingerprint
 from celery_wire.worker.core.state import Claim, State
 from celery_wire.worker.io.outcome_store import OutcomeStore
@@ -14,6 +16,7 @@ from celery_wire.worker.io.retry import Refused, Retry
 # Seconds for which changes that no start waits for are gathered into one write.
 _WRITE_DELAY = 0.1
 _RETRY_DELAY = 0.5
+_LONGEST_PREPARATION = 3
 # A script on Redis is given no more changes than this, and an outage keeps no more.
 _MOST_CHANGES = 2000
 
@@ -41,6 +44,15 @@ class Redelivery:
         self._ended: dict[str, None] = {}
         self._timer: asyncio.TimerHandle | None = None
 
+    async def prepare(self) -> None:
+        """Get ready to count the first start, but hold up no task for long."""
+
+        async def sync() -> None:
+            with suppress(CeleryWireError):
+                await self._attempts.sync()
+
+        await asyncio.wait([self._background.start(sync())], timeout=_LONGEST_PREPARATION)
+
     def check(self, claim: Claim) -> None:
         self._to_check.append(claim)
 
@@ -52,18 +64,20 @@ class Redelivery:
 
     def count_attempt(self, claim: Claim) -> None:
         """Count a start, in case it kills the worker (SAFE-006). Call `write` before it begins."""
-        if claim.delivery.redelivered and not (claim in self._counted or claim.at_most_once):
+        if claim.counts_attempts and claim not in self._counted:
             self._counted[claim] = name = self._fingerprints.get(claim) or _fingerprint(claim)
             self._started[name] = None
 
     def write_for_batch(self, waiting: Iterable[Claim]) -> None:
         """A write costs the broker as much as ten tasks, so it covers the next batches too.
 
-        A count that a crash leaves on a task that had not started only makes it run isolated.
+        Only a task that has no count yet is counted ahead, so that none fails for it.
         """
         if self._started:
             for claim in waiting:
-                if claim.state is State.RESERVED and not (claim.at_most_once or claim.run_isolated):
+                if claim.state is State.RESERVED and not (
+                    claim.worker_deaths or claim.run_isolated
+                ):
                     self.count_attempt(claim)
             self.write()
 
@@ -78,6 +92,11 @@ class Redelivery:
         if name or (is_over and claim.worker_deaths):
             self._ended[name or _fingerprint(claim)] = None
             self._write_later(_WRITE_DELAY)
+
+    def forget_all_attempts(self) -> None:
+        for claim in list(self._counted):
+            self.forget_attempts(claim, is_over=False)
+        self.write()
 
     async def forget_attempts_now(self, claims: Sequence[Claim]) -> None:
         """For claims that another worker may get at once, and must not take for crashed."""
