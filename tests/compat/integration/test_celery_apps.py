@@ -176,7 +176,6 @@ def change(instance, **_):
     client = celery_app(project, redis_url, redis_url)
     store.refuse()
     ran, unknown = client.send_task("record", ["once"]), client.send_task("unknown")
-    worker.wait_for_log("Failed operation")
     worker.wait_for_log("cannot use the result backend")
     store.restore()
     assert get(ran) == "once"
@@ -299,7 +298,7 @@ def test_a_django_project(redis_url, project):
 
     client = project.app(redis_url, redis_url, library=CELERY, task_default_queue="shop")
     options = get(client.send_task("shop.tasks.order", ["tea"]))
-    assert options == {"visibility_timeout": 600, "confirm_publish": True}
+    assert options == {"visibility_timeout": 600}
     wait_until(lambda: get(client.send_task("shop.tasks.items")) == ["by beat", "tea"])
     assert listing.wait() == 0
     runs = {row["name"]: row["next_run"] for row in json.loads(listing.log)}

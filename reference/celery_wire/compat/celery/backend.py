@@ -1,17 +1,14 @@
 """Whichever result backend a Celery app has, as our commands need it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
-from kombu.exceptions import OperationalError
 
 from celery_wire.backends.base import Chords
 from celery_wire.backends.waiting import poll_until_ready
 from celery_wire.brokers.urls import redact
-from celery_wire.errors import BackendUnavailable, DecodeError
+from celery_wire.compat.celery.backend_outages import reachable
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.results import Record, Result
 
@@ -34,7 +31,7 @@ class CeleryBackend:
         assert not records, "the outcomes of a Celery app's tasks are stored by Celery"
 
     def read(self, task_id: str) -> Result:
-        with reachable(self._celery):
+        with reachable(self._celery.backend, writes=False):
             meta = self._celery.backend.get_task_meta(task_id, cache=False)
         value = meta.get("result")
         value = write_exception(value) if isinstance(value, BaseException) else value
@@ -47,31 +44,8 @@ class CeleryBackend:
         return poll_until_ready(lambda: self.read(task_id), timeout)
 
     def forget(self, task_id: str) -> None:
-        with reachable(self._celery):
+        with reachable(self._celery.backend, writes=True):
             self._celery.backend.forget(task_id)
 
     def close(self) -> None:
         """Celery's backends have nothing to close."""
-
-
-@contextmanager
-def reachable(celery: Any) -> Iterator[None]:
-    """Tells an outage, which is waited out, from a fault of one message, which must not be."""
-    try:
-        yield
-    except Exception as error:  # Each backend has errors of its own.
-        cause = redact(repr(error))
-        if isinstance(error, OperationalError) or not _answers(celery.backend):
-            location = redact(str(celery.conf.result_backend))
-            message = f"cannot use the result backend at {location}: {cause}"
-            raise BackendUnavailable(message) from None
-        raise DecodeError(f"Celery's result backend cannot deal with this task: {cause}") from None
-
-
-def _answers(backend: Any) -> bool:
-    try:
-        if not isinstance(backend, DisabledBackend):
-            backend.get_task_meta("celery-wire.probe", cache=False)
-    except Exception:
-        return False
-    return True

@@ -3,8 +3,9 @@
 The backend is the app's code and can block, so every call to it is made in the service child.
 """
 
+import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,14 +19,23 @@ from celery.backends.redis import RedisBackend
 from kombu import exceptions as kombu_errors
 
 from celery_wire.client.request import describe_delivery
-from celery_wire.compat.celery.backend import reachable
-from celery_wire.errors import DecodeError, TimeLimitExceeded, WorkerLostError
+from celery_wire.compat.celery.backend_outages import reachable
+from celery_wire.compat.celery.outbox import Outbox, forget_saved
+from celery_wire.compat.celery.relay import Relay, RelayClient
+from celery_wire.errors import (
+    DecodeError,
+    EncodeError,
+    SendRefused,
+    TimeLimitExceeded,
+    WorkerLostError,
+)
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.intake import with_body
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.task import TaskMessage, protocol_2
 from celery_wire.protocol.text import brief
+from celery_wire.protocol.workflows.effects import Effects, unpack
 from celery_wire.worker.core.actions import Store
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.io.retry import Refused
@@ -37,21 +47,37 @@ _WAITING = (states.PENDING, states.RECEIVED, states.RETRY, states.REJECTED)
 
 
 class CeleryOutcomeStore:
-    """The OutcomeStore interface, in the main process. It only asks the service child."""
+    """The OutcomeStore interface, in the main process. It publishes, and asks the service child."""
 
-    def __init__(self, using: Facilities, can_read: bool) -> None:
+    def __init__(self, using: Facilities, relay: Relay, can_read: bool) -> None:
         self._call = using.call_service
         self._retry = using.retry
+        self._relay = relay
         self._can_read = can_read
+        relay.start(lambda send: using.retry(partial(using.publish, [send])))
 
     async def store(self, claim: Claim, what: Store, skip_refused: bool) -> None:
         if what is Store.OUTCOME:  # The tracer has stored it.
-            return
-        try:
-            await self._retry(partial(self._store, claim, what))
-        except Refused:
-            if not skip_refused:
+            assert claim.outcome
+            unsent = claim.outcome.effects
+            # A retry or a replacement has the task's id, and may save messages of its own.
+            may_be_saved = claim.outcome.kind not in ("retried", "ignored")
+        else:
+            try:  # The service child has tried several times already.
+                unsent = await self._retry(partial(self._store, claim, what), refusals=2)
+            except Refused:
+                if skip_refused:
+                    return
                 raise
+            may_be_saved = True
+        # One by one, so that a refusal repeats no other message.
+        for lot in itertools.chain([unsent.sends], map(unpack, unsent.packed_sends)):
+            for send in lot:
+                with suppress(*([Refused] if skip_refused else [])):
+                    await self._relay.publish(send)
+        if unsent.sends and may_be_saved and self._can_read:
+            with suppress(Refused):
+                await self._retry(partial(self._call, "forget_unsent", claim.task), refusals=1)
 
     async def store_records(self, records: Sequence[Record]) -> None:
         raise TypeError("the results of a Celery app's tasks are stored by Celery")
@@ -66,48 +92,61 @@ class CeleryOutcomeStore:
             await self._call("mark_revoked", task_ids)
 
     def close(self) -> None:
-        """The connections are the service child's."""
+        self._relay.close()
 
-    async def _store(self, claim: Claim, what: Store) -> None:
+    async def _store(self, claim: Claim, what: Store) -> Effects:
         try:
-            await self._call("store", what, claim.delivery, claim.task, claim.error)
+            unsent: Effects = await self._call(
+                "store", what, claim.delivery, claim.task, claim.error
+            )
         except WorkerLostError:
             if what is Store.SUCCESSORS:
                 raise
             # The body may kill whatever reads it. The task's own caller can still be told.
-            await self._call("store", what, None, claim.task, claim.error)
+            unsent = await self._call("store", what, None, claim.task, claim.error)
+        return unsent
 
 
 class BackendCalls:
     """The other side of CeleryOutcomeStore, in the service child."""
 
-    def __init__(self, celery: Any, limits: Limits, hostname: str) -> None:
+    def __init__(self, celery: Any, relay: RelayClient, limits: Limits, hostname: str) -> None:
         self._celery = celery
+        self._relay = relay
         self._limits = limits
         self._hostname = hostname
 
     def by_name(self) -> dict[str, Callable[..., Any]]:
-        return {
-            each.__name__: each for each in (self.store, self.have_succeeded, self.mark_revoked)
-        }
+        calls = self.store, self.forget_unsent, self.have_succeeded, self.mark_revoked
+        return {each.__name__: each for each in calls}
 
     def store(
         self, what: Store, delivery: Delivery | None, task: TaskMessage, error: Exception
-    ) -> None:
+    ) -> Effects:
+        """Waits out an outage of the backend. Returns what the broker has yet to take."""
         task = with_body(delivery, task, self._limits) if delivery else task
-        known = self._celery.tasks.get(task.name)
+        known, backend = self._celery.tasks.get(task.name), self._backend_of(task)
         context = Context(request_fields(task, self._hostname, None))
-        with reachable(self._celery):
+        with Outbox(self._relay, backend, task, is_repeat=True) as outbox:
+            # A process can die in a handler that runs after SUCCESS is stored.
+            if what is Store.FAILURE and isinstance(error, WorkerLostError):
+                has_succeeded = outbox.has_store and self._state(task.id) == states.SUCCESS
+                what = Store.SUCCESSORS if has_succeeded else what
+            if what is Store.SUCCESSORS or task.chord:
+                outbox.restore()
             if what is Store.FAILURE:
-                timed_out = isinstance(error, TimeLimitExceeded)
-                store_failure(self._celery, known, context, _theirs(error), timed_out)
+                self._store_failure(known, context, error, outbox)
             elif what is Store.REVOKED:
                 self._store_revoked(known, context, str(error))
-            # Celery sends callbacks before it stores SUCCESS, so only a chord can still be waiting.
+            # Callbacks are sent or saved before SUCCESS is stored, but a chord is joined after.
             elif task.chord:
-                backend = self._celery.backend
                 value = backend.get_task_meta(task.id, cache=False).get("result")
                 backend.on_chord_part_return(context, states.SUCCESS, value)
+        return Effects(sends=tuple(outbox.unsent)).packed()
+
+    def forget_unsent(self, task: TaskMessage) -> None:
+        with reachable(backend := self._backend_of(task), writes=True):
+            forget_saved(backend, task.id)
 
     def have_succeeded(self, task_ids: Sequence[str]) -> list[bool]:
         return [status == states.SUCCESS for status in self._states(task_ids)]
@@ -115,26 +154,50 @@ class BackendCalls:
     def mark_revoked(self, task_ids: Sequence[str]) -> None:
         for task_id, status in zip(task_ids, self._states(task_ids), strict=True):
             if status in _WAITING:
-                with reachable(self._celery):
+                with reachable(self._celery.backend, writes=True):
                     self._celery.backend.mark_as_revoked(task_id, "revoked")
 
     def _states(self, task_ids: Sequence[str]) -> list[str | None]:
         """None for a record that cannot be read."""
         backend, stored = self._celery.backend, [True] * len(task_ids)
         if isinstance(backend, RedisBackend):  # Most have no record, which one read can tell.
-            with suppress(DecodeError), reachable(self._celery):
+            with suppress(DecodeError), reachable(self._celery.backend, writes=False):
                 stored = backend.mget([backend.get_key_for_task(each) for each in task_ids])
         pairs = zip(task_ids, stored, strict=True)
         return [self._state(task_id) if record else states.PENDING for task_id, record in pairs]
 
     def _state(self, task_id: str) -> str | None:
-        with suppress(DecodeError), reachable(self._celery):
+        with suppress(DecodeError), reachable(self._celery.backend, writes=False):
             return str(self._celery.backend.get_task_meta(task_id, cache=False)["status"])
         return None
 
+    def _backend_of(self, task: TaskMessage) -> Any:
+        return self._celery.tasks.get(task.name, self._celery).backend
+
+    def _store_failure(self, task: Any, context: Any, error: Exception, outbox: Outbox) -> None:
+        # A chord's body that only this task could have sent must end too.
+        body = None
+        if isinstance(error, SendRefused | EncodeError):
+            refused = outbox.discard()
+            if context.chord and not refused.isdisjoint(_task_ids(context.chord)):
+                body = context.chord
+        elif context.task == "celery.chord_unlock" and len(context.args) > 1:
+            body = context.args[1]
+        timed_out = isinstance(error, TimeLimitExceeded)
+        store_failure(self._celery, task, context, _theirs(error), timed_out)
+        if body:
+            try:
+                raise exceptions.ChordError(f"Callback error: {brief(error)}")
+            except exceptions.ChordError:
+                self._celery.backend.chord_error_from_stack(self._celery.signature(body))
+
     def _store_revoked(self, task: Any, context: Any, why: str) -> None:
         stores = _stores_errors(task, context)
-        (task or self._celery).backend.mark_as_revoked(context.id, why, context, stores)
+        backend = (task or self._celery).backend
+        backend.mark_as_revoked(context.id, why, context, stores)
+        # Celery leaves the rest of the chain waiting for ever (FLOW-048).
+        error = exceptions.TaskRevokedError(why)
+        backend._fail_chain(context.chain, error, store_result=stores, state=states.REVOKED)
         how = {"terminated": why == "terminated", "signum": None, "expired": why == "expired"}
         signals.task_revoked.send(task, request=context, **how)
 
@@ -183,6 +246,16 @@ def store_failure(
     signals.task_failure.send(
         task, task_id=context.id, exception=error, traceback=error.__traceback__, einfo=info, **call
     )
+
+
+def _task_ids(signature: Any) -> Iterator[str]:
+    """The ids that a signature and the signatures nested in it have been given."""
+    if isinstance(signature, dict):
+        if isinstance(task_id := signature.get("task_id"), str):
+            yield task_id
+        signature = list(signature.values())
+    for part in signature if isinstance(signature, list | tuple) else ():
+        yield from _task_ids(part)
 
 
 def _stores_errors(task: Any, context: Any) -> bool:

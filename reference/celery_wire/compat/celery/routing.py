@@ -22,12 +22,12 @@ class CeleryRouter(Router):
 
     def __init__(self, celery: Any) -> None:
         self._celery = celery
-        known = [_queue(queue) for queue in celery.amqp.queues.consume_from.values()]
+        known = [to_queue(queue) for queue in celery.amqp.queues.consume_from.values()]
         super().__init__(known, {}, celery.conf.task_default_queue)
 
     def queue(self, name: str) -> Queue:
         try:
-            return _queue(self._celery.amqp.queues[name])
+            return to_queue(self._celery.amqp.queues[name])
         except KeyError:
             raise ConfigurationError(f"queue {name!r} is not among the app's task_queues") from None
 
@@ -40,7 +40,7 @@ class CeleryRouter(Router):
         return {**routed, **names}
 
 
-def _queue(queue: Any) -> Queue:
+def to_queue(queue: Any) -> Queue:
     if queue.bindings or queue.auto_delete or queue.exclusive or not queue.durable:
         raise ConfigurationError(
             f"task_queues: {queue.name!r} is a broadcast or transient queue, or has several "

@@ -10,9 +10,10 @@ from celery import signals
 from celery.app.trace import setup_worker_optimizations
 
 from celery_wire.client.app import App
-from celery_wire.compat.celery import conf, routing
+from celery_wire.compat.celery import conf, interception, routing
 from celery_wire.compat.celery.execution import CeleryExecutor, drop_inherited_connections
 from celery_wire.compat.celery.outcomes import BackendCalls, CeleryOutcomeStore
+from celery_wire.compat.celery.relay import Relay
 from celery_wire.protocol.policy import Policy
 from celery_wire.worker.io.outcome_store import OutcomeStore
 from celery_wire.worker.pool.child.base import Executor
@@ -36,6 +37,7 @@ class CeleryRuntime:
     def __init__(self, celery: Any, app: App) -> None:
         self._celery = celery
         self._app = app
+        self._relay = Relay()
 
     def prepare(self, hostname: str) -> None:
         celery = self._celery
@@ -49,10 +51,6 @@ class CeleryRuntime:
             signals.after_setup_logger.send(sender=None, logger=root, **how)
             task_logger = logging.getLogger("celery.task")
             signals.after_setup_task_logger.send(sender=None, logger=task_logger, **how)
-        # Retries and next steps are sent by Celery's producer, and must not be lost either.
-        # Changed in place, as a name with the app's namespace hides one that is assigned.
-        celery.conf.broker_transport_options = dict(celery.conf.broker_transport_options or {})
-        celery.conf.broker_transport_options.setdefault("confirm_publish", True)
         as_read = conf.snapshot(celery)
         worker = _Sender(celery, hostname, _pool_class(self._app))
         signals.celeryd_init.send(sender=hostname, instance=worker, conf=celery.conf, options={})
@@ -67,12 +65,13 @@ class CeleryRuntime:
         for setting in (*conf.ignored_settings(celery), *too_late):
             logger.warning("Not honoured from the Celery app: %s", setting)
         setup_worker_optimizations(celery, hostname)
+        interception.install(celery)
         self._app.on_worker_ready(partial(routing.declare_delayed_delivery, celery))
         self._app.on_worker_ready(partial(signals.worker_ready.send, worker))
         self._app.on_worker_stop(partial(signals.worker_shutdown.send, worker))
 
     def executor(self, hostname: str, policies: Mapping[str, Policy]) -> Executor:
-        return CeleryExecutor(self._celery, self._app, hostname)
+        return CeleryExecutor(self._celery, self._app, self._relay.client, hostname)
 
     def service_started(self) -> None:
         drop_inherited_connections()
@@ -81,11 +80,11 @@ class CeleryRuntime:
         return bool(signals.worker_ready.receivers)
 
     def backend_calls(self, hostname: str) -> Mapping[str, Callable[..., Any]]:
-        return BackendCalls(self._celery, self._app.limits, hostname).by_name()
+        return BackendCalls(self._celery, self._relay.client, self._app.limits, hostname).by_name()
 
     def outcome_store(self, policies: Mapping[str, Policy], using: Facilities) -> OutcomeStore:
         backend = self._app.backend
-        return CeleryOutcomeStore(using, can_read=bool(backend and backend.shared))
+        return CeleryOutcomeStore(using, self._relay, can_read=bool(backend and backend.shared))
 
 
 def _pool_class(app: App) -> Any:

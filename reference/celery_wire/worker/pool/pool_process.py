@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.pool.batch import Permits
-from celery_wire.worker.pool.child.base import READY, Interrupt, unpack_outcome
+from celery_wire.worker.pool.child.base import READY, Interrupt, LimitsPaused, unpack_outcome
 from celery_wire.worker.pool.kinds import PoolKind
 from celery_wire.worker.pool.time_limits import GRACE, Run
 from celery_wire.worker.processes.children import Child
@@ -66,14 +66,14 @@ class PoolProcess:
         child.on_value = self._on_value
 
     def start(self, claim: Claim) -> None:
-        self.child.send((self._begin(claim), [claim.delivery]))
+        self._send_tasks([claim])
 
     def start_batch(self, claims: Sequence[Claim]) -> None:
         first, *rest = claims
         if rest:
             self._batch.extend(rest)
             self._permits.issue(len(rest))
-        self.child.send((self._begin(first), [claim.delivery for claim in claims]))
+        self._send_tasks(claims)
         self._watch_batch(None)
         self._listener.began(first)
 
@@ -119,7 +119,7 @@ class PoolProcess:
         if not is_soft:
             self.runs[number].start_grace(self.kill)
         if not by_signal:
-            self.child.send((number, Interrupt.SOFT_LIMIT if is_soft else Interrupt.STOP))
+            self.child.send((number, Interrupt.SOFT_LIMIT if is_soft else Interrupt.STOP, False))
         elif is_soft:
             self.child.signal(signal_number)
         elif signal_number == signal.SIGKILL:
@@ -127,7 +127,7 @@ class PoolProcess:
         else:
             self.is_retiring = self._must_kill_leftovers = True
             self.child.note_descendants()
-            self.child.send((number, Interrupt.STOP))
+            self.child.send((number, Interrupt.STOP, False))
             self.child.signal(signal_number)
 
     def exited(self, cause: str) -> None:
@@ -143,6 +143,10 @@ class PoolProcess:
                 self._listener.timed_out(run.claim)
         if died := [run.claim for run in runs if not run.has_timed_out]:
             self._listener.process_died(died, cause, self._kind.shared)
+
+    def _send_tasks(self, claims: Sequence[Claim]) -> None:
+        has_limits = any(claim.time_limit or claim.soft_time_limit for claim in claims)
+        self.child.send((self._begin(claims[0]), [claim.delivery for claim in claims], has_limits))
 
     def _begin(self, claim: Claim) -> int:
         self.served = number = self.served + 1
@@ -176,6 +180,9 @@ class PoolProcess:
             self.is_ready = True
             self._cancel_start_timers()
             return self._listener.pool_changed()
+        if type(value) is LimitsPaused:
+            run = self.runs[value.number]
+            return run.pause_limits() if value.is_paused else run.resume_limits()
         number, packed, is_too_large = value
         outcome = unpack_outcome(packed)
         run = self.runs.pop(number)

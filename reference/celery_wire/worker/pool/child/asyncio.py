@@ -30,13 +30,13 @@ class AsyncioChild(PoolChild):
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
-        orders: asyncio.Queue[tuple[int, Any] | None] = asyncio.Queue()
+        orders: asyncio.Queue[tuple[int, Any, bool] | None] = asyncio.Queue()
         read_in_thread(
             self._pipe, lambda order: loop.call_soon_threadsafe(orders.put_nowait, order)
         )
         async with asyncio.TaskGroup() as tasks:
             while order := await orders.get():
-                number, what = order
+                number, what, _ = order
                 if isinstance(what, Interrupt):
                     self._interrupt(number, what)
                 else:

@@ -2,13 +2,16 @@
 
 import resource
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from enum import Enum, auto
+from functools import partial
 from typing import Protocol
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import envelope
@@ -56,6 +59,32 @@ class Interrupt(Enum):
     STOP = auto()
 
 
+class LimitsPaused(Struct, frozen=True):
+    """Asks the main process to stop or restart the clock of a task's time limits."""
+
+    number: int
+    is_paused: bool
+
+
+# Set while a task that has time limits runs, and they are not paused.
+_pause_limits: ContextVar[Callable[[bool], None] | None] = ContextVar("pause_limits", default=None)
+
+
+@contextmanager
+def time_limits_paused() -> Iterator[None]:
+    """For a wait on the broker or the result backend, which is not the task's own time."""
+    if not (pause := _pause_limits.get()):
+        yield
+        return
+    token = _pause_limits.set(None)
+    try:
+        pause(True)
+        yield
+    finally:
+        pause(False)
+        _pause_limits.reset(token)
+
+
 def decode(delivery: Delivery, limits: Limits) -> tuple[Delivery, TaskMessage] | Outcome:
     """The whole delivery and its task, or the outcome of a body that cannot be read."""
     delivery = envelope.opened(delivery, limits)
@@ -97,6 +126,20 @@ class PoolChild:
         return (
             decoded if isinstance(decoded, Outcome) else self._executor.run(*decoded, interruptible)
         )
+
+    def _execute_with_limits(
+        self, number: int, delivery: Delivery, interruptible: Interruptible
+    ) -> Outcome:
+        token = _pause_limits.set(partial(self._pause, number, threading.get_ident()))
+        try:
+            return self._execute(delivery, interruptible)
+        finally:
+            _pause_limits.reset(token)
+
+    def _pause(self, number: int, thread: int, is_paused: bool) -> None:
+        # A thread or a process that the task has started can have a copy of its context.
+        if threading.get_ident() == thread and not in_child.is_forked_by_app:
+            self._pipe.send(LimitsPaused(number, is_paused))
 
     def _answer(self, number: int, outcome: Outcome) -> None:
         leave_if_forked()

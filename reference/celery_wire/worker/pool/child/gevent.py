@@ -26,11 +26,11 @@ class GeventChild(PoolChild):
         watcher.start(lambda: None)
         read_in_thread(self._pipe, partial(loop.run_callback_threadsafe, orders.put_nowait))
         while order := orders.get():
-            number, what = order
+            number, what, has_limits = order
             if isinstance(what, Interrupt):
                 loop.run_callback(self._interrupt, number, what)
             else:
-                gevent.spawn(self._run, number, *what)
+                gevent.spawn(self._run, number, *what, has_limits)
                 gevent.sleep()  # Let it reach its task, where an interrupt can find it.
 
     def _interrupt(self, number: int, interrupt: Interrupt) -> None:
@@ -43,7 +43,7 @@ class GeventChild(PoolChild):
             subprocesses.kill()
             greenlet.throw(SystemExit(1))
 
-    def _run(self, number: int, delivery: Delivery) -> None:
+    def _run(self, number: int, delivery: Delivery, has_limits: bool) -> None:
         @contextmanager
         def interruptible() -> Iterator[None]:
             with tasks_own_code() as subprocesses:
@@ -54,4 +54,5 @@ class GeventChild(PoolChild):
                     del self._in_task[number]
 
         with dying_on_error():
-            self._answer(number, self._execute(delivery, interruptible))
+            execute = partial(self._execute_with_limits, number) if has_limits else self._execute
+            self._answer(number, execute(delivery, interruptible))

@@ -17,11 +17,14 @@ class PreforkChild(PoolChild):
         self._subprocesses = Subprocesses()
         track_subprocesses(only=self._subprocesses)
         while order := self._pipe.receive():
-            first, deliveries = order
+            first, deliveries, has_limits = order
             if isinstance(deliveries, Interrupt):  # The notice of a signal that came too late.
                 return
             for number, delivery in enumerate(deliveries, first):
-                outcome = self._execute(delivery, self._interruptible)
+                if has_limits:
+                    outcome = self._execute_with_limits(number, delivery, self._interruptible)
+                else:
+                    outcome = self._execute(delivery, self._interruptible)
                 # The permit comes first: once it has the answer, the parent may issue new ones.
                 goes_on = delivery is not deliveries[-1] and self._permits.take()
                 self._answer(number, outcome)

@@ -19,7 +19,7 @@ class ThreadsChild(PoolChild):
         self._answering = threading.Lock()
         threads = ThreadPoolExecutor(_MOST_THREADS, "task")
         while order := self._pipe.receive():
-            number, (delivery,) = order
+            number, (delivery,), _ = order
             threads.submit(self._run, number, delivery)
 
     def _run(self, number: int, delivery: Delivery) -> None:

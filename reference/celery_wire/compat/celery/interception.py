@@ -1,0 +1,69 @@
+"""The places where we step between Celery's code and the servers that it talks to.
+
+Nothing here changes a call that is made outside an Outbox, or a `delay` in a task's own code.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from celery import Task
+from celery.backends.base import DisabledBackend
+from celery.backends.rpc import RPCBackend
+from kombu import pools
+
+from celery_wire.compat.celery.outbox import Outbox
+from celery_wire.compat.celery.producer import Producer, is_sending, sending
+from celery_wire.compat.celery.waiting_backend import make_wait
+
+
+def install(celery: Any) -> None:
+    """Call it once, before the fork. Each child then makes its producers anew."""
+    pools.ProducerPool.Producer = Producer
+    # A retry or a replacement is not saved: no SUCCESS precedes it, and it has the task's own id.
+    Task.retry = _sends(celery, Task.retry, saves=False)
+    Task.replace = _sends(celery, Task.replace, saves=False)
+    # Celery sends callbacks, a chain's next step and a chord's body through this.
+    celery.amqp._retry_publish = _sends(celery, celery.amqp._retry_publish, saves=True)
+
+    new_backend = celery._get_backend  # Each thread has a backend of its own.
+    celery._get_backend = lambda: _adapted(celery, new_backend())
+    for owner in (celery, *celery.tasks.values()):
+        _adapted(celery, owner.backend)
+
+
+def _adapted(celery: Any, backend: Any) -> Any:
+    if "_call_task_errbacks" in vars(backend):
+        return backend
+    backend._call_task_errbacks = _sends(celery, backend._call_task_errbacks, saves=True)
+    if isinstance(backend, RPCBackend):
+        backend.store_result = _sends(celery, backend.store_result, saves=False)
+    elif not isinstance(backend, DisabledBackend):
+        make_wait(backend)
+    _do_not_listen_for_successors(backend)
+    return backend
+
+
+def _sends(celery: Any, function: Callable[..., Any], saves: bool) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with sending(celery):
+            value = function(*args, **kwargs)
+        if saves and (outbox := Outbox.current()):
+            outbox.save()
+        return value
+
+    return call
+
+
+def _do_not_listen_for_successors(backend: Any) -> None:
+    """Celery subscribes to the result of what it sends, which fails in an outage. None is read."""
+    on_task_call = backend.on_task_call
+    backend.on_task_call = lambda *args: {} if is_sending() else on_task_call(*args)
+    if add_pending := getattr(backend, "add_pending_result", None):
+
+        def add_pending_result(result: Any, weak: bool = False, **options: Any) -> Any:
+            # A group adds its members weakly, and `get` does not.
+            return result if weak and is_sending() else add_pending(result, weak, **options)
+
+        backend.add_pending_result = add_pending_result

@@ -1,0 +1,170 @@
+"""A kombu producer that gives the messages that follow a task to its Outbox.
+
+It takes each one below Celery's routing, serialisation and publish signals.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import amqp
+from kombu import entity, messaging, pools
+from kombu.exceptions import OperationalError
+from redis.exceptions import ResponseError
+
+from celery_wire.compat.celery import routing
+from celery_wire.compat.celery.backend_outages import describe
+from celery_wire.compat.celery.outbox import EXTRA_TYPES, Outbox
+from celery_wire.errors import BrokerUnavailable, ConfigurationError, EncodeError
+from celery_wire.outage import Outage
+from celery_wire.protocol.message import Message
+from celery_wire.protocol.routing import Queue, Route, Send
+from celery_wire.protocol.workflows.effects import check_headers
+from celery_wire.worker.pool.child.base import time_limits_paused
+
+_KombuProducer: Any = messaging.Producer
+_MESSAGE_FIELDS = ("correlation_id", "reply_to", "delivery_mode")
+_AMQP_PROPERTIES = frozenset(name for name, _ in amqp.Message.PROPERTIES)
+_PLAIN_TYPES = (str, int, float, bool, type(None), *EXTRA_TYPES)
+
+# The Celery app, while it sends what follows a task. At other times a send is the app's own.
+_sender: ContextVar[Any] = ContextVar("sender", default=None)
+_outage = Outage("broker")
+
+
+@contextmanager
+def sending(celery: Any) -> Iterator[None]:
+    token = _sender.set(celery)
+    try:
+        yield
+    finally:
+        _sender.reset(token)
+
+
+def is_sending() -> bool:
+    return _sender.get() is not None and Outbox.current() is not None
+
+
+class Producer(_KombuProducer):  # type: ignore[misc]
+    """Outside `sending`, and for any other app's broker, it is kombu's producer."""
+
+    def publish(self, *args: Any, **kwargs: Any) -> Any:
+        outbox = self._outbox()
+        is_event = any(isinstance(each, entity.Exchange) for each in kwargs.get("declare") or ())
+        if not (outbox and is_event):
+            return super().publish(*args, **kwargs)
+        # The `task-sent` event, whose loss must not fail the task.
+        if not outbox.unsent:
+            with time_limits_paused(), sending(None), suppress(*_broker_errors(self.connection)):
+                super().publish(*args, **kwargs)
+        return None
+
+    def _publish(self, *arguments: Any) -> Any:
+        if not (outbox := self._outbox()):
+            return super()._publish(*arguments)
+        is_amqp = self.connection.transport.driver_type == "amqp"
+        if send := _as_send(is_amqp, *arguments[:11]):
+            return outbox.put(send)
+        with time_limits_paused():
+            return _publish_and_wait(_sender.get(), arguments[:11])
+
+    def _outbox(self) -> Outbox | None:
+        celery = _sender.get()
+        is_ours = celery is not None and getattr(self.connection, "_pool", None) is celery.pool
+        return Outbox.current() if is_ours else None
+
+
+def _as_send(
+    is_amqp: bool,
+    body: bytes | str,
+    priority: Any,
+    content_type: str,
+    content_encoding: str,
+    headers: dict[str, Any],
+    properties: dict[str, Any],
+    routing_key: str,
+    mandatory: bool,
+    _immediate: bool,
+    exchange: str,
+    declare: list[Any],
+) -> Send | None:
+    """None if our own publisher could not put it on the wire as kombu would."""
+    # Celery passes on each option that it does not use, including some that it has made headers of.
+    others = {
+        name: value
+        for name, value in properties.items()
+        if value is not None
+        and name not in _MESSAGE_FIELDS
+        and (name in _AMQP_PROPERTIES if is_amqp else name not in headers)
+    }
+    ids = properties.get("correlation_id"), properties.get("reply_to")
+    if others or not _is_plain([headers, ids]) or not isinstance(priority, int | None):
+        return None
+    message = Message(
+        body.encode(content_encoding or "utf-8") if isinstance(body, str) else body,
+        content_type,
+        content_encoding,
+        dict(headers),  # Celery gives the original to the handlers of `after_task_publish`.
+        *ids,
+        # RabbitMQ can tell a message that has no priority from one that has 0.
+        priority if is_amqp else priority or 0,  # type: ignore[arg-type]
+        persistent=properties.get("delivery_mode") != 1,
+    )
+    try:
+        queues = tuple(_declared(each, is_amqp) for each in declare if not each.no_declare)
+        # If its queue has been deleted, the publisher then declares it again.
+        mandatory = mandatory or bool(queues and not exchange)
+        return check_headers(Send(Route(exchange, routing_key, queues, mandatory), message))
+    except (ConfigurationError, EncodeError):
+        return None
+
+
+def _declared(theirs: Any, is_amqp: bool) -> Queue:
+    if isinstance(theirs, entity.Queue) and not (theirs.exchange and theirs.exchange.no_declare):
+        queue = routing.to_queue(theirs)
+        kind = queue.bound_exchange.type
+        is_known = kind in ("direct", "topic") or (is_amqp and kind == "fanout")
+        # On Redis, kombu renews such a queue's lifetime with each message.
+        if is_known and (is_amqp or "x-expires" not in queue.arguments):
+            return queue
+    raise ConfigurationError(f"only kombu can declare {theirs!r}")
+
+
+def _is_plain(value: Any) -> bool:
+    """The main process must not unpickle any class of the app's."""
+    if type(value) is dict:
+        return all(type(name) is str and _is_plain(each) for name, each in value.items())
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return type(value) in _PLAIN_TYPES
+
+
+def _publish_and_wait(celery: Any, arguments: tuple[Any, ...]) -> None:
+    """Publish from this process, through kombu, until the broker has confirmed the message."""
+    confirming = celery.connection_for_write(transport_options={"confirm_publish": True})
+    while True:
+        with pools.producers[confirming].acquire(block=True) as producer:
+            try:
+                _KombuProducer._publish(producer, *arguments)
+            except _broker_errors(confirming) as error:
+                producer.connection.collect()  # After READONLY, a new one finds the new primary.
+                if _is_refusal(error):
+                    raise
+                _outage.failed(BrokerUnavailable(f"cannot publish: {describe(error)}"))
+            else:
+                return _outage.ended()
+        time.sleep(_outage.pause)
+
+
+def _broker_errors(connection: Any) -> tuple[type[Exception], ...]:
+    kinds = *connection.connection_errors, *connection.channel_errors
+    return OperationalError, amqp.exceptions.MessageNacked, *kinds
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the broker objects to this message, and will go on doing so."""
+    if isinstance(error, ResponseError):
+        return "WRONGTYPE" in str(error) or "permissions" in str(error)
+    return isinstance(error, amqp.exceptions.IrrecoverableChannelError | KeyError)

@@ -1,0 +1,68 @@
+"""What Celery's Redis backend does on its client directly, below the calls that wait."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis.commands.core import Script
+from redis.exceptions import OutOfMemoryError
+
+# A full Redis lets a script go on once it has written anything. This write changes nothing.
+_WHEN_FULL = "redis.pcall('HDEL', KEYS[1], '')\n"
+_ANY_COMMAND = _WHEN_FULL + "return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))"
+
+Call = Callable[..., Any]
+
+
+def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Call], Call]) -> None:
+    """Each command and pipeline that `is_ours`, and not the app's own, goes through `around`.
+
+    If the backend is also the broker, they get past `maxmemory` too. Otherwise every pool process
+    would wait for room, which only running the queued tasks can make.
+    """
+    client = backend.client
+    plain_command, plain_pipeline = client.execute_command, client.pipeline
+    is_broker = _address(backend.url) == _address(backend.app.conf.broker_write_url)
+
+    def command(*words: Any, **options: Any) -> Any:
+        try:
+            return plain_command(*words, **options)
+        except OutOfMemoryError:
+            if not is_broker:
+                raise
+            return plain_command(*_when_full(backend, *words))
+
+    def execute(pipe: Any, commands: list[Any], *args: Any, **kwargs: Any) -> Any:
+        pipe.command_stack = list(commands)  # An attempt empties it, even one that fails.
+        try:
+            return type(pipe).execute(pipe, *args, **kwargs)
+        except OutOfMemoryError:
+            if not is_broker:
+                raise
+            return [command(*words, **options) for words, options in commands]
+
+    def pipeline(*args: Any, **kwargs: Any) -> Any:
+        pipe = plain_pipeline(*args, **kwargs)
+        if is_ours():
+            run = around(partial(execute, pipe))
+            pipe.execute = lambda *args, **kwargs: run(pipe.command_stack, *args, **kwargs)
+        return pipe
+
+    our_command = around(command)
+    client.pipeline = pipeline
+    client.execute_command = lambda *a, **k: (our_command if is_ours() else plain_command)(*a, **k)
+
+
+def _when_full(backend: Any, name: str, first: Any, *rest: Any) -> tuple[Any, ...]:
+    if name != "EVALSHA":
+        return "EVAL", _ANY_COMMAND, 1, first, name, *rest
+    for each in list(vars(backend).values()):
+        if isinstance(each, Script) and each.sha == first:
+            return "EVAL", _WHEN_FULL + str(each.script), *rest
+    return name, first, *rest
+
+
+def _address(urls: str | list[str] | None) -> tuple[str | None, int]:
+    parts = urlsplit(urls[0] if isinstance(urls, list | tuple) else (urls or "").split(";")[0])
+    return parts.hostname or parts.path or "localhost", parts.port or 6379

@@ -1,0 +1,153 @@
+"""Making a Celery result backend wait out an outage, one call at a time.
+
+The tracer takes any error of the backend for the task's failure, and a join takes it for the
+chord's. So the wait has to be below both, where repeating a call repeats nothing else.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any
+
+from celery import states
+from celery.backends.base import BaseKeyValueStoreBackend
+from celery.backends.redis import RedisBackend
+from redis.exceptions import NoScriptError
+
+from celery_wire.compat.celery.backend_outages import call_until_answered
+from celery_wire.compat.celery.outbox import Outbox
+from celery_wire.compat.celery.redis_backend import adapt_client
+from celery_wire.worker.pool.child.base import time_limits_paused
+
+_READS = ("get_task_meta", "get_group_meta", "mget")
+_WRITES = ("store_result", "forget", "save_group", "delete_group", "set_chord_size")
+# A task may use these for keys of its own, so they wait only within a join.
+_STEPS_OF_A_JOIN = ("get", "set", "delete", "incr", "expire")
+_CONTESTED_PAUSE = 0.5
+
+
+@dataclass
+class _Join:
+    # Whether the member may have been counted already, by an attempt whose end is unknown.
+    is_repeat: bool
+
+
+_join: ContextVar[_Join | None] = ContextVar("join", default=None)
+# Within a call that waits, the calls that it makes do not.
+_is_waiting = ContextVar("is_waiting", default=False)
+
+
+def make_wait(backend: Any) -> None:
+    """Changes this instance. It waits only for a task, which is to say within an Outbox."""
+    for name in (*_READS, *_WRITES):
+        if method := getattr(backend, name, None):
+            setattr(backend, name, _waiting(backend, method, writes=name in _WRITES))
+    backend.store_result = _outside_time_limits(backend.store_result)
+    backend.apply_chord = _waiting(backend, backend.apply_chord, writes=True)
+    if isinstance(backend, BaseKeyValueStoreBackend):
+        for name in _STEPS_OF_A_JOIN:
+            setattr(backend, name, _waiting_in_join(backend, getattr(backend, name)))
+    if isinstance(backend, RedisBackend):
+        adapt_client(backend, _is_for_an_outcome, partial(_waiting_in_join, backend))
+        # For a header with groups in it, the join subscribes to each member's result.
+        consumer = backend.result_consumer
+        consumer.consume_from = _waiting_in_join(backend, consumer.consume_from)
+    backend.on_chord_part_return = partial(_join_chord, backend, backend.on_chord_part_return)
+
+
+def _is_for_an_outcome() -> bool:
+    return _is_waiting.get() or _join.get() is not None
+
+
+def _waiting(backend: Any, method: Callable[..., Any], writes: bool) -> Callable[..., Any]:
+    @wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _is_waiting.get() or not Outbox.current():
+            return method(*args, **kwargs)
+        token = _is_waiting.set(True)
+        try:
+            return call_until_answered(backend, partial(method, *args, **kwargs), writes)
+        finally:
+            _is_waiting.reset(token)
+
+    return call
+
+
+def _outside_time_limits(store_result: Callable[..., Any]) -> Callable[..., Any]:
+    """A backend can be silent, or retry by itself, for long before it raises."""
+
+    @wraps(store_result)
+    def call(task_id: str, result: Any, state: str, *args: Any, **kwargs: Any) -> Any:
+        # Any other state is a report of progress, from a task that is still running.
+        with time_limits_paused() if state in states.ALL_STATES else nullcontext():
+            return store_result(task_id, result, state, *args, **kwargs)
+
+    return call
+
+
+def _waiting_in_join(backend: Any, method: Callable[..., Any]) -> Callable[..., Any]:
+    def attempt(join: _Join, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except NoScriptError:
+            raise
+        except Exception:
+            join.is_repeat = True  # The backend may have done it, and only its reply be lost.
+            raise
+
+    waiting = _waiting(backend, attempt, writes=True)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (join := _join.get()):
+            return method(*args, **kwargs)
+        with time_limits_paused():
+            return waiting(join, *args, **kwargs)
+
+    return call
+
+
+def _join_chord(
+    backend: Any, method: Callable[..., Any], request: Any, *args: Any, **kwargs: Any
+) -> None:
+    join = partial(method, request, *args, **kwargs)
+    if not ((outbox := Outbox.current()) and request.group and request.id):
+        join()
+    elif isinstance(backend, RedisBackend):
+        with _joining(outbox) as state:
+            _join_on_redis(backend, join, request, state)
+    elif getattr(backend, "implements_incr", False):
+        with _joining(outbox) as state:
+            _join_by_counter(backend, join, request, state)
+    else:  # A database's join is one transaction, if it has one at all.
+        with time_limits_paused():
+            call_until_answered(backend, join, writes=True)
+
+
+@contextmanager
+def _joining(outbox: Outbox) -> Iterator[_Join]:
+    token = _join.set(state := _Join(outbox.is_repeat))
+    try:
+        yield state
+    finally:
+        _join.reset(token)
+
+
+def _join_on_redis(backend: Any, join: Callable[[], None], request: Any, state: _Join) -> None:
+    """Celery counts a member once, but sends no body while an earlier attempt's claim lasts."""
+    claim = backend.get_key_for_group(request.group, ".c")
+    join()
+    while state.is_repeat and backend.get(claim) not in (None, b"done", "done"):
+        with time_limits_paused():
+            time.sleep(_CONTESTED_PAUSE)
+        join()  # The claim lapses if its worker has died (FLOW-028).
+
+
+def _join_by_counter(backend: Any, join: Callable[[], None], request: Any, state: _Join) -> None:
+    """Celery would count a member twice, and then fail the chord for want of the last result."""
+    joined = backend.get_key_for_chord(request.group, f".celery-wire.{request.id}")
+    if not (state.is_repeat and backend.get(joined)):
+        join()
+        backend.set(joined, "1")
