@@ -23,7 +23,11 @@ IDLE_ADAPTERS_KEPT = 4
 DIAGNOSTIC_LINES = 30
 
 
-class NeedsOwnBroker(Exception):
+class CannotBeChecked(Exception):
+    """The run lacks something that the case needs, so the case is unsupported."""
+
+
+class NeedsOwnBroker(CannotBeChecked):
     """The case does something that the suite cannot do to a broker that the user provides."""
 
 
@@ -55,6 +59,11 @@ class CaseHarness:
         """A new namespace for this case. Its queues already exist unless `declared` is false."""
         self._own.append(self.run.open_namespace(self.broker, results, declared, settings, server))
         return self._own[-1]
+
+    def require(self, role: str, feature: str) -> None:
+        """For a case that sees one role's effect only through another of the implementation's."""
+        if not self.run.manifest.claims(role, feature):
+            raise CannotBeChecked(f"{role} {feature} is not claimed")
 
     def server_to_restart(self) -> servers.Server:
         """A broker that keeps its data over a restart, and that no shared adapter is using."""

@@ -8,7 +8,7 @@ import pytest
 
 from celery_conform.adapters.manifest import Manifest
 from celery_conform.adapters.process import AdapterWillNotStart
-from celery_conform.harness.case import CaseHarness, NeedsOwnBroker
+from celery_conform.harness.case import CannotBeChecked, CaseHarness
 from celery_conform.plugin.collection import CASE
 from celery_conform.printable import printable, printable_lines
 from celery_conform.reports.text import describe_failure
@@ -56,7 +56,7 @@ class OutcomePlugin:
         ids = [each.id for each in case.requirements]
         if reason := case.why_unsupported(self.manifest):
             outcome = Outcome.UNSUPPORTED
-        elif isinstance(error, NeedsOwnBroker):
+        elif isinstance(error, CannotBeChecked):
             outcome, reason = Outcome.UNSUPPORTED, str(error)
             made.outcome, made.longrepr = "skipped", (str(item.path), 0, reason)
             ids = []  # They are claimed but not checked, so the verdict is "incomplete".

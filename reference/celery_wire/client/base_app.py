@@ -105,6 +105,7 @@ class BaseApp:
             conf.task_serializer,
             conf.task_compression,
             self._send_options,
+            self.limits,
         )
 
     @property

@@ -8,14 +8,16 @@ from contextlib import closing
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from msgspec import Struct
+
 from celery_wire.client.base_app import BaseApp
 from celery_wire.client.inspection import Inspect
 from celery_wire.deadline import Deadline
 from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.control import requests
-from celery_wire.protocol.control.commands import listed, stamp_values
+from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.control.requests import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
-from celery_wire.protocol.safety.revocation import Revocation
+from celery_wire.protocol.safety.revocation import revocation_of
 from celery_wire.protocol.text import brief
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,14 @@ class Options(Addressing, total=False):
     reply: bool
 
 
+class Sent(Struct, frozen=True):
+    """What came of sending a command."""
+
+    replies: Replies
+    # For a revoke, whether the broker took its record. None for any other command.
+    is_recorded: bool | None
+
+
 class Control:
     """Sends commands to workers. With `reply=True`, a command returns their replies."""
 
@@ -64,6 +74,21 @@ class Control:
         With `reply`, return every reply (CTRL-015) that arrives before `timeout` has passed
         (CTRL-017), `limit` workers have replied, or all of `destination` have (CTRL-018).
         """
+        how = destination, pattern, matcher, reply, timeout, limit
+        return self.send(command, arguments, *how).replies
+
+    def send(
+        self,
+        command: str,
+        arguments: Mapping[str, Any] | None = None,
+        destination: Nodes = None,
+        pattern: str | None = None,
+        matcher: str | None = None,
+        reply: bool = False,
+        timeout: float = 1.0,
+        limit: int | None = None,
+    ) -> Sent:
+        """Like `broadcast`, and also tells whether a revoke is on record."""
         nodes = listed(destination) if destination else None
         routing_key, ticket = str(uuid.uuid4()), str(uuid.uuid4())
         request = Command(
@@ -81,11 +106,12 @@ class Control:
             raise ConfigurationError(str(error)) from None
         app, expires = self._app, time.time() + timeout
         message = requests.write_command(
-            request, app.conf.task_serializer, app.clock.tick(), expires
+            request, app.conf.task_serializer, app.clock.tick(), expires, app.limits
         )
+        is_recorded = self._record(request)
         if not reply:
             app.broker.broadcast(CONTROL_EXCHANGE, "", message)
-            return None
+            return Sent(None, is_recorded)
         # The reply queue is bound before the request is sent (CTRL-014), and removed afterwards
         # (CTRL-019).
         with closing(app.broker.listen_for_replies(routing_key, timeout)) as listener:
@@ -98,7 +124,7 @@ class Control:
                     for answer in listener.receive(remaining)
                 )
                 replies += filter(None, answers)
-        return replies[:limit]
+        return Sent(replies[:limit], is_recorded)
 
     def inspect(self, destination: Nodes = None, **options: Unpack[Addressing]) -> Inspect:
         """An object whose methods query these workers, or all workers."""
@@ -117,7 +143,8 @@ class Control:
     ) -> Replies:
         """Keep tasks from starting. With `terminate`, also stop them if they are running."""
         ids = task_id if isinstance(task_id, str) else list(task_id)
-        self._record(Revocation(listed(ids)), options)
+        if not all(isinstance(each, str) and each for each in listed(ids)):
+            raise ConfigurationError(f"task ids must be strings, not {brief(listed(ids), 80)}")
         arguments = {"task_id": ids, "terminate": terminate, "signal": signal}
         return self.broadcast("revoke", arguments, **options)
 
@@ -135,7 +162,6 @@ class Control:
         **options: Unpack[Options],
     ) -> Replies:
         """Revoke every task that has one of these stamps, given as {name: value or values}."""
-        self._record(Revocation(stamps=stamp_values(dict(headers))), options)
         arguments = {"headers": dict(headers), "terminate": terminate, "signal": signal}
         return self.broadcast("revoke_by_stamped_headers", arguments, **options)
 
@@ -217,15 +243,19 @@ class Control:
         names = self._app.queue_names if queues is None else listed(queues)
         return sum(map(self._app.broker.purge, names))
 
-    def _record(self, revocation: Revocation, options: Options) -> None:
-        """Store a revoke that is for all workers, in case none is running to store it."""
-        if not all(isinstance(task_id, str) and task_id for task_id in revocation.ids):
-            raise ConfigurationError(f"task ids must be strings, not {brief(revocation.ids, 80)}")
+    def _record(self, request: Command) -> bool | None:
+        """Store a revoke, in case no worker is running to store it (SAFE-017).
+
+        One that is addressed to some workers is stored too, as each of those would store it.
+        """
+        if not (revocation := revocation_of(request.method, request.arguments)):
+            return None
         try:
-            if not (options.get("destination") or options.get("pattern")):
-                self._app.broker.revocations.record(revocation, time.time())
+            self._app.broker.revocations.record(revocation, time.time())
         except SendRefused as error:  # A permission may be missing. The revoke is still sent.
             logger.warning("The revoke is not on record until a worker receives it: %s", error)
+            return False
+        return True
 
 
 def _complete(replies: list[dict[str, Any]], nodes: list[str] | None, limit: int | None) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from celery_wire.brokers import Listener
 from celery_wire.client.base_app import BaseApp
 from celery_wire.deadline import Deadline
-from celery_wire.errors import BrokerUnavailable, CeleryWireError
+from celery_wire.errors import BrokerUnavailable, CeleryWireError, EncodeError
 from celery_wire.protocol.events import messages
 from celery_wire.protocol.events.messages import EVENT_EXCHANGE, Event
 from celery_wire.protocol.events.monitor_state import State
@@ -115,7 +115,11 @@ class Events:
     def send(self, kind: str, **fields: Any) -> None:
         """Send one event, of any type, from this process."""
         event = self.make(kind, self._app.message_builder.origin, **fields)
-        self._app.broker.broadcast(EVENT_EXCHANGE, *messages.write_event(event))
+        try:
+            written = messages.write_event(event, self._app.limits)
+        except EncodeError as error:
+            raise EncodeError(f"the event {kind} {error}") from None
+        self._app.broker.broadcast(EVENT_EXCHANGE, *written)
 
     def task_sent(self, task: TaskMessage, route: Route) -> None:
         """Announce a task that has been published (EVENT-011)."""

@@ -21,8 +21,7 @@ from celery_wire.protocol.options import SendOptions, apply_options
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import Send, merge_options
-from celery_wire.protocol.task import write_task
-from celery_wire.protocol.workflows.effects import check_headers
+from celery_wire.protocol.task import check_headers, write_task
 from celery_wire.settings import check_names
 
 P = ParamSpec("P")
@@ -187,7 +186,9 @@ class Task(Generic[P, R]):
             serializer = self.app.conf.result_serializer
             value = write_exception(meta, serializer) if isinstance(meta, BaseException) else meta
             result = Result(task_id, state, value, date_done=date_done(state, time.time()))
-            backend.store([write_result(result, serializer, message.reply_to)])
+            backend.store(
+                [write_result(result, serializer, message.reply_to, limits=self.app.limits)]
+            )
 
     def AsyncResult(self, task_id: str) -> AsyncResult[R]:
         """The result of the call that has this id."""
@@ -230,7 +231,8 @@ class Task(Generic[P, R]):
         attempt = apply_options(attempt, options, time.time())
         # Unless the options name another, the retry goes to the queue it came from (LIFE-022).
         route = self.app.router.route(merge_options({"queue": request.delivery.queue}, options))
-        send = check_headers(Send(route, write_task(attempt)))
+        send = Send(route, write_task(attempt, self.app.limits))
+        check_headers(send.message)
         raise RetryRequested(f"Retry at {attempt.eta}", send, exc)
 
     def autoretry(self, error: BaseException) -> None:

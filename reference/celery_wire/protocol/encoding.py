@@ -12,6 +12,7 @@ from kombu.utils import json as typed_json
 from msgspec import Struct
 
 from celery_wire.errors import ConfigurationError, ContentDisallowed, DecodeError, EncodeError
+from celery_wire.protocol import nesting
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.text import brief, shorten
 
@@ -25,6 +26,8 @@ class Serializer(Struct, frozen=True):
     loads: Callable[[bytes], Any]
     # A bound on how deep these bytes can nest, far cheaper to find than the depth itself.
     deepest: Callable[[bytes], int]
+    # Whether they surely nest no deeper than a limit. It costs more, and is seldom in doubt.
+    is_shallow: Callable[[bytes, int], bool]
 
 
 class Compression(Struct, frozen=True):
@@ -54,6 +57,7 @@ SERIALIZERS = {
         lambda value: _JSON_WRITER.encode(value).encode(),
         _read_json,
         lambda data: data.count(b"[") + data.count(b"{"),
+        nesting.is_shallow_json,
     ),
     "msgpack": Serializer(
         "application/x-msgpack",
@@ -61,6 +65,7 @@ SERIALIZERS = {
         msgpack.packb,
         lambda data: msgpack.unpackb(data, strict_map_key=False),
         len,
+        nesting.is_shallow_msgpack,
     ),
 }
 SERIALIZER_NAMES = {serializer.content_type: name for name, serializer in SERIALIZERS.items()}
@@ -112,11 +117,28 @@ def compression_named(name: str) -> Compression:
     return COMPRESSIONS[name]
 
 
-def dumps(value: Any, serializer: str = "json") -> bytes:
+def dumps(value: Any, serializer: str = "json", limits: Limits | None = None) -> bytes:
+    """With `limits`, it raises EncodeError for what a reader with those would refuse."""
+    chosen = SERIALIZERS[serializer]
     try:
-        return SERIALIZERS[serializer].dumps(value)
+        data = chosen.dumps(value)
     except Exception as error:  # A value's own __json__ can raise anything.
         raise EncodeError(f"cannot be written as {serializer}: {error}") from None
+    if limits:
+        _check_size(data, limits)
+        if chosen.deepest(data) > limits.depth and not chosen.is_shallow(data, limits.depth):
+            try:
+                loads(data, serializer, limits)
+            except DecodeError as error:
+                raise EncodeError(f"would be refused by a reader: {error}") from None
+    return data
+
+
+def _check_size(data: bytes, limits: Limits) -> None:
+    if len(data) > limits.size:
+        raise EncodeError(
+            f"would take {len(data):,} bytes, which is over the limit of {limits.size:,}"
+        )
 
 
 def loads(data: bytes, serializer: str, limits: Limits) -> Any:
@@ -195,13 +217,16 @@ def encode(
     serializer: str = "json",
     compression: str | None = None,
     headers: dict[str, Any] | None = None,
+    limits: Limits | None = None,
     **properties: Any,
 ) -> Message:
-    body = dumps(value, serializer)
+    body = dumps(value, serializer, limits)
     headers = headers or {}
     if compression:
         method = compression_named(compression)
         body = method.compress(body)
+        if limits:  # Compression makes some bodies longer.
+            _check_size(body, limits)
         headers = {**headers, "compression": method.header}
     chosen = SERIALIZERS[serializer]
     return Message(body, chosen.content_type, chosen.content_encoding, headers, **properties)
@@ -226,9 +251,11 @@ def is_small(message: Message) -> bool:
     return True
 
 
+def decompressed_body(message: Message, limits: Limits) -> bytes:
+    compression = message.headers.get("compression")
+    return decompress(message.body, compression, limits.size) if compression else message.body
+
+
 def decode(message: Message, limits: Limits) -> Any:
     serializer = accepted_serializer(message, limits)
-    body = message.body
-    if compression := message.headers.get("compression"):
-        body = decompress(body, compression, limits.size)
-    return loads(body, serializer, limits)
+    return loads(decompressed_body(message, limits), serializer, limits)

@@ -10,7 +10,8 @@ from msgspec import structs
 from celery_wire.errors import DecodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
-from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, Delivery, Message
+from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, HEADER_SIZE_LIMIT, Delivery, Message
+from celery_wire.protocol.salvage import salvage_envelope
 from celery_wire.protocol.text import brief
 
 _PRIORITY_STEPS = (0, 3, 6, 9)
@@ -57,15 +58,15 @@ def wrap(message: Message, exchange: str, routing_key: str, tag: str) -> bytes:
 def unwrap(raw: bytes, queue: str, limits: Limits) -> Delivery:
     """Never raises: what cannot be read comes back as the delivery's `defect`."""
     try:
-        envelope = _parse(raw, limits)
+        envelope, defect = _parse(raw, limits), None
     except DecodeError as error:
-        return Delivery(Message(b""), queue, defect=f"unreadable envelope: {error}")
+        envelope, defect = salvage_envelope(raw), f"unreadable envelope: {error}"
     headers, properties = _object(envelope, "headers"), _object(envelope, "properties")
     delivery_info = _object(properties, "delivery_info")
     try:
-        body, defect = _body(envelope, properties), None
+        body = _body(envelope, properties)
     except DecodeError as error:
-        body, defect = b"", f"unreadable envelope: {error}"
+        body, defect = b"", defect or f"unreadable envelope: {error}"
     priority = properties.get("priority")
     message = Message(
         body,
@@ -129,10 +130,10 @@ def amend(raw: bytes, limits: Limits, headers: dict[str, Any], redelivered: bool
 
 
 def _parse(raw: bytes, limits: Limits) -> dict[str, Any]:
-    # Base64 makes a body a third longer, and the headers need room too.
-    room = limits.size * 4 // 3 + 2**20
+    # Base64 makes a body a third longer, and the headers and properties need room too.
+    room = limits.size * 4 // 3 + 2 * HEADER_SIZE_LIMIT
     if len(raw) > room:
-        raise DecodeError(f"the body is larger than the limit of {limits.size} bytes")
+        raise DecodeError(f"it is too large for a body within the limit of {limits.size} bytes")
     envelope = encoding.loads(raw, "json", Limits(size=room, depth=HEADER_DEPTH_LIMIT + 1))
     if not isinstance(envelope, dict):
         raise DecodeError(f"not a JSON object: {brief(envelope, 80)}")

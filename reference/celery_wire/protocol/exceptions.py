@@ -1,15 +1,24 @@
 """Exceptions inside results: {exc_type, exc_message, exc_module}."""
 
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from celery_wire import errors
 from celery_wire.errors import EncodeError, RemoteError, SharedError
 from celery_wire.protocol import encoding
-from celery_wire.protocol.text import brief
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.text import brief, shorten, shorten_middle
+
+T = TypeVar("T")
 
 _CELERY_MODULES = ("celery.exceptions", "billiard.exceptions", "kombu.exceptions")
+# What is kept of a failure that is over a limit: this many arguments, and of each of them and of
+# the traceback the first of these numbers of characters that fits.
+_ARGUMENTS_KEPT = 8
+_LENGTHS = (2**14, 2**10, 2**6)
 
 
 def write_exception(error: BaseException, serializer: str = "json") -> dict[str, Any]:
@@ -32,10 +41,34 @@ def _writable(value: Any, serializer: str) -> Any:
     """The value, or its repr if a reader could not decode it."""
     try:
         # Readers refuse a record that is nested too deeply, and would lose the whole failure.
-        encoding.loads(encoding.dumps(value, serializer), serializer, encoding.Limits(depth=50))
+        encoding.loads(encoding.dumps(value, serializer), serializer, Limits(depth=50))
     except (EncodeError, errors.DecodeError):
         return brief(value)
     return value
+
+
+def write_failure(
+    write: Callable[[Any, str | None, Limits | None], T],
+    record: dict[str, Any],
+    traceback: str | None,
+    limits: Limits,
+) -> T:
+    """Call `write` with an exception object and a traceback, cut to fit the limits (SAFE-028).
+
+    The exception keeps its class, so that callers can still catch it.
+    """
+    with suppress(EncodeError):
+        return write(record, traceback, limits)
+    for length in _LENGTHS:
+        arguments = [
+            shorten(each, length) if isinstance(each, str) else brief(each, length)
+            for each in record["exc_message"][:_ARGUMENTS_KEPT]
+        ]
+        with suppress(EncodeError):
+            cut = traceback and shorten_middle(traceback, length)
+            return write(record | {"exc_message": arguments}, cut, limits)
+    # A record that its caller cannot read still ends the wait, with a DecodeError.
+    return write(record | {"exc_message": []}, None, None)
 
 
 def read_exception(record: Any) -> Exception:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # Each broker refuses headers that nest deeper, since they could not be passed on.
 HEADER_DEPTH_LIMIT = 100
+# Bytes of headers, as JSON, that a writer may send. RabbitMQ has a lower limit of its own.
+HEADER_SIZE_LIMIT = 2**20
 
 
 class Message(Struct, frozen=True):

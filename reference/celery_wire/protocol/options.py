@@ -9,8 +9,9 @@ from msgspec import Struct, structs
 
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol import encoding
+from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.routing import Exchange, Queue, Router, Send, merge_options
-from celery_wire.protocol.task import TaskMessage, write_task
+from celery_wire.protocol.task import TaskMessage, check_headers, write_task
 from celery_wire.protocol.times import resolve_time
 
 
@@ -41,6 +42,8 @@ class SendOptions(TypedDict, total=False):
 
 # Options that become the field of the same name.
 _COPIED = ("ignore_result", "shadow", "argsrepr", "kwargsrepr", "reply_to")
+# Characters. A worker does not look for a much longer id in a large message.
+_LONGEST_ID = 4096
 
 
 def apply_options(task: TaskMessage, options: Mapping[str, Any], now: float) -> TaskMessage:
@@ -80,6 +83,8 @@ def check_seconds(option: str, value: object) -> float:
 def _identifier(value: object) -> str:
     if not isinstance(value, str) or not value:
         raise ConfigurationError(f"task_id must be a string that is not empty, not {value!r}")
+    if len(value) > _LONGEST_ID:
+        raise ConfigurationError(f"task_id must have at most {_LONGEST_ID:,} characters")
     return value
 
 
@@ -99,6 +104,8 @@ class MessageBuilder(Struct, frozen=True):
     compression: str | None = None
     # The send options of each registered task.
     defaults: Mapping[str, Mapping[str, Any]] = {}
+    # The app's own limits stand for those of whoever reads what it writes.
+    limits: Limits = Limits()
 
     def options_for(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """A call's options, with the task's and then those of `task_routes` as defaults."""
@@ -137,5 +144,7 @@ class MessageBuilder(Struct, frozen=True):
             task = structs.replace(
                 template, id=template.id or task_id, args=list(args), kwargs=dict(kwargs)
             )
-            built.append((task, Send(route, write_task(task))))
+            built.append((task, Send(route, write_task(task, self.limits))))
+        if built:  # The others' headers differ only in their ids and in short display text.
+            check_headers(built[0][1].message)
         return built

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from celery_wire.errors import DecodeError
+from celery_wire.errors import DecodeError, EncodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.text import brief
@@ -56,9 +56,16 @@ def date_done(status: str, now: float) -> str | None:
 
 
 def write_result(
-    result: Result, serializer: str, reply_to: str | None = None, correlation_id: str | None = None
+    result: Result,
+    serializer: str,
+    reply_to: str | None = None,
+    correlation_id: str | None = None,
+    limits: Limits | None = None,
 ) -> Record:
-    """Encode a result as a record (RESULT-001, RESULT-003, RESULT-005, RESULT-023)."""
+    """Encode a result as a record (RESULT-001, RESULT-003, RESULT-005, RESULT-023).
+
+    With `limits`, it raises EncodeError for a record that its caller would refuse (SAFE-028).
+    """
     fields = {
         # The Redis backend's script finds the status without decoding if it comes first.
         "status": result.status,
@@ -72,7 +79,10 @@ def write_result(
         fields["parent_id"] = result.parent_id
     if result.group_id:
         fields["group_id"] = result.group_id
-    payload = encoding.dumps(fields, serializer)
+    try:
+        payload = encoding.dumps(fields, serializer, limits)
+    except EncodeError as error:
+        raise EncodeError(f"the result {error}") from None
     return Record(result.task_id, result.status, payload, reply_to, correlation_id)
 
 

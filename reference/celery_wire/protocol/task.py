@@ -1,13 +1,17 @@
 """A task message (spec chapter 2), and how one is written."""
 
+import json
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from celery_wire.errors import EncodeError
+from celery_wire.errors import DecodeError, EncodeError
 from celery_wire.protocol import encoding
-from celery_wire.protocol.message import Message
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, HEADER_SIZE_LIMIT, Message
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.times import format_time
 
@@ -62,8 +66,11 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
         return self.kwargsrepr or (brief(self.kwargs) if self.kwargs else "{}")
 
 
-def write_task(task: TaskMessage) -> Message:
-    """Encode a task as a message, with its id as the default `correlation_id` (TASK-009)."""
+def write_task(task: TaskMessage, limits: Limits | None = None) -> Message:
+    """Encode a task as a message, with its id as the default `correlation_id` (TASK-009).
+
+    With `limits`, it raises EncodeError for a body that a worker would refuse (SAFE-027).
+    """
     # Protocol 1 has no place for a chain.
     headers, body = _protocol_1(task) if task.protocol == 1 and not task.chain else protocol_2(task)
     try:
@@ -72,12 +79,32 @@ def write_task(task: TaskMessage) -> Message:
             task.serializer,
             task.compression,
             {**task.custom_headers, **headers},
+            limits,
             correlation_id=task.correlation_id or task.id,
             reply_to=task.reply_to,
             priority=task.priority,
         )
     except EncodeError as error:
         raise EncodeError(f"the arguments of {task.name} {error}") from None
+
+
+def check_headers(message: Message) -> None:
+    """Raise EncodeError for headers that a worker would refuse, or could not pass on."""
+    # Nearly all headers are far within both limits, which msgspec shows in a microsecond.
+    with suppress(TypeError, ValueError, RecursionError):
+        text = msgspec.json.encode(message.headers)
+        if len(text) < 2**16 and text.count(b"{") + text.count(b"[") <= HEADER_DEPTH_LIMIT:
+            return
+    try:
+        encoding.check_depth(message.headers, HEADER_DEPTH_LIMIT)
+        size = len(json.dumps(message.headers, skipkeys=True, default=repr))
+    except (DecodeError, RecursionError, ValueError) as error:
+        raise EncodeError(f"the headers would be refused by a reader: {error}") from None
+    if size > HEADER_SIZE_LIMIT:
+        raise EncodeError(
+            f"the headers would take {size:,} bytes, "
+            f"which is over the limit of {HEADER_SIZE_LIMIT:,}"
+        )
 
 
 def _shared_fields(task: TaskMessage) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from celery_wire.errors import DecodeError, InvalidTaskError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Message
+from celery_wire.protocol.salvage import salvage_body
 from celery_wire.protocol.task import SignatureFields, TaskMessage
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.times import parse_time
@@ -138,13 +139,14 @@ def _task(
 
 def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
     """Whatever identifies a message that `read_task` refused, so that its caller can be told."""
-    try:
-        body = encoding.decode(message, limits)
-    except DecodeError:
-        body = None
-    is_protocol_1 = "task" not in message.headers and isinstance(body, dict)
-    fields = body if is_protocol_1 else message.headers
-    if not (task_id := _text(fields.get("id"))):
+    body = _readable_body(message, limits)
+    has_task_header = "task" in message.headers
+    fields = body if isinstance(body, dict) and not has_task_header else message.headers
+    task_id = _text(fields.get("id"))
+    if body is None and not has_task_header:
+        # Protocol 1 has its id in the body, and repeats it only here (TASK-009).
+        task_id = task_id or _text(message.correlation_id)
+    if not task_id:
         return None
     try:
         embed = _convert(body[2] if isinstance(body, list) else body, _Embed, "embed")
@@ -165,6 +167,18 @@ def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
         reply_to=message.reply_to,
         correlation_id=message.correlation_id,
     )
+
+
+def _readable_body(message: Message, limits: Limits) -> Any:
+    try:
+        serializer = encoding.accepted_serializer(message, limits)
+        data = encoding.decompressed_body(message, limits)
+    except DecodeError:
+        return None
+    try:
+        return encoding.loads(data, serializer, limits)
+    except DecodeError:
+        return salvage_body(data, serializer, limits)
 
 
 def _custom(headers: dict[str, Any]) -> dict[str, Any]:

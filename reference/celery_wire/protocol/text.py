@@ -26,6 +26,12 @@ def shorten(text: str, limit: int = REPR_LIMIT) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def shorten_middle(text: str, limit: int) -> str:
+    """For a traceback, whose start and end say the most."""
+    half = (limit - 3) // 2
+    return text if len(text) <= limit else f"{text[:half]}...{text[-half:]}"
+
+
 def printable(text: str) -> str:
     """Escape control characters, which a terminal would execute."""
     if text.isprintable():

@@ -16,6 +16,7 @@ from celery_wire.protocol.control import commands
 
 # The exit status when a worker does not reply. Celery uses the same: EX_UNAVAILABLE.
 _NO_REPLY_STATUS = 69
+_RECORDED = "The revoke is recorded on the broker, for celery-wire workers that start later"
 
 
 def _addressed(command: Callable[..., None]) -> Callable[..., None]:
@@ -64,7 +65,7 @@ def control(app: App, command: str, words: Sequence[str], **options: Any) -> Non
     arguments = _arguments(app, command, words)
     if command == "shutdown":
         # Workers do not answer this one, so a ping shows who is there to get it.
-        nodes = _answers(app, "ping", {}, options["destination"], options["timeout"])
+        nodes, _ = _send(app, "ping", {}, **options)
         if nodes:
             app.control.shutdown(destination=list(nodes))
         _show({node: {"ok": "told to shut down"} for node in nodes}, **options)
@@ -132,18 +133,39 @@ def _named_values(command: str, words: Sequence[str]) -> dict[str, Any]:
 
 
 def _ask(app: App, command: str, arguments: dict[str, Any], **options: Any) -> None:
-    _show(_answers(app, command, arguments, options["destination"], options["timeout"]), **options)
+    answers, is_recorded = _send(app, command, arguments, **options)
+    if is_recorded:
+        click.echo(_RECORDED, err=True)
+    elif is_recorded is False and not answers:
+        click.echo(
+            "The revoke is not recorded, so it holds only for a worker that got it", err=True
+        )
+    # A record keeps a task from starting, but it takes a worker to stop one that is running.
+    terminates = command == "terminate" or arguments.get("terminate")
+    _show(answers, needs_answer=bool(terminates or not is_recorded), **options)
 
 
-def _answers(
-    app: App, command: str, arguments: dict[str, Any], destination: Sequence[str], timeout: float
-) -> dict[str, Any]:
+def _send(
+    app: App,
+    command: str,
+    arguments: dict[str, Any],
+    destination: Sequence[str],
+    timeout: float,
+    **_: Any,
+) -> tuple[dict[str, Any], bool | None]:
+    """Each worker's answer, and for a revoke whether it is on record."""
     nodes = split_names(",".join(destination))
-    return app.control.inspect(nodes, timeout=timeout).request(command, **arguments) or {}
+    sent = app.control.send(command, arguments, nodes, reply=True, timeout=timeout)
+    answers = {node: answer for reply in sent.replies or () for node, answer in reply.items()}
+    return answers, sent.is_recorded
 
 
 def _show(
-    answers: dict[str, Any], destination: Sequence[str], timeout: float, as_json: bool
+    answers: dict[str, Any],
+    destination: Sequence[str],
+    timeout: float,
+    as_json: bool,
+    needs_answer: bool = True,
 ) -> None:
     answers = dict(sorted(answers.items()))
     if as_json:
@@ -151,10 +173,12 @@ def _show(
     elif answers:
         _print_answers(answers)
     silent = [node for node in split_names(",".join(destination)) if node not in answers]
-    if silent or not answers:
+    if silent or (needs_answer and not answers):
         who = f"no answer from {as_text(', '.join(silent))}" if silent else "no worker answered"
         click.echo(f"Error: {who} within {timeout:g} s", err=True)
         raise SystemExit(_NO_REPLY_STATUS)
+    if not answers:
+        click.echo(f"No worker answered within {timeout:g} s", err=True)
     if any(isinstance(answer, dict) and "error" in answer for answer in answers.values()):
         raise SystemExit(1)
 

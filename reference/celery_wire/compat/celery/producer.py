@@ -21,7 +21,7 @@ from celery_wire.errors import BrokerUnavailable, ConfigurationError, EncodeErro
 from celery_wire.outage import Outage
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Queue, Route, Send
-from celery_wire.protocol.workflows.effects import check_headers
+from celery_wire.protocol.task import check_headers
 from celery_wire.worker.pool.child.base import time_limits_paused
 
 _KombuProducer: Any = messaging.Producer
@@ -116,7 +116,8 @@ def _as_send(
         queues = tuple(_declared(each, is_amqp) for each in declare if not each.no_declare)
         # If its queue has been deleted, the publisher then declares it again.
         mandatory = mandatory or bool(queues and not exchange)
-        return check_headers(Send(Route(exchange, routing_key, queues, mandatory), message))
+        check_headers(message)
+        return Send(Route(exchange, routing_key, queues, mandatory), message)
     except (ConfigurationError, EncodeError):
         return None
 

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 Name = Annotated[str, Meta(min_length=1)]
 Ids = list[Name] | Name
+# Celery's command line sends a list of "name=value".
+Stamps = dict[str, Any] | list[str]
 Signal = str | int | None
 Seconds = Annotated[float, Meta(ge=0, lt=2**32)] | None
 # Enough for any machine, but it stops a mistyped number from forking without bound.
@@ -39,8 +41,7 @@ class Terminate(Arguments, frozen=True):
 class RevokeByStamps(Arguments, frozen=True):
     """The arguments of `revoke_by_stamped_headers`."""
 
-    # Celery's command line sends a list of "name=value".
-    headers: dict[str, Any] | list[str]
+    headers: Stamps
     terminate: bool | None = False
     signal: Signal = None
 
@@ -168,7 +169,7 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
-def stamp_values(headers: dict[str, Any] | list[str]) -> dict[str, list[Any]]:
+def stamp_values(headers: Stamps) -> dict[str, list[Any]]:
     """The values of each stamp, from either form of the argument `headers` (CTRL-039)."""
     if isinstance(headers, dict):
         return {name: listed(values) for name, values in headers.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from celery_wire.errors import DecodeError
+from celery_wire.errors import DecodeError, EncodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Message
@@ -18,6 +18,10 @@ CONTROL_EXCHANGE = Exchange("celery.pidbox", "fanout", durable=False)
 REPLY_EXCHANGE = Exchange("reply.celery.pidbox", "direct", durable=False)
 # The seconds for which an unread reply is kept (CTRL-020).
 REPLY_LIFETIME = 300
+# A request with more values than this would take too much of a worker's main process's memory.
+_MOST_VALUES = 500_000
+# So would one that is longer than this, which is room for as many task ids.
+_MOST_BYTES = 40 * _MOST_VALUES
 
 
 class ReplyTo(Struct, frozen=True):
@@ -61,14 +65,32 @@ class Command(Struct, frozen=True):
             raise ValueError(f"invalid pattern: {error}") from None
 
 
-def write_command(command: Command, serializer: str, clock: int, expires: float) -> Message:
-    """Encode a request (CTRL-012)."""
+def request_limits(limits: Limits) -> Limits:
+    """What a worker with these limits accepts of a request."""
+    return msgspec.structs.replace(limits, size=min(limits.size, _MOST_BYTES))
+
+
+def _has_too_many_values(command: Command) -> bool:
+    return encoding.count_values(msgspec.structs.astuple(command)) > _MOST_VALUES
+
+
+def write_command(
+    command: Command, serializer: str, clock: int, expires: float, limits: Limits
+) -> Message:
+    """Encode a request (CTRL-012). Raises EncodeError for one that a worker would skip."""
     body = msgspec.structs.asdict(command)
     if command.reply_to:
         body["reply_to"] = msgspec.structs.asdict(command.reply_to)
     else:
         del body["reply_to"], body["ticket"]
-    return encoding.encode(body, serializer, headers={"clock": clock, "expires": expires})
+    headers = {"clock": clock, "expires": expires}
+    try:
+        message = encoding.encode(body, serializer, None, headers, request_limits(limits))
+    except EncodeError as error:
+        raise EncodeError(f"the command {command.method} {error}") from None
+    if _has_too_many_values(command):
+        raise EncodeError(f"the command {command.method} has more than {_MOST_VALUES:,} values")
+    return message
 
 
 def read_command(message: Message, limits: Limits) -> tuple[Command, str | None]:
@@ -76,24 +98,34 @@ def read_command(message: Message, limits: Limits) -> tuple[Command, str | None]
 
     Raises DecodeError for a malformed request that does not say where to reply.
     """
-    body = encoding.decode(message, limits)
+    body = encoding.decode(message, request_limits(limits))
     try:
-        return msgspec.convert(body, Command), None
+        command, fault = msgspec.convert(body, Command), None
     except msgspec.ValidationError as error:
         try:
             reply_to = msgspec.convert(body["reply_to"], ReplyTo)
         except (msgspec.ValidationError, TypeError, KeyError):
             raise DecodeError(f"not a control request: {error}") from None
-        return Command(ticket=body.get("ticket"), reply_to=reply_to), str(error)
+        command, fault = Command(ticket=body.get("ticket"), reply_to=reply_to), str(error)
+    if _has_too_many_values(command):
+        raise DecodeError(f"it has more than {_MOST_VALUES} values")
+    return command, fault
 
 
 def write_reply(
-    reply_to: ReplyTo, ticket: Any, node: str, value: Any, serializer: str, clock: int
+    reply_to: ReplyTo,
+    ticket: Any,
+    node: str,
+    value: Any,
+    serializer: str,
+    clock: int,
+    limits: Limits,
 ) -> Send:
     """A reply (CTRL-002). It is not mandatory, as the controller may be gone (CTRL-007)."""
     headers = {"ticket": ticket, "clock": clock}
     route = Route(reply_to.exchange, reply_to.routing_key, mandatory=False, lifetime=REPLY_LIFETIME)
-    return Send(route, encoding.encode({node: value}, serializer, None, headers, persistent=False))
+    message = encoding.encode({node: value}, serializer, None, headers, limits, persistent=False)
+    return Send(route, message)
 
 
 def read_reply(message: Message, ticket: str, limits: Limits) -> dict[str, Any]:

@@ -66,9 +66,9 @@ def task_fields(task: TaskMessage) -> dict[str, Any]:
     }
 
 
-def write_event(event: Event) -> tuple[str, Message]:
+def write_event(event: Event, limits: Limits | None = None) -> tuple[str, Message]:
     """The routing key and the message for a single event (EVENT-001)."""
-    return event["type"].replace("-", "."), _message(event, event["hostname"])
+    return event["type"].replace("-", "."), _message(event, event["hostname"], limits)
 
 
 def write_batch(events: Sequence[Event]) -> tuple[str, Message]:
@@ -76,8 +76,8 @@ def write_batch(events: Sequence[Event]) -> tuple[str, Message]:
     return "task.multi", _message(events, events[0]["hostname"])
 
 
-def _message(body: Any, hostname: str) -> Message:
-    return encoding.encode(body, headers={"hostname": hostname}, persistent=False)
+def _message(body: Any, hostname: str, limits: Limits | None = None) -> Message:
+    return encoding.encode(body, headers={"hostname": hostname}, limits=limits, persistent=False)
 
 
 def read_events(message: Message, limits: Limits) -> list[Event]:

@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from celery_wire.errors import EncodeError
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.workflows.chords import ChordPart, ChordSize
 
 # Messages are packed and published in lots of about this many bytes.
 _LOT_SIZE = 2**18
-_LARGEST_HEADERS = 2**20
 
 
 class Effects(Struct, frozen=True):
@@ -44,13 +42,6 @@ class Effects(Struct, frozen=True):
         first, *rest = _in_lots(self.sends)
         packed = tuple(zlib.compress(pickle.dumps(lot), 1) for lot in rest)
         return structs.replace(self, sends=tuple(first), packed_sends=packed)
-
-
-def check_headers(send: Send) -> Send:
-    """The worker's main process has to hold the headers of what it sends as objects."""
-    if (size := len(repr(send.message.headers))) > _LARGEST_HEADERS:
-        raise EncodeError(f"cannot be sent: {size:,} characters of headers exceed 1 MiB")
-    return send
 
 
 def unpack(lot: bytes) -> list[Send]:

@@ -3,9 +3,9 @@
 This is where a workflow moves on, and where failure travels along it (spec chapter 12).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, structs
 
@@ -14,11 +14,13 @@ from celery_wire.errors import (
     ChordError,
     ConfigurationError,
     DecodeError,
+    EncodeError,
     TaskRevokedError,
 )
 from celery_wire.protocol import encoding, results
 from celery_wire.protocol.control.commands import listed
-from celery_wire.protocol.exceptions import read_exception, write_exception
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.exceptions import read_exception, write_exception, write_failure
 from celery_wire.protocol.options import MessageBuilder
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Record, Result
@@ -28,12 +30,18 @@ from celery_wire.protocol.task import SignatureFields, TaskMessage
 from celery_wire.protocol.text import brief, shorten
 from celery_wire.protocol.workflows import steps
 from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart
-from celery_wire.protocol.workflows.effects import Effects, check_headers
+from celery_wire.protocol.workflows.effects import Effects
 from celery_wire.protocol.workflows.publish_plan import PublishPlan, derived_ids
 from celery_wire.protocol.workflows.steps import GroupNode, Steps, TaskNode
 
+T = TypeVar("T")
+
 # The errors that a malformed signature from a peer can cause.
 BAD_SIGNATURE = (CeleryWireError, ValueError, TypeError, AttributeError, RecursionError)
+# For the failure in an errback's header. RabbitMQ allows about 128 KiB for all headers.
+_FAILURE_HEADER_LIMITS = Limits(size=2**16)
+# The bytes that one of a result's `children` takes, rounded up.
+_CHILD_SIZE = 64
 
 
 class Outcome(Struct, frozen=True):
@@ -171,17 +179,32 @@ class Outcomes(Struct, frozen=True):
     ) -> tuple[Record, ...]:
         if self.serializer is None or self._ignores_result(task):
             return ()
-        result = Result(
-            task.id,
-            status,
-            value,
-            traceback,
-            [[[child, None], None] for child in children],
-            results.date_done(status, now),
-            task.parent_id,
-            task.group_id,
-        )
-        return (results.write_result(result, self.serializer, task.reply_to, task.correlation_id),)
+        serializer, done = self.serializer, results.date_done(status, now)
+        # That a task has sent too many others to list is no reason to fail it.
+        are_listed = len(children) * _CHILD_SIZE <= self.message_builder.limits.size
+        saved = [[[child, None], None] for child in children] if are_listed else []
+
+        def write(value: Any, traceback: str | None, limits: Limits | None) -> Record:
+            result = Result(
+                task.id, status, value, traceback, saved, done, task.parent_id, task.group_id
+            )
+            return results.write_result(
+                result, serializer, task.reply_to, task.correlation_id, limits
+            )
+
+        return (self._within_limits(write, status, value, traceback),)
+
+    def _within_limits(
+        self,
+        write: Callable[[Any, str | None, Limits | None], T],
+        status: str,
+        value: Any,
+        traceback: str | None = None,
+    ) -> T:
+        """A value that its reader would refuse raises EncodeError. A failure is cut instead."""
+        if status in results.EXCEPTION_STATES:
+            return write_failure(write, value, traceback, self.message_builder.limits)
+        return write(value, traceback, self.message_builder.limits)
 
     def _unsuccessful(
         self,
@@ -220,8 +243,7 @@ class Outcomes(Struct, frozen=True):
                 flow = steps.read_steps([errback])
                 for call in steps.first_calls(flow):
                     if (policy := self.policies.get(call.name)) and _takes_failure(policy, call):
-                        failure = [write_exception(error), shorten(traceback or "", 20_000) or None]
-                        call.options["headers"] = {FAILURE_HEADER: encoding.dumps(failure).decode()}
+                        call.options["headers"] = {FAILURE_HEADER: _as_header(error, traceback)}
                 steps.feed(flow, [task.id])
                 plan = self._plan(task, now)
                 plan.add(steps.normalize(flow, new_id))
@@ -231,7 +253,15 @@ class Outcomes(Struct, frozen=True):
     def _part(self, task: TaskMessage, status: str, value: Any, again: bool = False) -> Effects:
         if not (task.chord and task.group_id and self.serializer and self.has_chords):
             return Effects()
-        payload = encoding.dumps([1, task.id, status, value], self.serializer)
+        serializer = self.serializer
+
+        def write(value: Any, _: str | None, limits: Limits | None) -> bytes:
+            try:
+                return encoding.dumps([1, task.id, status, value], serializer, limits)
+            except EncodeError as error:
+                raise EncodeError(f"the result {error}") from None
+
+        payload = self._within_limits(write, status, value)
         root_id = task.root_id or task.id
         body = encoding.dumps(task.chord, task.serializer)
         part = ChordPart(
@@ -250,8 +280,6 @@ class Outcomes(Struct, frozen=True):
             raise ConfigurationError(
                 "a chord needs a Redis result backend, and this worker has none"
             )
-        for send in plan.sends:
-            check_headers(send)
         return Effects(sizes=tuple(plan.sizes), sends=tuple(plan.sends), again=again)
 
     def _ignores_result(self, task: TaskMessage) -> bool:
@@ -278,6 +306,14 @@ def _as_task(call: TaskNode, root_id: str) -> TaskMessage:
         ignore_result=option("ignore_result", bool),
         reply_to=option("reply_to", str),
     )
+
+
+def _as_header(error: BaseException, traceback: str | None) -> str:
+    def write(record: Any, traceback: str | None, limits: Limits | None) -> str:
+        return encoding.dumps([record, traceback], "json", limits).decode()
+
+    cut = traceback and shorten(traceback, 20_000)
+    return write_failure(write, write_exception(error), cut or None, _FAILURE_HEADER_LIMITS)
 
 
 def _takes_failure(policy: Policy, errback: TaskNode) -> bool:

@@ -72,7 +72,7 @@ class Inspections:
         return found
 
     def revoked(self, _: commands.Arguments) -> list[str]:
-        return self._worker.core.revocations.newest()
+        return self._worker.core.revocations.newest(self._worker.app.limits.size)
 
     def hello(self, arguments: commands.Hello) -> dict[str, Any] | None:
         if arguments.from_node == self._worker.hostname:

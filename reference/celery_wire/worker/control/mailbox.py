@@ -10,12 +10,10 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from msgspec import structs
-
 from celery_wire.brokers.nonblocking import AsyncBroker, BroadcastListener, Offload
 from celery_wire.client.app import App
 from celery_wire.concurrency import Background, first_of
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError, DecodeError
+from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError
 from celery_wire.outage import Outage
 from celery_wire.protocol import encoding, envelope, intake
 from celery_wire.protocol.control import commands, requests
@@ -33,10 +31,6 @@ Handler = Callable[[Any], Any]
 
 # A full Redis refuses subscriptions. The worker then reads the record of revokes this often.
 _REOPEN_INTERVAL = 2.0
-# A request with more values than this would take too much of the main process's memory.
-_MOST_VALUES = 500_000
-# So would one that is longer than this, which is room for as many task ids.
-_MOST_BYTES = 40 * _MOST_VALUES
 # Seconds of processor time in which a request's pattern has to match the node's name.
 _MATCH_TIMEOUT = 0.25
 
@@ -106,7 +100,7 @@ class Mailbox:
     async def _count_peers(self) -> int | None:
         """This request is addressed to no worker yet. The broker tells whether anyone got it."""
         probe = Command("ping", {}, [self._hostname])
-        message = requests.write_command(probe, "json", self._app.clock.tick(), 0)
+        message = requests.write_command(probe, "json", self._app.clock.tick(), 0, Limits())
         # A broker that is full must still get its worker, since only workers can empty it.
         with suppress(BrokerBlocked):
             return await self._broker.broadcast(CONTROL_EXCHANGE, "", message)
@@ -162,10 +156,10 @@ class Mailbox:
             return
 
         async def send(value: Any) -> None:
-            clock = self._app.clock.tick()
+            clock, limits = self._app.clock.tick(), self._app.limits
             await self._broker.reply(
                 requests.write_reply(
-                    reply_to, command.ticket, self._hostname, value, serializer, clock
+                    reply_to, command.ticket, self._hostname, value, serializer, clock, limits
                 )
             )
 
@@ -196,8 +190,5 @@ def _is_for(command: Command, node: str) -> bool:
 
 
 def _read_request(delivery: Delivery, limits: Limits) -> tuple[Command, str | None]:
-    limits = structs.replace(limits, size=min(limits.size, _MOST_BYTES))
-    command, fault = requests.read_command(envelope.opened(delivery, limits).message, limits)
-    if encoding.count_values(structs.astuple(command)) > _MOST_VALUES:
-        raise DecodeError(f"it has more than {_MOST_VALUES} values")
-    return command, fault
+    message = envelope.opened(delivery, requests.request_limits(limits)).message
+    return requests.read_command(message, limits)

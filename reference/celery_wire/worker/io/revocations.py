@@ -10,8 +10,9 @@ from typing import Any, NoReturn
 
 from celery_wire.brokers.nonblocking import AsyncBroker, Offload
 from celery_wire.client.app import App
+from celery_wire.client.control import Replies
 from celery_wire.concurrency import Background
-from celery_wire.errors import BrokerBlocked, CeleryWireError, SendRefused
+from celery_wire.errors import BrokerBlocked, CeleryWireError, EncodeError, SendRefused
 from celery_wire.protocol.safety.revocation import REVOKE_LIFETIME, Revocation
 from celery_wire.worker.core.claims import Core
 from celery_wire.worker.io.outcome_store import OutcomeStore
@@ -63,8 +64,9 @@ class RevocationSync:
         """Take in what another worker lists in a hello, in either of its forms (CTRL-042)."""
         # An id that is known keeps its time, or workers would renew each other's for ever.
         if new := [each for each in _ids(listed) if each not in self._core.revocations.ids]:
-            self._core.remember_revocation(Revocation(new), time.time() + REVOKE_LIFETIME)
-            self.writes.start(self._write(partial(self._record, Revocation(new))))
+            learned = Revocation(new, from_peer=True)
+            self._core.remember_revocation(learned, time.time() + REVOKE_LIFETIME)
+            self.writes.start(self._write(partial(self._record, learned)))
 
     def record(self, revocation: Revocation, elsewhere: list[str]) -> list[asyncio.Task[None]]:
         """Put a revoke on record, and store REVOKED for those of its tasks that we do not hold."""
@@ -97,11 +99,18 @@ class RevocationSync:
             logger.error("Giving up on a write: %s", refusal.error)
 
     def _say_hello(self, hostname: str, peers: int | None) -> list[tuple[list[str], int | None]]:
-        arguments = {"from_node": hostname, "revoked": self._core.revocations.newest()}
-        try:
-            replies = self._app.control.broadcast(
+        def hello(ids: list[str]) -> Replies:
+            arguments = {"from_node": hostname, "revoked": ids}
+            return self._app.control.broadcast(
                 "hello", arguments, reply=True, timeout=_HELLO_TIMEOUT, limit=peers
             )
+
+        try:
+            try:
+                replies = hello(self._core.revocations.newest(self._app.limits.size))
+            except EncodeError as error:
+                logger.warning("Other workers are not told of our revoked ids: %s", error)
+                replies = hello([])
         except BrokerBlocked:
             return []
         return [

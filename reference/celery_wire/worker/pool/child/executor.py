@@ -27,11 +27,14 @@ from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.safety.headers import FAILURE_HEADER
 from celery_wire.protocol.task import TaskMessage
-from celery_wire.protocol.text import brief
+from celery_wire.protocol.text import brief, shorten_middle
 from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, Outcome, Outcomes
 from celery_wire.worker.pool.child.base import Interruptible
 
 logger = logging.getLogger(__name__)
+
+# Characters of a traceback for the log and the events. A full batch of events is then under 16 MiB.
+_LONGEST_TRACEBACK = 2**16
 
 
 class NativeExecutor:
@@ -95,7 +98,7 @@ class NativeExecutor:
                 request.message, value, time.time(), request.children
             )
         except EncodeError as error:
-            cause = EncodeError(f"the value that {request.task} returned {error}")
+            cause = EncodeError(f"the value that {request.task} returned cannot be used: {error}")
             return self._outcome_of(cause, request)
         except BAD_SIGNATURE as error:
             return self._outcome_of(error, request)
@@ -104,6 +107,7 @@ class NativeExecutor:
     def _outcome_of(self, error: BaseException, request: Request) -> Outcome:
         task, now = request.message, time.time()
         trace = "".join(traceback.format_exception(error)).encode(errors="replace").decode()
+        shown = shorten_middle(trace, _LONGEST_TRACEBACK)
         if isinstance(error, Replaced):
             try:
                 return Outcome(
@@ -118,11 +122,11 @@ class NativeExecutor:
         if isinstance(error, RetryRequested):
             cause = error.exc or Retry(*error.args)
             effects = self._outcomes.retried(task, cause, now, trace, error.send)
-            return Outcome("retried", effects, brief(cause), trace)
+            return Outcome("retried", effects, brief(cause), shown)
         effects = self._outcomes.failed(task, error, now, trace, request.children)
         sends = tuple(s for s in effects.sends if not self._call_in_place(s, request, error, trace))
         kind: Any = "rejected" if isinstance(error, Reject) else "failed"
-        return Outcome(kind, structs.replace(effects, sends=sends), brief(error), trace)
+        return Outcome(kind, structs.replace(effects, sends=sends), brief(error), shown)
 
     def _call_in_place(
         self, send: Send, request: Request, error: BaseException, trace: str
