@@ -33,6 +33,8 @@ class Tls:
     certificate: Path
     key: Path
     ca: Path
+    # Whether each client must show a certificate that `ca` has signed.
+    verifies_clients: bool = False
 
 
 class Runner(Protocol):

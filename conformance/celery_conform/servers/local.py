@@ -120,7 +120,7 @@ def _redis(space: Workspace, persistent: bool, tls: Tls | None) -> Server:
             *("--tls-cert-file", os.path.abspath(tls.certificate)),
             *("--tls-key-file", os.path.abspath(tls.key)),
             *("--tls-ca-cert-file", os.path.abspath(tls.ca)),
-            *("--tls-auth-clients", "no"),
+            *("--tls-auth-clients", "yes" if tls.verifies_clients else "no"),
         ]
     process = space.process(f"bin/{chosen('redis').program}", arguments, {"LC_ALL": "C"})
     return redis_server.RedisServer(process, port, tls_port)
@@ -145,6 +145,8 @@ def _rabbitmq(space: Workspace, tls: Tls | None) -> Server:
             "ssl_options.certfile": os.path.abspath(tls.certificate),
             "ssl_options.keyfile": os.path.abspath(tls.key),
             "ssl_options.cacertfile": os.path.abspath(tls.ca),
+            "ssl_options.verify": "verify_peer" if tls.verifies_clients else "verify_none",
+            "ssl_options.fail_if_no_peer_cert": str(tls.verifies_clients).lower(),
         }
     env = {
         "ERL_EPMD_PORT": str(_start_epmd(space)),

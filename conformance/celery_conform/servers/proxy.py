@@ -55,6 +55,11 @@ class Proxy:
         with self._lock:
             self._mode = "open"
 
+    def redirect(self, url: str) -> None:
+        """Forward new connections to another server, as when a host name moves."""
+        parts = urlsplit(url)
+        self._server = (parts.hostname, parts.port or 0)
+
     def close(self) -> None:
         with self._lock:
             self._mode = "closed"

@@ -9,7 +9,7 @@ from celery_wire.errors import ConfigurationError
 
 AMQP_SCHEMES = ("amqp", "amqps", "pyamqp")
 REDIS_SCHEMES = ("redis", "rediss", "sentinel")
-_TLS_SCHEMES = ("amqps", "rediss")
+_TLS_SCHEMES = ("amqps", "rediss", "sentinel")
 _FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
@@ -58,7 +58,8 @@ def _check_url(what: str, url: str, schemes: Sequence[str]) -> str:
         raise bad_url(what, url, "its host or port is not valid") from None
     # The ssl module would say "No such file or directory", and not which.
     for option, path in parse_qsl(parts.query):
-        if option in _FILE_OPTIONS and scheme in _TLS_SCHEMES and not os.path.isfile(path):
+        is_file = option.removeprefix("sentinel_") in _FILE_OPTIONS
+        if is_file and scheme in _TLS_SCHEMES and not os.path.isfile(path):
             raise bad_url(what, url, f"there is no file {path!r} for {option}")
     return scheme
 

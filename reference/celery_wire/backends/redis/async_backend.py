@@ -1,13 +1,17 @@
 """The AsyncBackend interface on Redis."""
 
 import asyncio
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from celery_wire.backends.nonblocking import Joined
 from celery_wire.backends.redis.layout import Layout, ScriptCall
+from celery_wire.brokers.redis.checks import warn_of_eviction
 from celery_wire.brokers.redis.pipelined import Endpoint
 from celery_wire.brokers.redis.scripts import in_batches
+from celery_wire.brokers.transport import OnDemand
+from celery_wire.concurrency import Background
 from celery_wire.errors import BackendUnavailable, DecodeError
 from celery_wire.protocol import results
 from celery_wire.protocol.results import Record, Result
@@ -15,15 +19,20 @@ from celery_wire.protocol.workflows import chords
 from celery_wire.protocol.workflows.chords import ChordClaim, ChordPart, ChordSize, Saved
 from celery_wire.settings import Settings
 
+logger = logging.getLogger(__name__)
+
 
 class AsyncRedisBackend:
     """All calls share one connection, and none waits for another's reply."""
 
     def __init__(self, url: str, settings: Settings) -> None:
         endpoint = Endpoint("result backend", url, settings.broker_timeout, BackendUnavailable)
-        self._connection = endpoint.on_demand()
+        self._connection = OnDemand(endpoint.connect)
         self._layout = Layout(url, settings)
         self._settings = settings
+        self._checking = Background()
+        if not self._layout.is_broker:  # The consumer checks that one.
+            self._checking.start(self._check(endpoint.location))
 
     async def store(self, records: Sequence[Record], only_waiting: bool = False) -> None:
         batches = in_batches(records, lambda record: len(record.payload))
@@ -74,7 +83,15 @@ class AsyncRedisBackend:
         await self._write(self._layout.close_chord(group_id))
 
     def close(self) -> None:
+        self._checking.cancel()
         self._connection.close()
+
+    async def _check(self, location: str) -> None:
+        """Only warns. The worker waits for its backend once it has something to store."""
+        try:
+            await warn_of_eviction(await self._connection.get(), location, has_tasks=False)
+        except BackendUnavailable as error:
+            logger.warning("Results cannot be stored yet: %s", error)
 
     async def _write(self, *calls: ScriptCall) -> list[Any]:
         connection = await self._connection.get()

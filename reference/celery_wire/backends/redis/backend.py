@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from redis.exceptions import OutOfMemoryError
+import redis
 
 from celery_wire.backends.base import Chords
 from celery_wire.backends.redis.layout import Layout, ScriptCall
@@ -69,15 +69,15 @@ class RedisBackend:
             connection: Any = self._server.pool.get_connection()
             try:
                 connection.send_command("SUBSCRIBE", self._key(task_id))
-                connection.read_response()
+                try:
+                    connection.read_response()
+                except redis.ResponseError:  # Redis is full, or the user is allowed no channel.
+                    return poll_until_ready(lambda: self.read(task_id), timeout)
                 result = self._wait_subscribed(connection, task_id, timeout)
-                connection.send_command("UNSUBSCRIBE")
+                connection.send_command("UNSUBSCRIBE", check_health=False)
                 while connection.read_response()[0] != b"unsubscribe":
                     pass
                 return result
-            except OutOfMemoryError:
-                # A full Redis refuses subscriptions.
-                return poll_until_ready(lambda: self.read(task_id), timeout)
             except BaseException:
                 connection.disconnect()
                 raise

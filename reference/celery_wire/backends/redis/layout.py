@@ -32,7 +32,7 @@ class Layout:
 
     def __init__(self, url: str, settings: Settings) -> None:
         # If the broker is full, only storing outcomes lets its tasks be acknowledged, and go.
-        self._is_broker = int(_address(url) == _address(settings.broker_url or ""))
+        self.is_broker = int(_address(url) == _address(settings.broker_url or ""))
         self._lifetime = settings.result_expires or 0
         prefix = settings.result_key_prefix  # RESULT-011
         self._prefix = prefix + "_" if prefix and prefix[-1] not in ":_-." else prefix
@@ -49,25 +49,26 @@ class Layout:
     def store(self, records: Sequence[Record], only_waiting: bool = False) -> ScriptCall:
         keys = [self.result_key(record.task_id) for record in records]
         payloads = (record.payload for record in records)
-        return _STORE, keys, [self._lifetime, int(only_waiting), self._is_broker, *payloads]
+        return _STORE, keys, [self._lifetime, int(only_waiting), self.is_broker, *payloads]
 
     def open_chords(self, sizes: Sequence[ChordSize], anew: bool, by_worker: bool) -> ScriptCall:
         keys = [self.group_key(each.group_id) + end for each in sizes for end in (".s", ".c")]
         values = [
             v for each in sizes for v in (each.size, _ABANDONED_AFTER + math.ceil(each.delay))
         ]
-        return _OPEN_CHORDS, keys, [int(anew), int(by_worker and self._is_broker), *values]
+        return _OPEN_CHORDS, keys, [int(anew), int(by_worker and self.is_broker), *values]
 
     def join_chord(self, part: ChordPart) -> ScriptCall:
         score = "+inf" if part.index is None else part.index
         member = [f"{part.task_id}:{score}", score, part.payload]
         claim = [uuid.uuid4().hex, _CLAIM_SECONDS]
-        values = [*member, _ABANDONED_AFTER, *claim, self._is_broker]
+        values = [*member, _ABANDONED_AFTER, *claim, self.is_broker]
         return _JOIN_CHORD, self.chord_keys(part.group_id), values
 
     def close_chord(self, group_id: str) -> ScriptCall:
         return _CLOSE_CHORD, self.chord_keys(group_id), [_DONE_SECONDS]
 
 
-def _address(url: str) -> str:
-    return urlsplit(split_urls(url)[0]).netloc.rpartition("@")[2]
+def _address(url: str) -> tuple[str | None, int]:
+    parts = urlsplit(split_urls(url)[0])
+    return "127.0.0.1" if parts.hostname == "localhost" else parts.hostname, parts.port or 6379

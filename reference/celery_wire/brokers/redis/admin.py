@@ -8,7 +8,6 @@ from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.entries import entry_suffix, read_entry
 from celery_wire.brokers.redis.keys import Keys, glob_escape
-from celery_wire.brokers.redis.leases import Leases
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
@@ -98,19 +97,14 @@ class RedisAdmin:
         return found
 
     def unpark(self, queue: str) -> int:
-        lists = self._keys.lists(queue)
-        keys, values = Leases(self._keys, "unpark").arguments(
-            [key for each in lists for key in (each, self._keys.parked(each))],
-            suffixes=[entry_suffix(queue)] * len(lists),
-            bytes=scripts.BYTES_A_SCRIPT,
-            now="+inf",
-        )
-        # A running worker parks them again, so only as many are moved as there were.
-        parked, moved = self.counts(queue).parked, 0
+        keys, total = self._keys, 0
+        values = entry_suffix(queue), scripts.BYTES_A_SCRIPT
         with self._server.reachable():
-            while moved < parked:
-                answers = self._client.eval(scripts.PROMOTE.text, len(keys), *keys, *values)
-                moved += sum(count for count, _ in answers)
-                if not any(next_due for _, next_due in answers):
-                    break
-        return moved
+            for key in keys.lists(queue):
+                names = keys.unacked, keys.unacked_index, key, keys.parked(key)
+                # A running worker parks them again, so only as many are moved as there were.
+                to_move = self._client.zcard(keys.parked(key))
+                while to_move > 0:
+                    moved, left = self._client.eval(scripts.UNPARK.text, 4, *names, *values)
+                    total, to_move = total + moved, min(to_move - moved, left)
+        return total

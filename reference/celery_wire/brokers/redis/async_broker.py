@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from celery_wire.brokers.nonblocking import AttemptStore, Offload
@@ -16,7 +17,7 @@ from celery_wire.brokers.redis.pushes import broadcast_command
 from celery_wire.brokers.redis.revocations import record_arguments
 from celery_wire.brokers.transport import OnDemand
 from celery_wire.concurrency import first_of
-from celery_wire.errors import BrokerUnavailable
+from celery_wire.errors import BrokerBlocked, BrokerMisconfigured, BrokerUnavailable
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.protocol.safety.attempts import ATTEMPTS_LIFETIME, AttemptsRecord
@@ -53,7 +54,9 @@ class AsyncRedisBroker:
         words = broadcast_command(
             self._keys, self._endpoint.database, exchange, routing_key, message
         )
-        return int(await (await self._control.connection.get()).execute(*words))
+        connection = await self._control.connection.get()
+        with _optional():
+            return int(await connection.execute(*words))
 
     async def listen(
         self, exchange: Exchange, on_message: Callable[[Delivery], None]
@@ -73,6 +76,15 @@ class AsyncRedisBroker:
     async def close(self) -> None:
         self._tasks.connection.close()
         self._control.connection.close()
+
+
+@contextmanager
+def _optional() -> Iterator[None]:
+    """Tasks run without events and control commands, so a user need not be allowed any channel."""
+    try:
+        yield
+    except BrokerMisconfigured as error:
+        raise BrokerBlocked(*error.args) from None
 
 
 class RedisAttempts:
@@ -116,7 +128,8 @@ class ChannelSubscription:
 
     async def open(self, channel: str) -> None:
         try:
-            await self._connection.execute("PSUBSCRIBE", glob_escape(channel))
+            with _optional():
+                await self._connection.execute("PSUBSCRIBE", glob_escape(channel))
         except BaseException:
             self.close()
             raise

@@ -9,6 +9,8 @@ from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection, ReplyError
 from celery_wire.brokers.redis.pushes import push_commands, pushes_of
+from celery_wire.brokers.redis.replies import Kind, kind_of
+from celery_wire.brokers.transport import OnDemand
 from celery_wire.errors import BrokerBlocked
 from celery_wire.protocol.routing import Queue, Send
 
@@ -17,7 +19,7 @@ class AsyncPublisher:
     """Publishes over one connection, for any number of callers at once."""
 
     def __init__(self, endpoint: Endpoint, keys: Keys) -> None:
-        self.connection = endpoint.on_demand()
+        self.connection = OnDemand(self._connect)
         self._endpoint = endpoint
         self._keys = keys
         self._bindings = Bindings(keys)
@@ -54,6 +56,12 @@ class AsyncPublisher:
                 await self._after_error(connection, command, error)
         await connection.replicated()
 
+    async def _connect(self) -> RedisConnection:
+        connection = await self._endpoint.connect()
+        # A replica takes a broadcast, and does not pass it on. This empty write shows if it is one.
+        connection.send("HDEL", self._keys.unacked, "")
+        return connection
+
     async def _declare_unless_full(self, queues: Sequence[Queue]) -> None:
         with suppress(BrokerBlocked):
             await self.declare(queues)
@@ -61,8 +69,8 @@ class AsyncPublisher:
     async def _after_error(
         self, connection: RedisConnection, command: list[Any], error: ReplyError
     ) -> None:
-        if error.code != "OOM" or command[0] != "LPUSH":
-            raise self._endpoint.translate(error) from None
+        if kind_of(error) is not Kind.FULL or command[0] != "LPUSH":
+            raise self._endpoint.errors.translate(error, is_send=True) from None
         # The task that sends this is acknowledged, which makes room, only once it has been sent.
         _, key, *envelopes = command
         await connection.run(scripts.PUSH_WHEN_FULL, [key, self._keys.unacked], envelopes)

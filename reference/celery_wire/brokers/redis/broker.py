@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import redis
-
 from celery_wire.brokers.base import BeatLock, Listener, QueueAdmin, RevocationStore, Subscription
 from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.admin import RedisAdmin
@@ -14,7 +12,7 @@ from celery_wire.brokers.redis.keys import Keys, glob_escape
 from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
 from celery_wire.brokers.redis.pushes import Push, broadcast_command, push_commands, pushes_of
 from celery_wire.brokers.redis.revocations import RedisRevocations
-from celery_wire.errors import BrokerUnavailable, SendRefused
+from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.settings import Settings
@@ -33,14 +31,8 @@ class RedisBroker:
         self.location = self._server.location
 
     def publish(self, sends: Sequence[Send]) -> None:
-        with self._server.reachable():
-            try:
-                self._server.execute(push_commands(p for send in sends for p in self._pushes(send)))
-            except redis.ResponseError as error:
-                # Both pass with a failover, and say nothing against the message.
-                if isinstance(error, redis.ReadOnlyError) or str(error).startswith("NOREPLICAS"):
-                    raise
-                raise SendRefused(f"Redis at {self.location} refused a message: {error}") from None
+        with self._server.reachable(is_send=True):
+            self._server.execute(push_commands(p for send in sends for p in self._pushes(send)))
 
     def _pushes(self, send: Send) -> list[Push]:
         client, route = self._server.client, send.route

@@ -1,6 +1,7 @@
-"""Connections to Redis, for the broker and the result backend alike."""
+"""Blocking connections to Redis, for the broker and the result backend alike."""
 
-import re
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from socket import socket
@@ -8,18 +9,21 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import OutOfMemoryError
+from redis.connection import DefaultParser
 from redis.retry import Retry
-from redis.sentinel import (
-    MasterNotFoundError,
-    Sentinel,
-    SentinelConnectionPool,
-    SentinelManagedConnection,
-)
+from redis.sentinel import Sentinel, SentinelConnectionPool, SentinelManagedConnection
 
 from celery_wire.brokers.redis.options import Options, read_options
+from celery_wire.brokers.redis.replies import Errors, KeepsCode, Kind, cause_of, kind_of
 from celery_wire.brokers.urls import bad_url, redact
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable
+
+__all__ = ["NO_REPLICA_WAIT", "Server", "cause_of", "is_on_replica", "socket_of"]
+
+logger = logging.getLogger(__name__)
+
+NO_REPLICA_WAIT = "Writes do not wait for a replica, so a failover can lose them: %s"
+# A connection that reads or broadcasts asks this often whether its server is still the primary.
+_ROLE_INTERVAL = 5
 
 
 class Server:
@@ -27,19 +31,18 @@ class Server:
 
     def __init__(self, what: str, url: str, timeout: float, unavailable: type[Exception]) -> None:
         self.location = redact(url)
-        self._what = what
+        self._errors = Errors(what, self.location, unavailable)
         # A wait for a replica must end before the socket's own timeout does.
         self._replica_timeout_ms = max(int(timeout * 800), 1)
-        self._unavailable = unavailable
         options = read_options(what, url, timeout)
-        self.is_replicated = options.sentinels is not None
+        self._awaits_replica = options.sentinels is not None
         self.database = options.database
         try:
             self.pool: Any = _pool(options)
             self.connection()
         except (TypeError, ValueError, redis.RedisError) as error:
             raise bad_url(what, url, str(error)) from None
-        self.client: Any = redis.Redis(connection_pool=self.pool)
+        self.client: Any = _Client(connection_pool=self.pool)
 
     def connection(self) -> Any:
         """A connection outside the pool, not yet open."""
@@ -50,10 +53,12 @@ class Server:
         # WAIT covers only the writes of its own connection, so one connection is held throughout.
         connection = self.pool.get_connection()
         try:
-            for command in commands:
-                connection.send_command(*command, check_health=False)
-            for _ in commands:
-                connection.read_response()
+            if refused := _send_all(connection, commands):
+                connection.disconnect()
+                self.pool.disconnect(inuse_connections=False)
+                refused = _send_all(connection, [command for command, _ in refused])
+            if refused:
+                raise refused[0][1]
             self.await_replica(connection)
         except BaseException:
             connection.disconnect()
@@ -66,8 +71,16 @@ class Server:
 
         Replication is asynchronous, so a failover could otherwise lose it.
         """
-        if not self.is_replicated:
-            return
+        try:
+            if self._awaits_replica:
+                self._await_replica(connection)
+        except redis.ResponseError as error:
+            if kind_of(error) is not Kind.MISCONFIGURED:
+                raise
+            logger.warning(NO_REPLICA_WAIT, cause_of(error))
+            self._awaits_replica = False
+
+    def _await_replica(self, connection: Any) -> None:
         connection.send_command("ROLE", check_health=False)
         role, _, replicas, *_ = connection.read_response()
         if role == b"master" and replicas:
@@ -80,16 +93,14 @@ class Server:
             raise redis.ConnectionError("the sentinels have chosen another master")
 
     @contextmanager
-    def reachable(self) -> Iterator[None]:
-        """Turn redis-py's errors into ours, which name the server without its password."""
+    def reachable(self, is_send: bool = False) -> Iterator[None]:
+        """Turn redis-py's errors into ours. Only with `is_send` can that be SendRefused."""
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            full = isinstance(error, OutOfMemoryError) and self._unavailable is BrokerUnavailable
-            kind = BrokerBlocked if full else self._unavailable
-            raise kind(
-                f"cannot use the {self._what} at {self.location}: {cause_of(error)}"
-            ) from None
+            if kind_of(error) is Kind.DEMOTED:
+                self.pool.disconnect(inuse_connections=False)
+            raise self._errors.translate(error, is_send) from None
 
     def close(self) -> None:
         self.pool.disconnect()
@@ -103,7 +114,71 @@ def socket_of(connection: Any) -> socket | None:
     return connection._sock  # type: ignore[no-any-return]
 
 
-class _MasterConnection(SentinelManagedConnection):
+def is_on_replica(connection: Any) -> bool:
+    """HELLO needs no permission, unlike ROLE and INFO."""
+    connection.send_command("HELLO", 2, check_health=False)
+    try:
+        return b"replica" in connection.read_response()
+    except redis.ResponseError:
+        return False
+
+
+def _send_all(
+    connection: Any, commands: Sequence[Sequence[Any]]
+) -> list[tuple[Sequence[Any], redis.ResponseError]]:
+    """Returns those that a replica has refused, each with its error. Raises any other error."""
+    for command in commands:
+        connection.send_command(*command, check_health=False)
+    refused = []
+    for command in commands:
+        try:
+            connection.read_response()
+        except redis.ResponseError as error:
+            if kind_of(error) is not Kind.DEMOTED:
+                raise
+            refused.append((command, error))
+    return refused
+
+
+class _Client(redis.Redis):
+    """Sends a command again, to the new primary, if the old one has refused it."""
+
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        except redis.ResponseError as error:
+            if kind_of(error) is not Kind.DEMOTED:
+                raise
+        self.connection_pool.disconnect(inuse_connections=False)
+        return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+
+
+class _Parser(KeepsCode, DefaultParser):  # type: ignore[misc, valid-type]
+    pass
+
+
+class _Connection(redis.Connection):
+    """Leaves a server that has become a replica, which says so only to those who write.
+
+    Its results may be out of date, and a broadcast to it does not reach the primary's subscribers.
+    """
+
+    _ask_role_at = 0.0
+
+    def on_connect_check_health(self, check_health: bool = True) -> None:
+        self._ask_role_at = time.monotonic() + _ROLE_INTERVAL
+        super().on_connect_check_health(check_health=False)
+
+    def check_health(self) -> None:
+        if time.monotonic() >= self._ask_role_at:
+            self._ask_role_at = time.monotonic() + _ROLE_INTERVAL
+            if is_on_replica(self):
+                self.disconnect()  # type: ignore[no-untyped-call]
+                self.connect()  # type: ignore[no-untyped-call]
+        super().check_health()  # type: ignore[no-untyped-call]
+
+
+class _MasterConnection(SentinelManagedConnection, _Connection):
     """A connection to the master that asks the sentinels for its address each time it connects."""
 
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
@@ -113,23 +188,23 @@ class _MasterConnection(SentinelManagedConnection):
         super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
 
 
+class _TlsConnection(_Connection, redis.SSLConnection):
+    pass
+
+
+class _TlsMasterConnection(_MasterConnection, redis.SSLConnection):
+    pass
+
+
 def _pool(options: Options) -> redis.ConnectionPool:
     # Only the caller knows whether a command may be sent twice.
     no_retry = {"retry": Retry(NoBackoff(), 0)}
     arguments: dict[str, Any] = {"max_connections": 2**31, **options.connection, **no_retry}
+    arguments["parser_class"] = _Parser
     if not (found_by := options.sentinels):
-        kind = redis.SSLConnection if options.uses_tls else redis.Connection
+        kind = _TlsConnection if options.uses_tls else _Connection
         return redis.ConnectionPool(connection_class=kind, **arguments)
     # Each new connection asks the sentinels who the master is.
     sentinel = Sentinel(found_by.addresses, sentinel_kwargs=found_by.connection | no_retry)
-    arguments["connection_class"] = _MasterConnection
+    arguments["connection_class"] = _TlsMasterConnection if options.uses_tls else _MasterConnection
     return SentinelConnectionPool(found_by.master_name, sentinel, **arguments)  # type: ignore[no-untyped-call]
-
-
-def cause_of(error: Exception) -> str:
-    """The text of a redis-py error, without passwords or task arguments."""
-    if isinstance(error, MasterNotFoundError):  # Its text lists the options of every connection.
-        causes = dict.fromkeys(re.findall(r" - (?:\w+:)?(\w+Error)", str(error)))
-        return "no sentinel names a live master" + (f" ({', '.join(causes)})" if causes else "")
-    # A pipeline's error quotes the command, and so a task's arguments.
-    return re.sub(r"(?s)^Command # .* of pipeline caused error: ", "", str(error))

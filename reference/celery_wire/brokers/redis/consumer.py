@@ -3,32 +3,42 @@
 import asyncio
 import logging
 import math
+import secrets
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from celery_wire.brokers.nonblocking import Offload, Parking, PrefetchLimit
-from celery_wire.brokers.redis import scripts
+from celery_wire.brokers.redis import checks, scripts
 from celery_wire.brokers.redis.async_publisher import AsyncPublisher
 from celery_wire.brokers.redis.entries import write_entry
 from celery_wire.brokers.redis.envelopes import Envelopes
 from celery_wire.brokers.redis.held import Held, HeldClaims
 from celery_wire.brokers.redis.keys import Keys
-from celery_wire.brokers.redis.leases import Leases
+from celery_wire.brokers.redis.leases import LEASE_SECONDS, Leases
 from celery_wire.brokers.redis.marks import Marks
 from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
 from celery_wire.brokers.redis.scripts import Script
 from celery_wire.brokers.redis.tracking import PriorityList, WatchedLists
 from celery_wire.concurrency import first_of
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
+from celery_wire.errors import (
+    BrokerBlocked,
+    BrokerMisconfigured,
+    BrokerUnavailable,
+    ConfigurationError,
+    SendRefused,
+)
+from celery_wire.outage import Outage
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue, from_its_queue
 from celery_wire.protocol.safety.quarantine import Label, write_label
 from celery_wire.settings import Settings
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Seconds between renewals of the leases. Without client tracking, also between polls.
 _UPKEEP_INTERVAL = 0.5
@@ -80,6 +90,10 @@ class RedisConsumer:
         self._queues: list[Queue] = []
         self._limit = PrefetchLimit(0)
         self._should_track_again = False
+        self._has_connected = False
+        self._outage = Outage("broker")
+        self._checked_queues: set[str] = set()
+        self._renewed_at = self._take_over_at = self._poll_at = 0.0
         # Tags in our sets that belong to no delivery: taken over, or from a reply that never came.
         self._to_restore: list[str] = []
 
@@ -97,12 +111,19 @@ class RedisConsumer:
                 on_error.callback(opened[-1].fail, "the connection was closed")
             on_error.pop_all()
         self._connections = _Connections(*opened)
+        if not self._has_connected:
+            await checks.check_commands(self._endpoint, self._keys.unacked)
+            await checks.check_keys(self._endpoint, self._leases.keys)
+            await checks.warn_of_eviction(self._open.leases, self._endpoint.location, True)
+            self._has_connected = True
         await self._track()
         await self._renew(wants_lapsed=False)
         ours = await self._open.scripts.execute("SUNION", *self._leases.sets)
         self._to_restore = self._held.keep_only({_text(tag) for tag in ours})
 
     async def run(self) -> NoReturn:
+        self._take_over_at = time.monotonic() + _TAKEOVER_DELAY
+        self._poll_at = time.monotonic() + _SAFETY_POLL_INTERVAL
         try:
             lost = (each.wait_lost() for each in self._open)
             await first_of(*lost, self._claim_for_ever(), self._renew_for_ever())
@@ -110,6 +131,13 @@ class RedisConsumer:
             self._disconnect()
 
     async def declare(self, queues: Sequence[Queue]) -> None:
+        if names := {queue.name for queue in queues} - self._checked_queues:
+            keys = (key for name in sorted(names) for key in self._keys.of_queue(name))
+            try:
+                await checks.check_keys(self._endpoint, [self._keys.queues, *keys])
+            except BrokerMisconfigured as error:
+                raise ConfigurationError(*error.args) from None
+            self._checked_queues |= names
         with suppress(BrokerBlocked):
             await self._publisher.declare(queues, again=True)
 
@@ -156,7 +184,8 @@ class RedisConsumer:
             for held, parking in batch:
                 raw = await self._envelopes.amend(held.raw, parking.headers)
                 # A new tag, as a message with the same one could overwrite the entry meanwhile.
-                tag = f"celery-wire.{uuid.uuid4().hex}"
+                # Tasks that are due at the same time are promoted in the order of their tags.
+                tag = f"celery-wire.{time.time_ns():016x}{secrets.token_hex(8)}"
                 claims.append([held.tag, tag, repr(parking.until), held.list.queue])
                 entries.append(write_entry(raw, held.list.queue))
             keys = [self._keys.queues, *(held.list.parked_key for held, _ in batch)]
@@ -191,7 +220,7 @@ class RedisConsumer:
     @property
     def _open(self) -> _Connections:
         if self._connections is None:
-            raise self._endpoint.unavailable("not connected")
+            raise self._endpoint.errors.unavailable("not connected")
         return self._connections
 
     async def _run(
@@ -206,21 +235,41 @@ class RedisConsumer:
             connection.fail("the connection was closed")
         self._connections = None
 
+    async def _wait_out_errors(self, step: Callable[[], Awaitable[T]]) -> T:
+        """An error reply leaves the connections and the claims as they are. `run` sees a loss."""
+        while True:
+            try:
+                value = await step()
+            except (BrokerUnavailable, SendRefused) as error:
+                if not all(each.is_open for each in self._open):
+                    raise
+                self._outage.failed(error)
+                await asyncio.sleep(self._outage.pause)
+                self._lists.assume_all_changed()
+            else:
+                return value
+
     async def _claim_for_ever(self) -> NoReturn:
         loop = asyncio.get_running_loop()
         while True:
             self._has_work.clear()
-            await self._restore_taken_over()
-            if self._lists.next_due <= time.time():
-                await self._promote([e for e, due in self._lists.due.items() if due <= time.time()])
-            if (room := self._room()) or self._held.acks:
-                await self._ack_and_claim(room)
+            if await self._wait_out_errors(self._claim):
                 continue
             wait = min(self._lists.next_due - time.time(), _UPKEEP_INTERVAL)
             timer = loop.call_later(wait, self._has_work.set) if self._lists.due else None
             await self._has_work.wait()
             if timer:
                 timer.cancel()
+
+    async def _claim(self) -> bool:
+        """False if there was nothing to acknowledge, and no room or nothing to claim."""
+        await self._restore_taken_over()
+        if self._lists.next_due <= (now := time.time()):
+            await self._promote([each for each, due in self._lists.due.items() if due <= now])
+        if not ((room := self._room()) or self._held.acks):
+            return False
+        await self._ack_and_claim(room)
+        return True
 
     def _room(self) -> int:
         limit, held = self._limit, self._held
@@ -234,13 +283,19 @@ class RedisConsumer:
             # Before asking, so that a report of a new message during the script is not lost.
             self._lists.ready = {}
         acks = list(self._held.acks)
+        keys = [each.key for each in lists]
+        described: list[tuple[Any, ...]] = [(each.step, each.suffix) for each in lists]
+        for position, each in enumerate(lists if self._lists.overdue else ()):
+            if each in self._lists.overdue:
+                keys.append(each.parked_key)
+                described[position] += (len(keys),)
         empty, claimed = await self._run(
             scripts.ACK_AND_CLAIM,
-            [each.key for each in lists],
+            keys,
             acks=acks,
             room=room,
             bytes=scripts.BYTES_A_SCRIPT,
-            lists=[(each.step, each.suffix) for each in lists],
+            lists=described,
             new_tag_prefix=f"celery-wire.{uuid.uuid4().hex}.",
         )
         self._held.acked(len(acks))
@@ -255,6 +310,7 @@ class RedisConsumer:
     async def _promote(self, lists: Sequence[PriorityList]) -> None:
         for each in lists:
             self._lists.due.pop(each, None)
+        now = time.time()
         answers = await self._run(
             scripts.PROMOTE,
             [key for each in lists for key in (each.key, each.parked_key)],
@@ -262,29 +318,35 @@ class RedisConsumer:
             bytes=scripts.BYTES_A_SCRIPT,
         )
         for each, (moved, next_due) in zip(lists, answers, strict=True):
-            if moved:
-                self._lists.pushed_to([each.key])
-            if next_due:
-                self._lists.parked_in(each.key, float(next_due))
+            self._lists.promoted(each, bool(moved), float(next_due or math.inf), now)
 
     async def _renew_for_ever(self) -> NoReturn:
-        take_over_at = time.monotonic() + _TAKEOVER_DELAY
-        poll_at = time.monotonic() + _SAFETY_POLL_INTERVAL
         while True:
             self._lists.look_at_changed_parked_sets()
             await asyncio.sleep(_UPKEEP_INTERVAL)
-            now = time.monotonic()
-            if (lapsed := await self._renew(wants_lapsed=now >= take_over_at)) is None:
+            if not await self._wait_out_errors(self._keep_up):
                 raise BrokerUnavailable("this worker's lease lapsed, and its tasks were taken back")
-            if now >= take_over_at:
-                take_over_at = now + _TAKEOVER_INTERVAL
-                await self._take_over(lapsed)
-            if self._should_track_again:
-                await self._track()
-            if now >= poll_at or not self._lists.is_tracking:
-                poll_at = now + _SAFETY_POLL_INTERVAL
-                await self._lists.poll(self._open.leases)
-                self._open.notices.send("PING")  # So that its silence would be noticed.
+            self._outage.ended()
+
+    async def _keep_up(self) -> bool:
+        """False if our own lease was gone."""
+        renewed_before = self._renewed_at
+        wants_lapsed = time.monotonic() >= self._take_over_at
+        if (lapsed := await self._renew(wants_lapsed)) is None:
+            return False
+        now = time.monotonic()
+        if now - renewed_before > LEASE_SECONDS / 2:  # What held us up may have held up our peers.
+            self._take_over_at = now + _TAKEOVER_DELAY
+        elif wants_lapsed:
+            self._take_over_at = now + _TAKEOVER_INTERVAL
+            await self._take_over(lapsed)
+        if self._should_track_again:
+            await self._track()
+        if now >= self._poll_at or not self._lists.is_tracking:
+            self._poll_at = now + _SAFETY_POLL_INTERVAL
+            await self._lists.poll(self._open.leases)
+            self._open.notices.send("PING")  # So that its silence would be noticed.
+        return True
 
     async def _track(self) -> None:
         self._should_track_again = not await self._lists.track(
@@ -295,11 +357,12 @@ class RedisConsumer:
         """Returns some lapsed leases, or None if our own was gone."""
         arguments = self._leases.arguments(wants_lapsed=wants_lapsed)
         was_there, lapsed = await self._open.leases.run(scripts.RENEW, *arguments)
+        self._renewed_at = time.monotonic()
         return [_text(lease) for lease in lapsed] if was_there else None
 
     async def _take_over(self, lapsed: list[str] | None) -> None:
         arguments = self._leases.arguments(
-            [self._keys.claims(lease) for lease in lapsed or ()],
+            [*map(self._keys.claims, lapsed or ()), *(e.parked_key for e in self._lists.overdue)],
             lapsed or (),
             clock_skew=_CLOCK_SKEW,
             stale=repr(time.time() - self._visibility_timeout),
@@ -312,14 +375,16 @@ class RedisConsumer:
     async def _restore_taken_over(self) -> None:
         """Restore each where its entry says, which for a marked one is the cut-off queue."""
         while self._to_restore:
-            tags = self._to_restore[:_SIZES_A_READ]
-            del self._to_restore[:_SIZES_A_READ]
+            # The newest first, since the last to be pushed is the first to be taken.
+            tags = self._to_restore[: -_SIZES_A_READ - 1 : -1]
             # Sizes first, so that large entries are not all in memory at once.
             connection = self._open.scripts
             asked = [connection.send("HSTRLEN", self._keys.unacked, tag) for tag in tags]
             sizes = dict(zip(tags, [await connection.reply(each) for each in asked], strict=True))
             for batch in scripts.in_batches(sizes, sizes.__getitem__):
                 await self._restore_entries(batch)
+            restored = set(tags)
+            self._to_restore = [tag for tag in self._to_restore if tag not in restored]
 
     async def _restore_entries(self, tags: list[str]) -> None:
         entries = await self._open.scripts.execute("HMGET", self._keys.unacked, *tags)
@@ -334,8 +399,16 @@ class RedisConsumer:
             else:
                 logger.error("Leaving the unreadable entry %r in `unacked`", tag)
                 await self._open.scripts.execute("SREM", self._leases.sets[0], tag)
-        if claims:
-            await self._restore(claims)
+        try:
+            if claims:
+                await self._restore(claims)
+        except SendRefused as error:  # One queue that refuses must not hold up the others.
+            if len(tags) > 1:
+                for tag in tags:
+                    await self._restore_entries([tag])
+            else:
+                logger.error("Leaving the entry %r in `unacked`: %s", tags[0], error)
+                await self._open.scripts.execute("SREM", self._leases.sets[0], tags[0])
 
     async def _restore(self, claims: list[tuple[str, list[str], bytes]]) -> None:
         envelopes = [await self._envelopes.amend(raw, {}, redelivered=True) for *_, raw in claims]

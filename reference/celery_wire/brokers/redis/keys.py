@@ -66,6 +66,9 @@ class Keys(Struct, frozen=True):
     def quarantine(self, queue: str) -> str:
         return self.own(f"quarantine.{queue}")
 
+    def of_queue(self, queue: str) -> tuple[str, ...]:
+        return *self.lists(queue), *map(self.parked, self.lists(queue)), self.quarantine(queue)
+
 
 def glob_escape(name: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", name)

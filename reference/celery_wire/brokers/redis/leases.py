@@ -23,7 +23,7 @@ class Leases:
         self.main = f"{worker}.{uuid.uuid4().hex}"
         self.marked = f"{self.main}.marked"
         self.sets = keys.claims(self.main), keys.claims(self.marked)
-        self._keys = (keys.unacked, keys.unacked_index, keys.leases, *self.sets)
+        self.keys = (keys.unacked, keys.unacked_index, keys.leases, *self.sets)
 
     def arguments(
         self, keys: Sequence[str] = (), values: Sequence[bytes | str] = (), **request: Any
@@ -40,4 +40,4 @@ class Leases:
             # A marked claim's score, so that no visibility timeout cuts the grace period short.
             "later": repr(now + GRACE_SECONDS),
         }
-        return [*self._keys, *keys], [json.dumps(shared | request), *values]
+        return [*self.keys, *keys], [json.dumps(shared | request), *values]

@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 from socket import socket
 
-from celery_wire.brokers.redis.client import Server, socket_of
+import redis
+
+from celery_wire.brokers.redis.client import Server, is_on_replica, socket_of
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import envelope
@@ -115,7 +117,10 @@ class ChannelListener:
         self._limits = settings.limits
         self._timeout = settings.broker_timeout
         self._connection = server.connection()
+        # A connection that has subscribed cannot ask whether its server is still the primary.
+        self._beside = server.connection()
         with server.reachable():
+            self._began_on_replica = is_on_replica(self._beside)
             self._connection.send_command("PSUBSCRIBE", pattern)
             self._connection.read_response()
         self._received_at = time.monotonic()
@@ -131,21 +136,32 @@ class ChannelListener:
         raws: list[bytes] = []
         with self._server.reachable():
             while len(raws) < _MAX_BATCH and self._connection.can_read(0 if raws else timeout):
-                kind, *_, payload = self._connection.read_response()
+                # A Redis that is busy, or cannot save, answers a ping with an error.
+                with suppress(redis.ResponseError):
+                    kind, *_, payload = self._connection.read_response()
+                    raws += [payload] if kind == b"pmessage" else []
                 self._received_at, self._pinged_at = time.monotonic(), None
-                raws += [payload] if kind == b"pmessage" else []
                 timeout = 0
             self._check_alive()
         return [envelope.unwrap(raw, "", self._limits).message for raw in raws]
 
     def close(self) -> None:
         self._connection.disconnect()
+        self._beside.disconnect()
 
     def _check_alive(self) -> None:
         """Ping an idle connection, and raise if Redis does not answer (SAFE-024)."""
         now = time.monotonic()
         if self._pinged_at is None and now - self._received_at > _PING_INTERVAL:
+            if self._was_demoted():
+                raise redis.ConnectionError("it has become a replica")
             self._connection.send_command("PING", check_health=False)
             self._pinged_at = now
         elif self._pinged_at is not None and now - self._pinged_at > self._timeout:
             raise TimeoutError(f"no answer in {self._timeout:g} s")
+
+    def _was_demoted(self) -> bool:
+        try:
+            return not self._began_on_replica and is_on_replica(self._beside)
+        except redis.ConnectionError:  # Redis's `timeout` closes idle connections, not subscribers.
+            return is_on_replica(self._beside)

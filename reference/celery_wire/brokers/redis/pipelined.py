@@ -5,44 +5,43 @@ send one command, or one pipeline, and wait for the reply, so the socket is take
 """
 
 import asyncio
-import re
+import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import hiredis
 import redis
 import redis.asyncio
+from redis.asyncio.connection import DefaultParser
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel
 from redis.backoff import NoBackoff
 
-from celery_wire.brokers.redis.client import cause_of
+from celery_wire.brokers.redis.client import NO_REPLICA_WAIT
 from celery_wire.brokers.redis.options import read_options
+from celery_wire.brokers.redis.replies import Errors, KeepsCode, Kind, cause_of, kind_of
 from celery_wire.brokers.redis.scripts import Script
-from celery_wire.brokers.transport import Connection, OnDemand, future_of_no_concern
+from celery_wire.brokers.transport import Connection, future_of_no_concern
 from celery_wire.brokers.urls import redact
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
 
-# Error replies that concern one message or key. Every other one may pass, and is waited out.
-_REFUSALS = ("WRONGTYPE", "NOPERM")
+logger = logging.getLogger(__name__)
 
 
 class ReplyError(Exception):
-    """Redis has answered with an error. `code` is its first word, such as OOM."""
+    """Redis has answered with an error. `replies.kind_of` says what it means."""
 
-    @property
-    def code(self) -> str:
-        # Before version 7, Redis puts other text in front of an error from within a script.
-        known = re.search(r"\b(OOM|READONLY|NOSCRIPT|WRONGTYPE|NOPERM)\b", str(self))
-        return known[1] if known else str(self).partition(" ")[0]
+
+class _Parser(KeepsCode, DefaultParser):  # type: ignore[misc, valid-type]
+    pass
 
 
 class RedisConnection(Connection):
     """One socket. Replies come in the order of the commands."""
 
     def __init__(self, endpoint: "Endpoint", opened: Any) -> None:
-        super().__init__(endpoint.timeout, endpoint.unavailable)
+        super().__init__(endpoint.timeout, endpoint.errors.unavailable)
         # Gets what is published to a channel that this connection subscribes to.
         self.on_push: Callable[[list[Any]], None] | None = None
         self._endpoint = endpoint
@@ -86,19 +85,19 @@ class RedisConnection(Connection):
         try:
             return await self.send_script(script, keys, values)
         except ReplyError as error:
-            if error.code != "NOSCRIPT":
-                raise self._endpoint.translate(error) from None
+            if not str(error).startswith("NOSCRIPT"):
+                raise self._endpoint.errors.translate(error, is_send=True) from None
         return await self.execute("EVAL", script.text, len(keys), *keys, *values)
 
     async def reply(self, sent: asyncio.Future[Any]) -> Any:
         try:
             return await sent
         except ReplyError as error:
-            raise self._endpoint.translate(error) from None
+            raise self._endpoint.errors.translate(error, is_send=True) from None
 
     async def replicated(self) -> None:
         """Under Sentinel, wait until a replica has the writes, or a failover could lose them."""
-        if self._endpoint.sentinels:
+        if self._endpoint.awaits_replica:
             # All who come while one wait is under way share the next.
             self._replicating = self._replicating or asyncio.create_task(self._await_replica())
             await asyncio.shield(self._replicating)
@@ -106,16 +105,26 @@ class RedisConnection(Connection):
     async def _await_replica(self) -> None:
         async with self._replication_lock:
             self._replicating = None
-            role, _, replicas, *_ = await self.execute("ROLE")
-            if role == b"master" and replicas:
-                # This wait must end before the connection counts as silent.
-                if not await self.execute("WAIT", 1, max(int(self.timeout * 800), 1)):
-                    self.fail("no replica has confirmed the write")
-            # A master is alone after a failover, but so is the one that has just been replaced.
-            elif await self._endpoint.master() != self._address:
-                self.fail("the sentinels have chosen another master")
+            try:
+                await self._ask_for_replica()
+            except ReplyError as error:
+                if kind_of(error) is not Kind.MISCONFIGURED:
+                    raise self._endpoint.errors.translate(error, is_send=False) from None
+                if self._endpoint.awaits_replica:
+                    logger.warning(NO_REPLICA_WAIT, cause_of(error))
+                self._endpoint.awaits_replica = False
             if not self.is_open:
                 raise self.error()
+
+    async def _ask_for_replica(self) -> None:
+        role, _, replicas, *_ = await self.send("ROLE")
+        if role == b"master" and replicas:
+            # This wait must end before the connection counts as silent.
+            if not await self.send("WAIT", 1, max(int(self.timeout * 800), 1)):
+                self.fail("no replica has confirmed the write")
+        # A master is alone after a failover, but so is the one that has just been replaced.
+        elif await self._endpoint.master() != self._address:
+            self._endpoint.disconnect("the sentinels have chosen another master")
 
     def awaits_answer(self) -> bool:
         return bool(self._waiting)
@@ -138,8 +147,9 @@ class RedisConnection(Connection):
         if self.on_push and type(reply) is list and reply[0] in (b"message", b"pmessage"):
             return self.on_push(reply)
         is_error = isinstance(reply, ReplyError)
-        # A master that has become a replica stays one. A new connection finds its successor.
-        if not self._waiting or (is_error and reply.code == "READONLY"):
+        if is_error and kind_of(reply) is Kind.DEMOTED:
+            return self._endpoint.disconnect(cause_of(reply))
+        if not self._waiting:
             return self.fail(str(reply)[:200])
         self.note_answer()
         if is_error:
@@ -150,26 +160,21 @@ class RedisConnection(Connection):
 
 
 class Endpoint:
-    """Where a Redis database is, and errors that name it."""
+    """Where a Redis database is, and the connections that are open to it."""
 
     def __init__(self, what: str, url: str, timeout: float, unavailable: type[Exception]) -> None:
         self.timeout = timeout
-        self._what = what
-        self._kind = unavailable
         self._options = read_options(what, url, timeout)
+        self._connections: WeakSet[RedisConnection] = WeakSet()
         self.location, self.database = redact(url), self._options.database
+        self.errors = Errors(what, self.location, unavailable)
         self.sentinels = self._options.sentinels
+        self.awaits_replica = self.sentinels is not None
 
-    def unavailable(self, cause: str) -> Exception:
-        return self._kind(f"cannot use the {self._what} at {self.location}: {cause}")
-
-    def translate(self, error: ReplyError) -> Exception:
-        if self._kind is not BrokerUnavailable:
-            return self.unavailable(str(error))
-        if error.code in _REFUSALS:
-            return SendRefused(f"Redis at {self.location} refused: {error}")
-        passing = self.unavailable(str(error))
-        return BrokerBlocked(*passing.args) if error.code == "OOM" else passing
+    def disconnect(self, cause: str) -> None:
+        """After a failover. A connection that only reads or subscribes would never notice one."""
+        for connection in list(self._connections):
+            connection.fail(cause)
 
     async def master(self) -> tuple[str, int]:
         assert self.sentinels
@@ -178,7 +183,7 @@ class Endpoint:
         try:
             host, port = await sentinels.discover_master(self.sentinels.master_name)
         except (redis.RedisError, OSError) as error:
-            raise self.unavailable(cause_of(error)) from None
+            raise self.errors.translate(error, is_send=False) from None
         finally:
             for client in sentinels.sentinels:
                 await client.aclose()
@@ -192,12 +197,10 @@ class Endpoint:
         kind: Any = (
             redis.asyncio.SSLConnection if self._options.uses_tls else redis.asyncio.Connection
         )
-        opened = kind(**options)
+        opened = kind(**options, parser_class=_Parser)
         try:
             await opened.connect()
         except (redis.RedisError, OSError) as error:
-            raise self.unavailable(cause_of(error)) from None
-        return RedisConnection(self, opened)
-
-    def on_demand(self) -> OnDemand[RedisConnection]:
-        return OnDemand(self.connect)
+            raise self.errors.translate(error, is_send=False) from None
+        self._connections.add(connection := RedisConnection(self, opened))
+        return connection

@@ -31,7 +31,7 @@ class RedisRevocations:
 
     def record(self, revocation: Revocation, now: float, latest_due: float = 0) -> None:
         keys, values = record_arguments(self._keys, revocation, max(now, latest_due))
-        with self._server.reachable():
+        with self._server.reachable(is_send=True):
             script = scripts.RECORD_REVOCATION.text
             self._server.execute([["EVAL", script, len(keys), *keys, *values]])
 

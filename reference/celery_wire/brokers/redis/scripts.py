@@ -44,13 +44,13 @@ def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
         yield batch
 
 
-ACK_AND_CLAIM = load_script(__package__, "claims_prelude", "ack_and_claim")
+ACK_AND_CLAIM = load_script(__package__, "claims_prelude", "due_prelude", "ack_and_claim")
 MARK = load_script(__package__, "claims_prelude", "mark")
 RENEW = load_script(__package__, "claims_prelude", "renew")
 TAKE_OVER = load_script(__package__, "claims_prelude", "take_over")
 RESTORE = load_script(__package__, "claims_prelude", "restore")
 PARK = load_script(__package__, "claims_prelude", "park")
-PROMOTE = load_script(__package__, "claims_prelude", "promote")
+PROMOTE = load_script(__package__, "claims_prelude", "due_prelude", "promote")
 QUARANTINE = load_script(__package__, "claims_prelude", "quarantine")
 END_LEASES = load_script(__package__, "claims_prelude", "end_leases")
 
@@ -58,4 +58,5 @@ PUSH_WHEN_FULL = load_script(__package__, "push_when_full")
 COUNT_ATTEMPTS = load_script(__package__, "count_attempts")
 RECORD_REVOCATION = load_script(__package__, "record_revocation")
 PURGE = load_script(__package__, "purge")
+UNPARK = load_script(__package__, "unpark")
 REPLAY = load_script(__package__, "replay")

@@ -14,9 +14,13 @@ from msgspec import Struct
 from celery_wire.brokers.redis.entries import entry_suffix
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.pipelined import RedisConnection, ReplyError
+from celery_wire.brokers.redis.replies import Kind, cause_of, kind_of
 from celery_wire.protocol.routing import Queue
 
 logger = logging.getLogger(__name__)
+
+# Our own claims promote overdue tasks. They are also promoted this often, for Celery's workers.
+_OVERDUE_INTERVAL = 0.25
 
 
 class PriorityList(Struct, frozen=True, eq=False):
@@ -40,6 +44,8 @@ class WatchedLists:
         # Lists whose parked set may have changed, and when each other one is next due.
         self.parked_changed: set[PriorityList] = set()
         self.due: dict[PriorityList, float] = {}
+        # Lists with tasks that are due, but stay parked behind others that fell due earlier.
+        self.overdue: set[PriorityList] = set()
         self._keys = keys
         self._on_change = on_change
         self._lists: dict[str, PriorityList] = {}
@@ -66,7 +72,7 @@ class WatchedLists:
     def assume_all_changed(self) -> None:
         self.ready = dict.fromkeys(self._lists.values())
         self.due = dict.fromkeys(self._lists.values(), 0.0)
-        self.parked_changed = set()
+        self.parked_changed, self.overdue = set(), set()
         self._on_change()
 
     def served(self, asked: list[PriorityList], taken_from: list[int], empty: list[int]) -> None:
@@ -77,6 +83,17 @@ class WatchedLists:
         # A list that has just got a message goes first, unless it has just been served too.
         still_ready = {each: None for each in lists if self._is_watched(each)}
         self.ready = {e: None for e in self.ready if e not in still_ready} | still_ready
+
+    def promoted(self, each: PriorityList, has_moved: bool, next_due: float, now: float) -> None:
+        """Take in the promote script's reply for one list."""
+        self.overdue.discard(each)
+        if self._is_watched(each) and next_due <= now:
+            self.overdue.add(each)
+            next_due = now + _OVERDUE_INTERVAL
+        if has_moved or each in self.overdue:
+            self.pushed_to([each.key])
+        if next_due < math.inf:
+            self.parked_in(each.key, next_due)
 
     def look_at_changed_parked_sets(self) -> None:
         """Not done for each report, or every worker would look whenever any parks a task."""
@@ -99,13 +116,15 @@ class WatchedLists:
         self.is_tracking, notices.on_push = False, self._on_invalidation
         try:
             client_id = await notices.send("CLIENT", "ID")
-            await notices.send("SUBSCRIBE", "__redis__:invalidate")
             await scripts.send("CLIENT", "TRACKING", "ON", "REDIRECT", client_id, "NOLOOP")
+            # Last, since a connection that has subscribed could not begin again with CLIENT ID.
+            await notices.send("SUBSCRIBE", "__redis__:invalidate")
         except ReplyError as error:
-            if error.code == "OOM":  # A full Redis refuses subscriptions.
+            if kind_of(error) in (Kind.PASSING, Kind.FULL):  # A full Redis refuses subscriptions.
                 return False
             if not self._has_warned:
-                logger.warning("Redis refuses client tracking, so an idle worker polls: %s", error)
+                cause = cause_of(error)
+                logger.warning("Redis refuses client tracking, so an idle worker polls: %s", cause)
             self._has_warned = True
         else:
             self.is_tracking = True

@@ -25,6 +25,7 @@ for number, key in ipairs(KEYS) do
         else
             redis.call('SET', key, record, 'EX', ARGV[1])
         end
-        redis.call('PUBLISH', key, record)
+        -- The user may be allowed no channel. Those who wait then find the result by reading.
+        redis.pcall('PUBLISH', key, record)
     end
 end

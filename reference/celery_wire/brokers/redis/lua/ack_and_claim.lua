@@ -1,8 +1,9 @@
 -- Acknowledge `acks` (REDIS-016), then claim up to `room` messages, stopping once they add up to
--- `bytes`. Keys: the lists to claim from. `lists` gives each one's priority step and the suffix of
--- its entries, most urgent first. Lists of one step take turns, so that no queue starves another.
--- Returns the positions of the lists that are empty, and a tag, a position and an envelope for
--- each message.
+-- `bytes`. Keys: the lists to claim from, most urgent first, then some of their parked sets.
+-- `lists` gives each list's priority step, the suffix of its entries, and the position of its
+-- parked set if that has tasks that are due. Lists of one step take turns, so that no queue
+-- starves another. Returns the positions of the lists that are empty, and a tag, a position and an
+-- envelope for each message.
 for first = 1, #request.acks, 1000 do  -- Lua can pass only so many arguments to a call.
     local tags = {unpack(request.acks, first, math.min(first + 999, #request.acks))}
     local settled = 0
@@ -22,7 +23,7 @@ for first = 1, #request.acks, 1000 do  -- Lua can pass only so many arguments to
 end
 
 local empty, claimed, tags, scored = {}, {}, {}, {}
-local room, bytes = request.room, request.bytes
+local room, bytes, now = request.room, request.bytes, tonumber(request.now)
 if room == 0 then return {empty, claimed} end
 -- With no lease, nobody would look for these claims if we died.
 if not redis.call('ZSCORE', leases, request.lease) then
@@ -30,6 +31,8 @@ if not redis.call('ZSCORE', leases, request.lease) then
 end
 
 local function claim_one(position)
+    local suffix, parked = request.lists[position][2], request.lists[position][3]
+    if parked then promote(key(position), key(parked), suffix, 1, bytes) end
     -- One at a time, since a message's size is known only once it has been taken (REDIS-008).
     local envelope = redis.pcall('RPOP', key(position))
     if type(envelope) ~= 'string' then
@@ -40,14 +43,14 @@ local function claim_one(position)
     end
     local start = string.find(envelope, '"delivery_tag"', 1, true)
     local tag = start and string.match(envelope, '^%s*:%s*"([%w._-]+)"', start + 14)
-    local entry = '[' .. envelope .. request.lists[position][2]
+    local entry = '[' .. envelope .. suffix
     -- Some producers give every message the same tag, or none.
     if not tag or redis.call('HSETNX', unacked, tag, entry) == 0 then
         tag = request.new_tag_prefix .. room
         redis.call('HSET', unacked, tag, entry)
     end
     tags[#tags + 1] = tag
-    scored[2 * #tags - 1], scored[2 * #tags] = request.now, tag
+    scored[2 * #tags - 1], scored[2 * #tags] = now + #tags * TICK, tag
     local last = #claimed
     claimed[last + 1], claimed[last + 2], claimed[last + 3] = tag, position, envelope
     room, bytes = room - 1, bytes - #envelope

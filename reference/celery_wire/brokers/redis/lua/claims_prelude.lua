@@ -7,6 +7,8 @@
 -- taken for dead cannot settle what is now another's.
 local unacked, index, leases, claims, marked = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local request = cjson.decode(ARGV[1])
+-- A worker's claims are scored this far apart, so that a peer can restore them in their order.
+local TICK = 1e-6
 
 -- A full Redis lets a script go on once it has written anything, and only workers can empty it.
 redis.call('HDEL', unacked, '')

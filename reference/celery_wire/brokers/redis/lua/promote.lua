@@ -1,24 +1,10 @@
--- Move parked entries that are due to the front of their lists, stopping once they add up to
--- `bytes`. Keys: a list and its parked set, in pairs. `suffixes` has the suffix of each pair's
--- entries. Returns, for each pair, how many were moved and the next due time.
+-- Promote about `bytes` of the tasks that are due. Keys: a list and its parked set, in pairs.
+-- `suffixes` has the suffix of each pair's entries. Returns, for each pair, whether any task was
+-- moved, and the due time of the first that is still parked.
 local reply, bytes = {}, request.bytes
 for number, suffix in ipairs(request.suffixes) do
-    local list, parked, envelopes, tags = key(2 * number - 1), key(2 * number), {}, {}
-    for _, tag in ipairs(redis.call('ZRANGEBYSCORE', parked, '-inf', request.now, 'LIMIT', 0, 500)) do
-        if bytes <= 0 then break end
-        local entry = redis.call('HGET', unacked, tag)
-        if entry then
-            table.insert(envelopes, 1, string.sub(entry, 2, -#suffix - 1))
-            bytes = bytes - #entry
-        end
-        tags[#tags + 1] = tag
-    end
-    if #envelopes > 0 then redis.call('RPUSH', list, unpack(envelopes)) end
-    if #tags > 0 then
-        redis.call('HDEL', unacked, unpack(tags))
-        redis.call('ZREM', index, unpack(tags))
-        redis.call('ZREM', parked, unpack(tags))
-    end
-    reply[number] = {#envelopes, redis.call('ZRANGE', parked, 0, 0, 'WITHSCORES')[2] or false}
+    local parked, before = key(2 * number), bytes
+    bytes = promote(key(2 * number - 1), parked, suffix, 500, bytes)
+    reply[number] = {bytes < before, redis.call('ZRANGE', parked, 0, 0, 'WITHSCORES')[2] or false}
 end
 return reply
