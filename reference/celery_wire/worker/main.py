@@ -16,7 +16,7 @@ from celery_wire.protocol.routing import Queue
 from celery_wire.protocol.text import printable
 from celery_wire.worker.core.autoscale import Autoscaler
 from celery_wire.worker.pool.kinds import POOL_KINDS
-from celery_wire.worker.processes.in_child import STOP_SIGNALS
+from celery_wire.worker.processes.in_child import STOP_SIGNALS, rare_collections
 
 
 def run_worker(
@@ -77,7 +77,8 @@ def _state_restored(app: App) -> Iterator[None]:
     # The collector would keep touching the app's objects, and so unshare them from the children.
     gc.freeze()
     try:
-        yield
+        with rare_collections():
+            yield
     finally:
         gc.unfreeze()
         app.close()

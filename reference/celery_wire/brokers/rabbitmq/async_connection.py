@@ -1,6 +1,6 @@
 """A non-blocking AMQP connection, on which many methods are in flight at once.
 
-py-amqp waits for the reply to each method, so only its codecs are used here.
+py-amqp waits for the reply to each method, so only its codecs for methods are used here.
 """
 
 import asyncio

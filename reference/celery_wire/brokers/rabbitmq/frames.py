@@ -1,4 +1,4 @@
-"""AMQP 0-9-1 frames, to and from bytes. py-amqp supplies the codecs of their fields. No I/O."""
+"""AMQP 0-9-1 frames, to and from bytes. py-amqp encodes their fields. No I/O."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,9 @@ from typing import Any
 
 import amqp
 from amqp import spec
-from amqp.serialization import decode_properties_basic, dumps
+from amqp.serialization import dumps
 
+from celery_wire.brokers.rabbitmq.properties import decode_properties
 from celery_wire.errors import DecodeError
 from celery_wire.protocol.encoding import check_depth
 from celery_wire.protocol.message import HEADER_DEPTH_LIMIT
@@ -90,7 +91,7 @@ def read_delivery(payload: bytes) -> tuple[str, int, bool, str, str]:
 def read_properties(content_header: bytes) -> tuple[dict[str, Any], str | None]:
     """The properties, and what is wrong with them, if anything (AMQP-010)."""
     try:
-        properties, _ = decode_properties_basic(content_header, PROPERTIES_OFFSET)
+        properties = decode_properties(content_header, PROPERTIES_OFFSET)
     except UNREADABLE_PROPERTIES as error:
         return {}, f"unreadable AMQP properties: {error}"
     try:

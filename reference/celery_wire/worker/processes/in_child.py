@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 SOFT_LIMIT_SIGNAL = signal.SIGUSR1
@@ -19,6 +19,20 @@ _PR_SET_PDEATHSIG = 1
 
 # True in a process that a task or a hook has forked.
 is_forked_by_app = False
+# The thresholds of the garbage collector as the app has left them.
+_app_thresholds = gc.get_threshold()
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """For the main process, whose many short-lived claims form no cycles. Children undo it."""
+    global _app_thresholds
+    _app_thresholds = gc.get_threshold()
+    gc.set_threshold(20_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*_app_thresholds)
 
 
 def live(
@@ -33,6 +47,7 @@ def live(
     try:
         # The collector would touch every inherited object, and so copy the pages that are shared.
         gc.freeze()
+        gc.set_threshold(*_app_thresholds)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         sys.set_asyncgen_hooks(None, None)
