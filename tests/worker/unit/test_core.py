@@ -194,6 +194,16 @@ def test_only_counted_starts_are_attempts(core, counted, side_by_side, fails):
     assert all(bool(settles(actions)) == fails for actions in outcomes)
 
 
+def test_a_task_that_has_succeeded_is_not_charged_for_an_isolated_tasks_crash(core):
+    earlier, _ = redeliver(core, has_succeeded=True, counted=2, id="earlier")
+    redeliver(core, counted=2, id="isolated")
+    assert core.dispatch(1, NOW) == []
+    core.settled(earlier, ACK)
+    assert started(core.dispatch(1, NOW)) == ["isolated"]
+    later, _ = redeliver(core, has_succeeded=True, counted=2, id="later")
+    assert not later.counts_attempts
+
+
 def test_a_first_delivery_is_counted_until_a_task_of_its_name_has_ended(core):
     first, second = start(core, delivery(id="a")), start(core, delivery(id="b"))
     core.finished(first, Outcome("succeeded"))

@@ -123,6 +123,9 @@ class StartRecords:
         if connection:
             # Deleting the queues also drops the copies that are still on their way to us.
             if not self._by_delivery:
+                # RabbitMQ cancels our consumers on them, which is no error now.
+                for each in connection.channels.values():
+                    each.on_error = lambda _: None
                 channel = connection.channel()
                 channel.queue_delete(self._running)
                 with suppress(BrokerUnavailable, SendRefused):

@@ -74,6 +74,8 @@ class Core:
         self._throttled_until: dict[Claim, float] = {}
         self._isolated: Claim | None = None
         self._names_ended: set[str] = set()
+        # Claims that have succeeded before, and whose next steps are being sent again.
+        self._continuing: set[Claim] = set()
         self._actions: list[Action] = []
 
     # Queries
@@ -135,6 +137,10 @@ class Core:
             claim.error = WorkerLostError("it succeeded, but each worker died sending what follows")
             self._apply(claim, Event.CANNOT_CONTINUE)
         elif has_succeeded:
+            # A crash beside an isolated task is that task's doing.
+            claim.counts_attempts &= not self._isolated
+            if claim.counts_attempts:
+                self._continuing.add(claim)
             self._apply(claim, Event.SUCCEEDED_BEFORE)
         elif claim.delivery.cut_off:
             self._fail(claim, Event.CUT_OFF, WorkerLostError("its worker was lost while it ran"))
@@ -160,6 +166,7 @@ class Core:
 
     def settled(self, claim: Claim, disposition: Disposition) -> list[Action]:
         self._apply(claim, Event.SETTLED)
+        self._continuing.discard(claim)
         return [(_SETTLED[disposition], claim)]
 
     # Inputs from the pool
@@ -367,7 +374,7 @@ class Core:
     def _must_wait_for_isolation(self, claim: Claim) -> bool:
         """An isolated task waits until nothing runs, and meanwhile neither pool starts another."""
         if claim.run_isolated:
-            return self._index.count(State.BATCHED, *_STARTED) > 0
+            return bool(self._continuing or self._index.count(State.BATCHED, *_STARTED))
         return any(queue and queue[0].run_isolated for queue in self._index.queues)
 
     def _prepare(self, claim: Claim, now: float) -> bool:
