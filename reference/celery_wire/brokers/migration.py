@@ -13,10 +13,12 @@ from msgspec import structs
 
 from celery_wire.brokers import Broker, open_async_broker
 from celery_wire.brokers.nonblocking import Consumer, PrefetchLimit
+from celery_wire.brokers.urls import AMQP_SCHEMES
 from celery_wire.concurrency import first_of
 from celery_wire.errors import DecodeError, EncodeError
 from celery_wire.protocol import envelope
-from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.priorities import PriorityConverter
 from celery_wire.protocol.routing import Queue, Route, Send
 from celery_wire.protocol.safety.quarantine import Label
 from celery_wire.protocol.text import printable, shorten
@@ -41,10 +43,20 @@ def migrate_revocations(source: Broker, target: Broker) -> None:
 class Migration:
     """Takes tasks from the broker that `settings` name, as a worker would, and sends them on."""
 
-    def __init__(self, settings: Settings, source: Broker, target: Broker) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        source: Broker,
+        target: Broker,
+        queue_named: Callable[[str], Queue],
+    ) -> None:
         self._settings = settings
         self._source = source
         self._target = target
+        self._priorities: PriorityConverter | None = None
+        if type(source) is not type(target):
+            to_redis = (settings.broker_url or "").partition(":")[0] in AMQP_SCHEMES
+            self._priorities = PriorityConverter(to_redis, queue_named, settings.limits)
 
     def reclaim_held(self, on_wait: Callable[[], None]) -> bool:
         """Restore what a killed worker or migration held. False if a consumer is still alive."""
@@ -100,7 +112,7 @@ class Migration:
     async def _move(self, batch: list[Delivery], consumer: Consumer, queue: Queue) -> int:
         try:
             # Both errors are raised before anything is sent.
-            sends = [_send(envelope.opened(each, self._settings.limits), queue) for each in batch]
+            sends = [self._send(each, queue) for each in batch]
             await asyncio.to_thread(self._target.publish, sends)
         except (DecodeError, EncodeError) as error:
             if len(batch) > 1:
@@ -115,6 +127,12 @@ class Migration:
             consumer.ack(delivery)
         return len(batch)
 
+    def _send(self, delivery: Delivery, queue: Queue) -> Send:
+        message = _without_transit_headers(envelope.opened(delivery, self._settings.limits))
+        if self._priorities:
+            message = self._priorities.convert(message, queue)
+        return Send(Route.to(queue), message)
+
 
 async def _next_batch(arrived: asyncio.Queue[Delivery], most: int) -> list[Delivery]:
     with suppress(TimeoutError):
@@ -123,7 +141,7 @@ async def _next_batch(arrived: asyncio.Queue[Delivery], most: int) -> list[Deliv
     return []
 
 
-def _send(delivery: Delivery, queue: Queue) -> Send:
+def _without_transit_headers(delivery: Delivery) -> Message:
     if delivery.defect:
         raise DecodeError(delivery.defect)
     headers = {
@@ -134,4 +152,4 @@ def _send(delivery: Delivery, queue: Queue) -> Send:
     }
     if delivery.redelivered:
         headers["redelivered"] = True
-    return Send(Route.to(queue), structs.replace(delivery.message, headers=headers))
+    return structs.replace(delivery.message, headers=headers)

@@ -64,7 +64,7 @@ def test_every_kind_of_task_arrives_as_it_was(urls, redis_url, project, journal)
     assert structs.astuple(old.broker.admin.counts("celery")) == (0, 0, stays)
     assert ("1 quarantined messages stay" in output) == bool(stays)
     arrived = {each.message.headers.get("id"): each.message for each in take_all(new)}
-    assert (arrived[urgent.id].priority, arrived[urgent.id].headers["a"]) == (6, 1)
+    assert (arrived[urgent.id].priority, arrived[urgent.id].headers["a"]) == (3, 1)
     assert arrived[None].body == b"\xff{"
 
     project.worker(new)
@@ -73,6 +73,30 @@ def test_every_kind_of_task_arrives_as_it_was(urls, redis_url, project, journal)
         revoked.get(timeout=TIMEOUT)
     wait_until(lambda: structs.astuple(new.broker.admin.counts("celery")) == (0, 1, 1))
     assert (parked.state, journal.runs("parked"), journal.runs("revoked")) == ("PENDING", [], [])
+
+
+def test_tasks_keep_their_order_of_urgency(urls, redis_url, project):
+    queues = [{"name": "celery", "max_priority": 9}]
+    old, new = (project.app(url, redis_url, task_queues=queues) for url in urls)
+    # From the most urgent to the least, on the old broker and on the new.
+    before, after = ([0, 3, 6, 9], [9, 6, 3, 0])[:: 1 if urls[0] == redis_url else -1]
+    parked = old.send_task("echo", [1], countdown=3600, priority=before[1])
+    worker = project.worker(old)
+    wait_until(lambda: old.broker.admin.counts("celery").parked == 1)
+    assert worker.stop() == 0
+    echo = old.tasks["echo"]
+    sent = {p: echo.delay_many([(n,) for n in range(120)], priority=p) for p in before[::-1]}
+    flow = (echo.s(1).set(priority=before[3]) | echo.s().set(priority=before[0])).delay()
+
+    status, output = project.run(OURS, "-A", old.main, "migrate", *urls)
+    assert status == 0, output
+    arrived = {task.id: task for task in map(new.read, take_all(new))}
+    assert arrived.pop(parked.id).priority == after[1]
+    assert [(task.id, task.priority) for task in arrived.values()] == [
+        *((result.id, now) for was, now in zip(before, after, strict=True) for result in sent[was]),
+        (flow.parent.id, after[3]),
+    ]
+    assert arrived[flow.parent.id].chain[0]["options"]["priority"] == after[0]
 
 
 def test_interrupting_loses_nothing(urls, project, journal):

@@ -67,7 +67,7 @@ def migrate(app: App, source_url: str, destination_url: str, names: str) -> None
     source_settings = structs.replace(app.conf, broker_url=source_url)
     source = open_broker(source_settings)
     destination = open_broker(structs.replace(app.conf, broker_url=destination_url))
-    migration = Migration(source_settings, source, destination)
+    migration = Migration(source_settings, source, destination, app.router.queue)
     has_no_workers = migration.reclaim_held(
         lambda: click.echo(
             "Waiting for a worker or an earlier run to release its tasks.", err=True
