@@ -24,7 +24,7 @@ from .taps import wait_for
 REVOKED = "celery-wire.revoked"
 ATTEMPTS = "celery-wire.attempts"
 PARKING = "celery-wire.parking"
-BEAT_STATE = "celery-wire.beat.state.proj"
+BEAT_STATE = "celery-wire.beat.entries.proj"
 
 
 def record_reference(broker: str) -> Iterator[Example]:

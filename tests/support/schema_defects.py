@@ -175,7 +175,7 @@ DEFECTS = {
     "saved-group/result-missing": ("/result", "required"),
     "saved-group/member-an-id": ("/result/1/0", "type"),
     "beat-state/version-unknown": ("/version", "const"),
-    "beat-state/last-text": ("/entries/poll/last", "type"),
+    "beat-state/last-text": ("/entries/poll/0/last", "type"),
     "event-batch/empty": ("", "minItems"),
     "event-batch/single-object": ("", "type"),
     "event-batch/worker-event": ("/0/type", "pattern"),

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.protocol.safety.quarantine import Quarantined
@@ -79,20 +80,45 @@ class QueueAdmin(Protocol):
     def unpark(self, queue: str) -> int: ...
 
 
-class BeatLock(Protocol):
-    """The right to send an app's periodic tasks, which one process has at a time."""
+class StoredBeatState(Struct, frozen=True):
+    """What the broker has for the beats of one app name."""
 
-    def hold(self) -> tuple[bool, bool]:
-        """Take or keep the lead: call it every second. Is it ours, and was it all along?"""
+    state: bytes | None = None
+    # Whether another beat is in the middle of a commit.
+    is_claimed: bool = False
+    # The state that release 0.1 has left, and whether a beat of that release has its lock.
+    version_1: bytes | None = None
+    version_1_leads: bool = False
 
-    def load(self) -> bytes | None:
-        """The state that the last leader committed."""
 
-    def peek(self) -> bytes | None:
-        """The same, for one who does not lead."""
+# By exchange and routing key, why messages reached no queue.
+Refusals = dict[tuple[str, str], str]
 
-    def commit(self, state: bytes, sends: Sequence[Send]) -> None:
-        """Store the state and publish, both or neither, and only while the lead is ours."""
+
+class QueueUnavailable(CeleryWireError):
+    """One queue cannot be reached, as when its node is down. The rest of the broker can."""
+
+
+class BeatStore(Protocol):
+    """Beat's state, which changes together with the sending of ticks."""
+
+    def load(self) -> StoredBeatState:
+        """Call it at least every second, to keep the connection alive."""
+
+    def peek(self) -> StoredBeatState:
+        """The same, for a caller that will not commit."""
+
+    def declare(self, sends: Sequence[Send]) -> None:
+        """Call it before `commit`. Raises SendRefused or QueueUnavailable."""
+
+    def commit(self, state: bytes, sends: Sequence[Send]) -> Refusals | None:
+        """Store the state and publish, or return None if another beat has got there first.
+
+        That is, since our last load or commit. After SendRefused, only a load tells whether the
+        state was stored, and with it the messages that were not refused.
+        """
+
+    def delete_version_1(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -107,7 +133,7 @@ class Broker(Protocol):
     def publish(self, sends: Sequence[Send]) -> None:
         """Return once the broker has every message. Raises SendRefused if it will not."""
 
-    def beat_lock(self, name: str) -> BeatLock: ...
+    def beat_store(self, name: str) -> BeatStore: ...
 
     def listen_for_results(self, queue: str) -> Listener:
         """Make a client's reply queue, and read it."""

@@ -1,38 +1,22 @@
 """Beat on real brokers. No worker runs in most of these, so the queue holds each tick sent."""
 
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
 
+import pika
 import pytest
-import redis
 
+from celery_wire.brokers.rabbitmq import beat_store
 from celery_wire.client.publishing import plan_workflow
-from celery_wire.errors import BrokerUnavailable
-from celery_wire.protocol.safety.beat_state import EntryState, read_beat_state, write_beat_state
+from tests.support.beats import entry, last_tick, start_beat, store_last_ticks, wait_for_ticks
 from tests.support.project import OURS
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT, wait_until
 
 HOUR = 3600
-
-
-def entry(schedule, **more):
-    return {"task": "record", "args": ["tick"], "schedule": schedule, **more}
-
-
-def start_beat(project, app):
-    return project.start(OURS, "-A", app.main, "beat", "-l", "info")
-
-
-def store_state(app, **entries):
-    with closing(app.broker.beat_lock(app.main)) as lock:
-        assert lock.hold()[0]
-        lock.commit(write_beat_state(entries), [])
-
-
-def stored_state(app):
-    return read_beat_state(app.broker.beat_lock(app.main).peek())
 
 
 def test_a_worker_sends_entries_from_wherever_they_are_declared(
@@ -53,41 +37,68 @@ def test_a_worker_sends_entries_from_wherever_they_are_declared(
     assert worker.stop() == 0
 
 
-def test_two_beats_send_each_tick_once_through_a_takeover(broker_url, project):
-    app = project.app(broker_url, beat_schedule={"often": entry(0.25)})
-    first_state = EntryState("every 0.25 s", time.time())
-    store_state(app, often=first_state)
-    leader = start_beat(project, app)
-    leader.wait_for_log("Beat leads")
-    standby = start_beat(project, app)
-    standby.wait_for_log("Beat stands by")
-    leader.wait_for_log("Beat sent", leader.log.count("Beat sent") + 2)
-    assert "Beat sent" not in standby.log
-    leader.kill()
-    if broker_url.startswith("redis"):
-        with redis.from_url(broker_url) as client:
-            # The lock would expire by itself, only later.
-            assert 0 < client.ttl(f"celery-wire.beat.lead.{app.main}") < 25
-            client.delete(f"celery-wire.beat.lead.{app.main}")
-    standby.wait_for_log("Beat sent", 2)
+def test_beats_of_one_name_send_each_tick_of_each_entry_once(broker_url, project):
+    """Two replicas, and a third beat that has one of their entries, and the name of another."""
+
+    def app_for(queue):
+        entries = {"shared": entry(0.25), "own": entry(0.25, options={"queue": queue})}
+        return project.app(broker_url, source="app.main = 'one'", beat_schedule=entries)
+
+    app, _, started = app_for("mail"), app_for("billing"), time.time()
+    store_last_ticks(app, shared=started, own=started)
+    *replicas, other = (start_beat(project, app, module) for module in ("proj1", "proj1", "proj2"))
+
+    def sent(name, beats):
+        return sum(beat.log.count(f"Beat sent {name}") for beat in beats)
+
+    wait_until(lambda: all("Beat leads" in b.log or "stands by" in b.log for b in replicas))
+    wait_for_ticks(other, "own")
+    count = sent("own", replicas)
+    wait_until(lambda: sent("own", replicas) >= count + 2)
+    standby, leader = sorted(replicas, key=lambda beat: sent("own", [beat]))
+    assert leader.stop() == 0
+    wait_for_ticks(standby, "own")
+    assert other.stop() == 0
+    wait_for_ticks(standby, "shared")
     assert standby.stop() == 0
-    ticks = round((stored_state(app)["often"].last - first_state.last) / 0.25)
-    logged = (leader.log + standby.log).count("Beat sent")
-    # The leader may have been killed between a tick and its line in the log.
-    assert logged <= app.broker.purge("celery") <= min(logged + 1, ticks)
+    for name, queue, beats in [("shared", "celery", [*replicas, other]), ("own", "mail", replicas)]:
+        ticks = round((last_tick(app, name) - started) / 0.25)
+        assert 0 < sent(name, beats) == app.broker.purge(queue) <= ticks
+    assert sent("own", [other]) == app.broker.purge("billing")
 
 
-def test_a_beat_that_has_lost_the_lock_cannot_send(redis_url, project):
-    app = project.app(redis_url)
+def test_of_beats_that_race_only_one_commits(broker_url, project):
+    app = project.app(broker_url)
     sends = plan_workflow(app, app.tasks["echo"].s(1).__json__()).plan.sends
-    old, new = app.broker.beat_lock("app"), app.broker.beat_lock("app")
-    assert (old.hold(), new.hold()) == ((True, False), (False, False))
-    with redis.from_url(redis_url) as client:
-        client.delete("celery-wire.beat.lead.app")
-    assert new.hold() == (True, False)
-    with pytest.raises(BrokerUnavailable, match="another beat"):
-        old.commit(b"state", sends)
-    assert (new.load(), app.broker.purge("celery")) == (None, 0)
+    app.broker.publish(sends)  # It declares the queue.
+    together = threading.Barrier(3)
+
+    def count_to_ten(_):
+        with closing(app.broker.beat_store("app")) as store:
+            store.load()
+            together.wait(TIMEOUT)
+            while (count := int(store.load().state or 0)) < 10:
+                store.commit(b"%d" % (count + 1), sends)
+
+    with closing(app.broker.beat_store("app")) as late, ThreadPoolExecutor(3) as threads:
+        late.load()
+        list(threads.map(count_to_ten, range(3)))
+        assert late.commit(b"1", sends) is None
+        assert (late.load().state, app.broker.purge("celery")) == (b"10", 1 + 10)
+
+
+def test_the_claim_of_a_killed_beat_is_waited_for_until_it_lapses(amqp_url, project, monkeypatch):
+    app = project.app(amqp_url)
+    with closing(app.broker.beat_store("app")) as store:
+        store.load()
+        with pika.BlockingConnection(pika.URLParameters(amqp_url)) as connection:
+            claim = pika.BasicProperties(message_id="0123", correlation_id="start")
+            connection.channel().basic_publish("", "celery-wire.beat.entries.app", b"", claim)
+        wait_until(lambda: store.load().is_claimed)
+        assert store.commit(b"early", []) is None
+        monkeypatch.setattr(beat_store, "_CLAIM_SECONDS", 0)
+        assert not store.load().is_claimed
+        assert store.commit(b"state", []) == {}
 
 
 def test_downtime_is_made_up_for_once_and_a_restart_repeats_nothing(broker_url, project):
@@ -99,11 +110,8 @@ def test_downtime_is_made_up_for_once_and_a_restart_repeats_nothing(broker_url, 
         "witness": entry(0.1, options={"queue": "other"}),
     }
     app, now = project.app(broker_url, beat_schedule=entries), int(time.time())
-    old, recent = (
-        EntryState("every 3600 s", now - 5.5 * HOUR),
-        EntryState("every 3600 s", now - HOUR / 2),
-    )
-    store_state(app, missed=old, dropped=old, refused=old, early=recent)
+    old = now - 5.5 * HOUR
+    store_last_ticks(app, missed=old, dropped=old, refused=old, early=now - HOUR / 2)
     logs = []
     for _ in range(2):
         beat = start_beat(project, app)
@@ -125,7 +133,7 @@ def test_beat_outlasts_a_broker_restart(durable_server, durable_url, project):
     app = project.app(durable_url, beat_schedule={"often": entry(0.2), "hourly": entry(HOUR)})
     beat = start_beat(project, app)
     beat.wait_for_log("Beat sent often")
-    before = wait_until(lambda: stored_state(app).get("hourly"))
+    before = last_tick(app, "hourly")
     app.close()
     durable_server.stop()
     beat.wait_for_log("Trying again")
@@ -133,7 +141,22 @@ def test_beat_outlasts_a_broker_restart(durable_server, durable_url, project):
     durable_server.resume()
     beat.wait_for_log("Beat sent often", sent + 1)
     assert beat.stop() == 0
-    assert stored_state(app)["hourly"] == before
+    assert last_tick(app, "hourly") == before
+
+
+def test_only_a_chord_waits_for_the_backend(redis_url, proxy_to, project):
+    source = """
+        echo = app.tasks["echo"]
+        app.add_periodic_task(0.2, chord([echo.s(1)], echo.s()), name="sum")
+    """
+    backend = proxy_to(redis_url)
+    backend.refuse()
+    app = project.app(redis_url, backend.url, source, beat_schedule={"often": entry(0.2)})
+    beat = start_beat(project, app)
+    beat.wait_for_log("Trying again to send sum")
+    wait_for_ticks(beat, "often")
+    backend.restore()
+    wait_for_ticks(beat, "sum")
 
 
 @pytest.mark.parametrize("command", [["beat"], ["worker", "--beat"]], ids=" ".join)

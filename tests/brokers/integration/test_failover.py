@@ -13,6 +13,7 @@ import pytest
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefused
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Queue
+from tests.support.beats import entry, last_tick, start_beat, store_last_ticks, wait_for_ticks
 from tests.support.clusters import SECRET, RabbitCluster, Sentinels
 from tests.support.consumer import BlockingConsumer
 from tests.support.waiting import TIMEOUT, wait_until
@@ -73,7 +74,14 @@ def take(consumer, queue, count):
 
 
 def lose_a_node(app, kill, project, journal):
+    entries = {"often": entry(0.5), "hourly": entry(3600)}
+    # On RabbitMQ this queue is lost with the node, which must not hold up the other entries.
+    entries["classic"] = entry(0.5, options={"queue": "classic"})
+    periodic = project.app(app.conf.broker_url, beat_schedule=entries, task_queues=QUORUM)
+    store_last_ticks(periodic, hourly=(last := time.time() - 60))
+    beat = start_beat(project, periodic)
     worker = project.worker(app, "-c", "2")
+    wait_for_ticks(beat, "classic", 1)
     held = app.send_task("hold", ["held"])
     began = journal.wait_for("held")["time"]
     # By then it counts as a long task, which RabbitMQ's consumer holds in another way.
@@ -95,6 +103,8 @@ def lose_a_node(app, kill, project, journal):
     assert journal.runs("parked")[0]["time"] >= eta.timestamp()
     assert app.send_task("once").get(timeout=TIMEOUT) is None
     assert len(journal.runs("once")) == 1
+    wait_for_ticks(beat, "often", 1)
+    assert (beat.stop(), last_tick(periodic, "hourly")) == (0, last)
 
     inspect = app.control.inspect(timeout=TIMEOUT, limit=1)
     shown = [inspect.stats(), inspect.conf(), inspect.report()]

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import time
+from contextlib import contextmanager
+from datetime import datetime
 
 import pika
 import pytest
@@ -34,6 +36,7 @@ PARKING = {
 }
 ATTEMPTS = "celery-wire.attempts." + hashlib.sha256(b'["celery", "old", 0, 0]').hexdigest()[:32]
 CUT_OFF = "celery-wire.cut-off.celery"
+DAY = 86400
 WEEK = 604800
 TAKE_OVER_AT_ONCE = """
 import sys
@@ -159,28 +162,72 @@ def test_a_started_task_of_version_1_does_not_start_again(
     assert journal.runs("old") == []
 
 
-def test_beats_version_1_is_read_and_written(broker_url, project):
-    entries = {
-        "daily": {"task": "echo", "args": [1], "schedule": 86400},
-        "yearly": {"task": "echo", "args": [2], "schedule": "0 0 1 1 *"},
-    }
+def leave_beats_version_1(url, name, entries):
+    state = json.dumps({"version": 1, "entries": entries})
+    if url.startswith("redis"):
+        with redis.from_url(url) as client:
+            client.set(f"celery-wire.beat.state.{name}", state)
+    else:
+        for part in ("state", "view"):
+            arguments = {"x-queue-type": "classic", "x-max-length": 1}
+            put(url, f"celery-wire.beat.{part}.{name}", arguments, state)
+
+
+@contextmanager
+def beats_lock_of_version_1(url, name):
+    lock = f"celery-wire.beat.lead.{name}"
+    if url.startswith("redis"):
+        with redis.from_url(url) as client:
+            client.set(lock, "0123")
+            yield
+            client.delete(lock)
+    else:
+        with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+            connection.channel().queue_declare(lock, exclusive=True)
+            yield
+
+
+def test_beats_version_1_is_migrated_once_its_leader_has_stopped(broker_url, project):
+    entries = {name: {"task": "echo", "args": [1], "schedule": DAY} for name in ("due", "sent")}
     app = project.app(broker_url, beat_schedule=entries)
-    last = int(time.time()) - 86400
-    marks = {
-        "daily": {"schedule": "every 86400 s", "last": last},
-        "yearly": {"schedule": "0 0 1 1 * (UTC)", "last": 4102444800},
-    }
-    name, state = f"celery-wire.beat.state.{app.main}", {"version": 1, "entries": marks}
+    now = int(time.time())
+    overdue, recent = ({"schedule": "every 86400 s", "last": now - ago} for ago in (DAY + 9, 9))
+
+    def next_runs():
+        _, output = project.run(OURS, "-A", app.main, "beat", "--list", "--json")
+        rows = json.loads(output)
+        return {row["name"]: datetime.fromisoformat(row["next_run"]).timestamp() for row in rows}
+
+    with beats_lock_of_version_1(broker_url, app.main):
+        leave_beats_version_1(broker_url, app.main, {"due": overdue, "sent": overdue})
+        beats = [project.start(OURS, "-A", app.main, "beat", "-l", "info") for _ in range(2)]
+        for beat in beats:
+            beat.wait_for_log("until every beat of the earlier release has stopped")
+        leave_beats_version_1(broker_url, app.main, {"due": overdue, "sent": recent})
+        assert next_runs()["sent"] == now - 9 + DAY
+    wait_until(lambda: any("Beat sent due" in beat.log for beat in beats))
+    assert next_runs() == dict.fromkeys(entries, now - 9 + DAY)
+    assert [beat.stop() for beat in beats] == [0, 0]
+    assert app.broker.purge("celery") == 1
+    assert app.broker.beat_store(app.main).peek().version_1 is None
+
+
+def test_beats_version_2_is_read_and_written(broker_url, project):
+    app = project.app(
+        broker_url, beat_schedule={"daily": {"task": "echo", "args": [1], "schedule": DAY}}
+    )
+    now = int(time.time())
+    call = hashlib.sha256(b'[["echo",[1],{},{},"","celery"]]').hexdigest()[:16]
+    ours = {"call": call, "schedule": "every 86400 s", "last": now - DAY, "seen": now - DAY}
+    others = ours | {"call": "0123456789abcdef", "last": now, "sent": now}
+    name = f"celery-wire.beat.entries.{app.main}"
+    state = json.dumps({"version": 2, "entries": {"daily": [ours, others]}})
     if broker_url.startswith("redis"):
         with redis.from_url(broker_url) as client:
-            client.set(name, json.dumps(state))
+            client.set(name, state)
     else:
-        with pika.BlockingConnection(pika.URLParameters(broker_url)) as connection:
-            channel = connection.channel()
-            channel.confirm_delivery()
-            arguments = {"x-queue-type": "classic", "x-max-length": 1}
-            channel.queue_declare(name, durable=True, arguments=arguments)
-            channel.basic_publish("", name, json.dumps(state))
+        put(broker_url, name, STREAM | {"x-max-length-bytes": 4194304}, state, message_id="0123")
     project.start(OURS, "-A", app.main, "beat", "-l", "info").wait_for_log("Beat sent daily")
-    marks["daily"]["last"] += 86400
-    assert json.loads(app.broker.beat_lock(app.main).peek()) == state
+    written = json.loads(app.broker.beat_store(app.main).peek().state)
+    sent = ours | {"last": now, "sent": now, "seen": pytest.approx(now, abs=600)}
+    assert written == {"version": 2, "entries": {"daily": [others, sent]}}

@@ -96,7 +96,7 @@ def test_a_changed_schedule_starts_afresh():
 
 def test_state_of_a_later_version_is_not_misread():
     with pytest.raises(DecodeError, match="version"):
-        read_beat_state(b'{"version": 2, "entries": {}}')
+        read_beat_state(b'{"version": 3, "entries": {}}')
 
 
 @pytest.mark.parametrize(

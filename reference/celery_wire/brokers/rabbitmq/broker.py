@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from celery_wire.brokers.base import (
-    BeatLock,
+    BeatStore,
     Listener,
     QueueAdmin,
     RevocationStore,
@@ -12,7 +12,7 @@ from celery_wire.brokers.base import (
 )
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.admin import RabbitAdmin
-from celery_wire.brokers.rabbitmq.beat_lock import RabbitBeatLock
+from celery_wire.brokers.rabbitmq.beat_store import RabbitBeatStore
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.listener import QueueListener
 from celery_wire.brokers.rabbitmq.publications import broadcast_of, publication_of
@@ -38,8 +38,8 @@ class RabbitBroker:
     def publish(self, sends: Sequence[Send]) -> None:
         self._publisher.publish([publication_of(send) for send in sends])
 
-    def beat_lock(self, name: str) -> BeatLock:
-        return RabbitBeatLock(self._address, self._publisher, name, publication_of)
+    def beat_store(self, name: str) -> BeatStore:
+        return RabbitBeatStore(self._address, self._publisher, name)
 
     def listen_for_results(self, queue: str) -> Listener:
         def declare(channel: Any) -> None:

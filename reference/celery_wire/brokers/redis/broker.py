@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from celery_wire.brokers.base import BeatLock, Listener, QueueAdmin, RevocationStore, Subscription
+from celery_wire.brokers.base import BeatStore, Listener, QueueAdmin, RevocationStore, Subscription
 from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.admin import RedisAdmin
-from celery_wire.brokers.redis.beat_lock import RedisBeatLock
+from celery_wire.brokers.redis.beat_store import RedisBeatStore
 from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.keys import Keys, glob_escape
@@ -45,11 +45,11 @@ class RedisBroker:
             queues = self._bindings.queues(route.exchange, route.routing_key, stored)
         return pushes_of(send, queues, self._keys)
 
-    def beat_lock(self, name: str) -> BeatLock:
+    def beat_store(self, name: str) -> BeatStore:
         def pushes(send: Send) -> list[tuple[str, bytes]]:
             return [(push.key, push.envelope) for push in self._pushes(send)]
 
-        return RedisBeatLock(self._server, self._keys, name, pushes)
+        return RedisBeatStore(self._server, self._keys, name, pushes)
 
     def listen_for_results(self, queue: str) -> Listener:
         return ListListener(self._server, self._keys.list(queue, 0), self._settings)

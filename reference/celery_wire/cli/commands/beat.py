@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from celery_wire.beat.scheduler import beat_name, run_beat
+from celery_wire.beat.identity import beat_name, entry_id
+from celery_wire.beat.scheduler import run_beat
 from celery_wire.cli.app_options import with_users_app
 from celery_wire.cli.logs import log_options, set_up_logging
 from celery_wire.cli.output import json_option, print_json, print_table
@@ -16,7 +17,7 @@ from celery_wire.client.app import App
 from celery_wire.client.periodic import periodic_entries
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import schedules
-from celery_wire.protocol.safety.beat_state import read_beat_state
+from celery_wire.protocol.safety.beat_state import entry_state, read_beat_state, with_version_1
 from celery_wire.protocol.text import printable
 
 _COLUMNS = ("name", "task", "schedule", "next_run")
@@ -29,7 +30,7 @@ _COLUMNS = ("name", "task", "schedule", "next_run")
 @log_options
 @with_users_app
 def beat(app: App, listing: bool, as_json: bool, pidfile: str | None, **logs: Any) -> None:
-    """Send periodic tasks. Run as many as you like: one sends at a time."""
+    """Send periodic tasks. Run as many as you like: each tick is sent once."""
     if not listing:
         node = f"beat@{socket.gethostname()}"
         set_up_logging(app, node, **logs)
@@ -47,13 +48,14 @@ def _next_runs(app: App) -> list[tuple[str, str, str, str]]:
     entries, state, now = periodic_entries(app), {}, time.time()
     try:
         if app.conf.broker_url:
-            state = read_beat_state(app.broker.beat_lock(beat_name(app)).peek())
+            stored = app.broker.beat_store(beat_name(app)).peek()
+            state = with_version_1(read_beat_state(stored.state), stored.version_1, now)
     except BrokerUnavailable as error:
         click.echo(printable(f"Counting from now, as earlier runs are unknown: {error}"), err=True)
     rows = []
     for entry in entries:
-        schedule = entry.schedule
-        decision = schedules.advance(schedule, state.get(entry.name), entry.catch_up, now)
+        schedule, reached = entry.schedule, entry_state(state, entry_id(app, entry))
+        decision = schedules.advance(schedule, reached, entry.catch_up, now)
         moment = now if decision.send else schedule.next_after(decision.state.last)
         zone = (
             schedule.zone
