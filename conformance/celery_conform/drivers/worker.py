@@ -11,7 +11,7 @@ from celery_conform.drivers.base import PROBE_TASK, Driver
 from celery_conform.drivers.probe import Answer, Call, Script, returns
 from celery_conform.wire import RedisWire
 from celery_conform.wire.messages import Fields, Message, new_id, task_message, task_message_v1
-from celery_conform.wire.quarantine import QuarantinedMessage, take_quarantined
+from celery_conform.wire.quarantine import QuarantinedMessage, read_quarantine
 from celery_conform.wire.redis_envelope import wrap
 
 FINISHED = ("SUCCESS", "FAILURE", "REVOKED")
@@ -164,7 +164,7 @@ class Worker(Driver):
 
     def quarantines(self, original: bytes) -> QuarantinedMessage:
         def kept() -> QuarantinedMessage | None:
-            self.quarantine += take_quarantined(self.wire, self.queue)
+            self.quarantine += read_quarantine(self.wire, self.queue)
             return next((each for each in self.quarantine if each.original == original), None)
 
         return self.adapter.until(kept, f"{original[:200]!r} in quarantine", within=SOON_SECONDS)

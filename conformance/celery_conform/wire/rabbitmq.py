@@ -48,6 +48,7 @@ class RabbitWire:
         self._parameters.heartbeat = 0  # Nothing services the connection between cases.
         self._connection = pika.BlockingConnection(self._parameters)
         self._channel: Any = None
+        self._stream_offsets: dict[str, int] = {}
         self.traffic = traffic
 
     def close(self) -> None:
@@ -170,6 +171,22 @@ class RabbitWire:
             lambda channel: channel.basic_get(queue, auto_ack=True), may_be_missing=True
         )
         return self._received(queue, *got) if got and got[0] else None
+
+    def read_stream(self, stream: str) -> list[Message]:
+        """Polls for the messages of a stream that earlier calls have not returned."""
+        if not self.exists(stream):
+            return []
+        messages = []
+        with pika.BlockingConnection(self._parameters) as connection:
+            channel: Any = connection.channel()
+            channel.basic_qos(prefetch_count=100)
+            start = {"x-stream-offset": self._stream_offsets.get(stream, 0)}
+            for delivery in channel.consume(stream, arguments=start, inactivity_timeout=0.2):
+                if delivery[0] is None:
+                    break
+                messages.append(self._received(stream, *delivery))
+                self._stream_offsets[stream] = delivery[1].headers["x-stream-offset"] + 1
+        return messages
 
     @contextlib.contextmanager
     def intercept(self, queue: str) -> Iterator[Callable[[], Message | None]]:

@@ -15,7 +15,9 @@ from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Queue
 from tests.support.beats import entry, last_tick, start_beat, store_last_ticks, wait_for_ticks
 from tests.support.clusters import SECRET, RabbitCluster, Sentinels
+from tests.support.commands import cli, listed
 from tests.support.consumer import BlockingConsumer
+from tests.support.project import OURS
 from tests.support.waiting import TIMEOUT, wait_until
 
 QUORUM = [{"name": "celery", "type": "quorum"}]
@@ -152,6 +154,55 @@ def test_rabbitmq_loses_the_node_that_leads_every_queue(stack, redis_url, projec
         lose_a_node(app, lambda: cluster.nodes[0].stop(kill=True), project, journal)
         again = {each.message.headers["id"] for each in take(consumer, slow, 3)}
     assert again == {result.id for result in sent[1:]}
+
+
+def test_rabbitmq_keeps_quarantine_and_attempts_without_their_node(
+    stack, redis_url, project, caplog
+):
+    source = """
+        import os, signal
+
+        @app.task(name="kill")
+        def kill():
+            journal.record("kill")
+            os.kill(os.getppid(), signal.SIGKILL)
+            journal.hold("never")
+    """
+    cluster = RabbitCluster(stack)
+    queues = [*QUORUM, {"name": "later", "type": "quorum"}]
+    app = project.app(cluster.url, redis_url, source, task_queues=queues)
+
+    def quarantined():
+        with suppress(AssertionError):  # The command fails until a new leader is elected.
+            return {entry["task"]: entry["id"] for entry in listed(cluster.url)}
+        return {}
+
+    def run_a_worker_to_its_death():
+        assert project.start(OURS, "-A", app.main, "worker", "-c", "1").wait() == -signal.SIGKILL
+
+    worker = project.worker(app, "-c", "1")
+    for name in ("kept", "replayed", "dropped"):
+        app.send_task(name)
+    before = wait_until(lambda: len(found := quarantined()) == 3 and found)
+    killer = app.send_task("kill")
+    assert worker.wait() == -signal.SIGKILL
+    run_a_worker_to_its_death()
+    run_a_worker_to_its_death()
+
+    cluster.nodes[0].stop(kill=True)
+    wait_until(lambda: quarantined() == before)
+    project.worker(app, "-c", "1")
+    wait_until(killer.ready)
+    assert (killer.state, len(project.journal.runs("kill"))) == ("FAILURE", 3)
+    app.send_task("first of its queue", queue="later")
+    cli(cluster.url, "quarantine", "replay", before["replayed"])
+    cli(cluster.url, "quarantine", "drop", before["dropped"])
+    assert "a node may be down" in caplog.text
+    app.send_task("after the drop")
+    names = {"kept", "replayed", "kill", "first of its queue", "after the drop"}
+    after = wait_until(lambda: (found := quarantined()).keys() == names and found)
+    assert after["kept"] == before["kept"]
+    assert after["replayed"] != before["replayed"]
 
 
 def test_no_write_is_confirmed_that_a_failover_would_lose(stack, project):

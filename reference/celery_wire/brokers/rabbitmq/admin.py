@@ -6,13 +6,14 @@ from typing import Any
 
 from celery_wire.brokers.base import Counts, Decide
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.connection import Address, Connection
 from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties
 from celery_wire.brokers.rabbitmq.parking_queues import parking_queues_of, read_parking_record
 from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.quarantine import RabbitQuarantine
 from celery_wire.brokers.rabbitmq.stream_log import StreamLog
+from celery_wire.brokers.rabbitmq.stream_reader import on_any_node, read_stream
 from celery_wire.errors import SendRefused
 from celery_wire.protocol.message import Delivery
 
@@ -28,11 +29,13 @@ class RabbitAdmin:
         self._address = address
         self._publisher = publisher
         self._quarantine = RabbitQuarantine(address, publisher)
-        self._register = StreamLog(address, publisher, *topology.QUEUES_STREAM)
         self._parking = StreamLog(address, publisher, *topology.PARKING_STREAM)
 
     def queues(self) -> list[str]:
-        return sorted({record.body.decode() for record in self._register.read()})
+        def read(connection: Connection) -> set[bytes]:
+            return {each.body for each in read_stream(connection, topology.QUEUES_STREAM[0])}
+
+        return sorted(name.decode() for name in on_any_node(self._address, read) if name)
 
     def counts(self, queue: str) -> Counts:
         def count(name: str) -> int:

@@ -21,7 +21,7 @@ from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
 from celery_wire.brokers.rabbitmq.parking import RabbitParking
 from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
 from celery_wire.brokers.rabbitmq.publications import stream_record
-from celery_wire.brokers.rabbitmq.quarantine import quarantined_copy
+from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
 from celery_wire.brokers.rabbitmq.unparked import UnparkedTasks
@@ -193,7 +193,7 @@ class RabbitConsumer:
 
     async def quarantine(self, delivery: Delivery, label: Label) -> None:
         if original := self._original_of(delivery):
-            await self._publisher.publish([quarantined_copy(delivery.queue, original, label)])
+            await append(self._publisher, quarantined_copy(delivery.queue, original, label))
             await self._ack_copied([delivery])
 
     async def close(self) -> None:

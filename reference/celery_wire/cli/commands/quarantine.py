@@ -149,7 +149,7 @@ def _review(
         return decision
 
     admin = app.broker.admin
-    for queue in split_names(queues) or admin.queues():
+    for queue in split_names(queues) or sorted({*app.queue_names, *admin.queues()}):
         admin.review_quarantine(queue, decide)
     if missing := sorted(wanted - matched):
         others = f" ({count} others were dealt with)" if count else ""

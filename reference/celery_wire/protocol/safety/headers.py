@@ -8,5 +8,7 @@ START_AT_HEADER = "celery-wire-turn"
 FAILURE_HEADER = "celery-wire-failure"
 # On a quarantined message on RabbitMQ: its label.
 LABEL_HEADER = "celery-wire-quarantine"
+# On a record in a quarantine on RabbitMQ: the digest of the entry that was replayed or dropped.
+REMOVED_HEADER = "celery-wire-removed"
 # On the record of an at-most-once start on RabbitMQ: a number that its worker knows it by.
 RECORD_HEADER = "celery-wire-record"
