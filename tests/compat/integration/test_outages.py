@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import redis
-from celery import chord, group
+from celery import chord, exceptions, group
 
 from celery_conform import servers
 from tests.support.project import CELERY, OURS
@@ -207,7 +207,10 @@ def linger(args, **_):
     assert saved(redis_url) == []
 
 
-def test_a_body_is_sent_although_a_dead_worker_has_claimed_it(redis_url, project, journal):
+@pytest.mark.parametrize("acks_late", [False, True])
+def test_a_body_is_sent_although_a_dead_process_has_claimed_it(
+    redis_url, project, journal, acks_late
+):
     source = """
 from celery import signals
 
@@ -217,7 +220,7 @@ def die_once(sender, **_):
         journal.record("died")
         os._exit(1)
 """
-    our_worker(project, celery_app(project, redis_url, redis_url, source))
+    our_worker(project, celery_app(project, redis_url, redis_url, source, task_acks_late=acks_late))
     app = celery_app(project, redis_url, redis_url)
     result = chord([app.tasks["echo"].s(1)], app.tasks["note"].s("body")).delay()
     journal.wait_for("died")
@@ -225,6 +228,20 @@ def die_once(sender, **_):
         (claim,) = client.keys("celery-taskset-meta-*.c")
         client.expire(claim, 1)
     assert get(result) == [1]
+
+
+def test_a_workflow_ends_if_its_next_message_is_refused_for_good(redis_url, project):
+    app = celery_app(project, redis_url, redis_url)
+    worker = our_worker(project, app, "-c", "2")
+    with redis.from_url(redis_url) as client:
+        client.set("no-list", "text")
+    first, refused = app.tasks["echo"].s(1), app.tasks["echo"].s().set(queue="no-list")
+    chained, joined = (first.clone() | refused.clone()).delay(), chord([first], refused).delay()
+    with pytest.raises(Exception, match="WRONGTYPE"):
+        get(chained)
+    with pytest.raises(exceptions.ChordError, match="WRONGTYPE"):
+        get(joined)
+    worker.wait_for_log("Quarantined", 2)
 
 
 def test_the_errback_of_a_lost_process_waits_for_the_broker(store_url, redis_url, project, journal):

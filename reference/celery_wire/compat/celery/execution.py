@@ -53,7 +53,7 @@ class CeleryExecutor:
 
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
         theirs = self._celery.tasks[task.name]
-        with Outbox(self._relay, theirs.backend, task, delivery.redelivered) as outbox:
+        with Outbox(self._relay, theirs.backend, task) as outbox:
             outcome = self._trace(theirs, delivery, task, outbox, interruptible)
         if not outbox.unsent:
             return outcome

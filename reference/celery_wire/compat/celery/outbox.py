@@ -43,11 +43,7 @@ class _Record(Struct):
 class Outbox:
     """Entered while a task runs, or while the service child stores its outcome."""
 
-    def __init__(
-        self, relay: RelayClient, backend: Any, task: TaskMessage, is_repeat: bool
-    ) -> None:
-        # Whether an earlier attempt may have joined the task's chord.
-        self.is_repeat = is_repeat
+    def __init__(self, relay: RelayClient, backend: Any, task: TaskMessage) -> None:
         # In order. The task is not settled until the main process has published them.
         self.unsent: deque[Send] = deque()
         self._relay = relay
@@ -55,7 +51,7 @@ class Outbox:
         self._task = task
         self._pid = os.getpid()
         self._restored_ids: set[str | None] = set()
-        self._is_saved = self._has_changed = False
+        self._is_saved = self._has_changed = self._has_restored = False
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -106,8 +102,9 @@ class Outbox:
 
     def restore(self) -> None:
         """Take over what an earlier attempt has saved. It may have been sent since (FLOW-050)."""
-        if not self.has_store:
+        if self._has_restored or self._is_saved or not self.has_store:
             return
+        self._has_restored = True
         try:
             with time_limits_paused():
                 meta = self._backend.get_task_meta(_RECORD_PREFIX + self._task.id, cache=False)

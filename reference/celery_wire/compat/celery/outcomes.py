@@ -22,6 +22,7 @@ from celery_wire.client.request import describe_delivery
 from celery_wire.compat.celery.backend_outages import reachable
 from celery_wire.compat.celery.outbox import Outbox, forget_saved
 from celery_wire.compat.celery.relay import Relay, RelayClient
+from celery_wire.compat.celery.waiting_backend import counts_a_member_once
 from celery_wire.errors import (
     DecodeError,
     EncodeError,
@@ -127,7 +128,7 @@ class BackendCalls:
         task = with_body(delivery, task, self._limits) if delivery else task
         known, backend = self._celery.tasks.get(task.name), self._backend_of(task)
         context = Context(request_fields(task, self._hostname, None))
-        with Outbox(self._relay, backend, task, is_repeat=True) as outbox:
+        with Outbox(self._relay, backend, task) as outbox:
             # A process can die in a handler that runs after SUCCESS is stored.
             if what is Store.FAILURE and isinstance(error, WorkerLostError):
                 has_succeeded = outbox.has_store and self._state(task.id) == states.SUCCESS
@@ -139,7 +140,7 @@ class BackendCalls:
             elif what is Store.REVOKED:
                 self._store_revoked(known, context, str(error))
             # Callbacks are sent or saved before SUCCESS is stored, but a chord is joined after.
-            elif task.chord:
+            elif task.chord and counts_a_member_once(backend):
                 value = backend.get_task_meta(task.id, cache=False).get("result")
                 backend.on_chord_part_return(context, states.SUCCESS, value)
         return Effects(sends=tuple(outbox.unsent)).packed()

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.commands.core import Script
 from redis.exceptions import OutOfMemoryError
 
 # A full Redis lets a script go on once it has written anything. This write changes nothing.
 _WHEN_FULL = "redis.pcall('HDEL', KEYS[1], '')\n"
 _ANY_COMMAND = _WHEN_FULL + "return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))"
+_CHORD_SCRIPTS = ("part_return", "claim_extend", "cleanup")
 
 Call = Callable[..., Any]
 
@@ -23,6 +23,8 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
     """
     client = backend.client
     plain_command, plain_pipeline = client.execute_command, client.pipeline
+    registered = (getattr(backend, f"_chord_{name}_script") for name in _CHORD_SCRIPTS)
+    scripts = {each.sha: each.script for each in registered}
     is_broker = _address(backend.url) == _address(backend.app.conf.broker_write_url)
 
     def command(*words: Any, **options: Any) -> Any:
@@ -31,7 +33,7 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
         except OutOfMemoryError:
             if not is_broker:
                 raise
-            return plain_command(*_when_full(backend, *words))
+            return plain_command(*_when_full(scripts, *words))
 
     def execute(pipe: Any, commands: list[Any], *args: Any, **kwargs: Any) -> Any:
         pipe.command_stack = list(commands)  # An attempt empties it, even one that fails.
@@ -54,12 +56,11 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
     client.execute_command = lambda *a, **k: (our_command if is_ours() else plain_command)(*a, **k)
 
 
-def _when_full(backend: Any, name: str, first: Any, *rest: Any) -> tuple[Any, ...]:
+def _when_full(scripts: dict[str, str], name: str, first: Any, *rest: Any) -> tuple[Any, ...]:
     if name != "EVALSHA":
         return "EVAL", _ANY_COMMAND, 1, first, name, *rest
-    for each in list(vars(backend).values()):
-        if isinstance(each, Script) and each.sha == first:
-            return "EVAL", _WHEN_FULL + str(each.script), *rest
+    if first in scripts:
+        return "EVAL", _WHEN_FULL + scripts[first], *rest
     return name, first, *rest
 
 

@@ -5,17 +5,15 @@ chord's. So the wait has to be below both, where repeating a call repeats nothin
 """
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial, wraps
 from typing import Any
 
 from celery import states
 from celery.backends.base import BaseKeyValueStoreBackend
 from celery.backends.redis import RedisBackend
-from redis.exceptions import NoScriptError
 
 from celery_wire.compat.celery.backend_outages import call_until_answered
 from celery_wire.compat.celery.outbox import Outbox
@@ -27,15 +25,9 @@ _WRITES = ("store_result", "forget", "save_group", "delete_group", "set_chord_si
 # A task may use these for keys of its own, so they wait only within a join.
 _STEPS_OF_A_JOIN = ("get", "set", "delete", "incr", "expire")
 _CONTESTED_PAUSE = 0.5
+_CHORD_IS_DONE = -1
 
-
-@dataclass
-class _Join:
-    # Whether the member may have been counted already, by an attempt whose end is unknown.
-    is_repeat: bool
-
-
-_join: ContextVar[_Join | None] = ContextVar("join", default=None)
+_is_joining = ContextVar("is_joining", default=False)
 # Within a call that waits, the calls that it makes do not.
 _is_waiting = ContextVar("is_waiting", default=False)
 
@@ -52,6 +44,7 @@ def make_wait(backend: Any) -> None:
             setattr(backend, name, _waiting_in_join(backend, getattr(backend, name)))
     if isinstance(backend, RedisBackend):
         adapt_client(backend, _is_for_an_outcome, partial(_waiting_in_join, backend))
+        backend._chord_part_return_script = _outlasting_claims(backend._chord_part_return_script)
         # For a header with groups in it, the join subscribes to each member's result.
         consumer = backend.result_consumer
         consumer.consume_from = _waiting_in_join(backend, consumer.consume_from)
@@ -59,7 +52,7 @@ def make_wait(backend: Any) -> None:
 
 
 def _is_for_an_outcome() -> bool:
-    return _is_waiting.get() or _join.get() is not None
+    return _is_waiting.get() or _is_joining.get()
 
 
 def _waiting(backend: Any, method: Callable[..., Any], writes: bool) -> Callable[..., Any]:
@@ -89,24 +82,20 @@ def _outside_time_limits(store_result: Callable[..., Any]) -> Callable[..., Any]
 
 
 def _waiting_in_join(backend: Any, method: Callable[..., Any]) -> Callable[..., Any]:
-    def attempt(join: _Join, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(*args, **kwargs)
-        except NoScriptError:
-            raise
-        except Exception:
-            join.is_repeat = True  # The backend may have done it, and only its reply be lost.
-            raise
-
-    waiting = _waiting(backend, attempt, writes=True)
+    waiting = _waiting(backend, method, writes=True)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not (join := _join.get()):
+        if not _is_joining.get():
             return method(*args, **kwargs)
         with time_limits_paused():
-            return waiting(join, *args, **kwargs)
+            return waiting(*args, **kwargs)
 
     return call
+
+
+def counts_a_member_once(backend: Any) -> bool:
+    """Whether a task may join its chord a second time, once `make_wait` has seen the backend."""
+    return isinstance(backend, BaseKeyValueStoreBackend)
 
 
 def _join_chord(
@@ -115,39 +104,46 @@ def _join_chord(
     join = partial(method, request, *args, **kwargs)
     if not ((outbox := Outbox.current()) and request.group and request.id):
         join()
-    elif isinstance(backend, RedisBackend):
-        with _joining(outbox) as state:
-            _join_on_redis(backend, join, request, state)
-    elif getattr(backend, "implements_incr", False):
-        with _joining(outbox) as state:
-            _join_by_counter(backend, join, request, state)
-    else:  # A database's join is one transaction, if it has one at all.
-        with time_limits_paused():
+    elif not isinstance(backend, BaseKeyValueStoreBackend):
+        with time_limits_paused():  # A database's join is one transaction, if it has one at all.
             call_until_answered(backend, join, writes=True)
+    else:
+        token = _is_joining.set(True)
+        try:
+            if backend.implements_incr:
+                _join_by_counter(backend, join, request, outbox)
+            else:
+                join()
+        finally:
+            _is_joining.reset(token)
 
 
-@contextmanager
-def _joining(outbox: Outbox) -> Iterator[_Join]:
-    token = _join.set(state := _Join(outbox.is_repeat))
-    try:
-        yield state
-    finally:
-        _join.reset(token)
-
-
-def _join_on_redis(backend: Any, join: Callable[[], None], request: Any, state: _Join) -> None:
-    """Celery counts a member once, but sends no body while an earlier attempt's claim lasts."""
-    claim = backend.get_key_for_group(request.group, ".c")
-    join()
-    while state.is_repeat and backend.get(claim) not in (None, b"done", "done"):
-        with time_limits_paused():
-            time.sleep(_CONTESTED_PAUSE)
-        join()  # The claim lapses if its worker has died (FLOW-028).
-
-
-def _join_by_counter(backend: Any, join: Callable[[], None], request: Any, state: _Join) -> None:
+def _join_by_counter(backend: Any, join: Callable[[], None], request: Any, outbox: Outbox) -> None:
     """Celery would count a member twice, and then fail the chord for want of the last result."""
-    joined = backend.get_key_for_chord(request.group, f".celery-wire.{request.id}")
-    if not (state.is_repeat and backend.get(joined)):
+    member = f".celery-wire.{request.id}.{request.group_index}"
+    if backend.get(joined := backend.get_key_for_chord(request.group, member)):
+        outbox.restore()
+    else:
         join()
         backend.set(joined, "1")
+
+
+def _outlasting_claims(script: Callable[..., Any]) -> Callable[..., Any]:
+    """Celery's script counts a member once, and lets the last one claim the body (FLOW-028).
+
+    If the claim is another's, Celery gives up. But its owner may have died, and then it lapses.
+    """
+
+    def call(**arguments: Any) -> Any:
+        while True:
+            count, correction, size, has_claimed = answer = script(**arguments)
+            is_contested = size and count == int(size) + int(correction or 0) and not has_claimed
+            outbox = Outbox.current()
+            if outbox and (is_contested or count == _CHORD_IS_DONE):
+                outbox.restore()  # An earlier attempt of this task may have saved the body.
+            if not (outbox and is_contested):
+                return answer
+            with time_limits_paused():
+                time.sleep(_CONTESTED_PAUSE)
+
+    return call
