@@ -168,6 +168,24 @@ def spawn(_):
     assert counts(journal, "first", "second") == {"first": 5, "second": 5}
 
 
+def test_successors_wait_for_room_in_a_full_queue(amqp_url, redis_url, project, journal):
+    source = """
+from kombu import Queue
+full = {"x-max-length": 1, "x-overflow": "reject-publish"}
+app.conf.task_queues = [Queue("celery"), Queue("small", routing_key="small", queue_arguments=full)]
+"""
+    app = celery_app(project, amqp_url, redis_url, source)
+    worker = our_worker(project, app, "-Q", "celery", "-c", "2")
+    echo, small = app.tasks["echo"], app.tasks["note"].s("small").set(queue="small")
+    options = [{}, {}, {}, {"expires": 3600}]
+    chains = [(echo.s(1) | small.clone().set(**each)).delay() for each in options]
+    worker.wait_for_log("succeeded", 3)
+    assert get(echo.delay(2)) == 2
+    our_worker(project, app, "-Q", "small")
+    assert list(map(get, chains)) == [1] * 4
+    assert counts(journal, "small") == {"small": 4}
+
+
 def test_the_next_worker_sends_only_what_was_unsent(
     amqp_url, redis_url, proxy_to, project, journal
 ):

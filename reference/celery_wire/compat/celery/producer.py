@@ -14,6 +14,8 @@ from kombu import entity, messaging, pools
 from kombu.exceptions import OperationalError
 from redis.exceptions import ResponseError
 
+from celery_wire.brokers.rabbitmq import errors as rabbitmq_errors
+from celery_wire.brokers.redis import replies
 from celery_wire.compat.celery import routing
 from celery_wire.compat.celery.backend_outages import describe
 from celery_wire.compat.celery.outbox import EXTRA_TYPES, Outbox
@@ -144,6 +146,7 @@ def _is_plain(value: Any) -> bool:
 
 def _publish_and_wait(celery: Any, arguments: tuple[Any, ...]) -> None:
     """Publish from this process, through kombu, until the broker has confirmed the message."""
+    exchange = arguments[9]
     confirming = celery.connection_for_write(transport_options={"confirm_publish": True})
     while True:
         with pools.producers[confirming].acquire(block=True) as producer:
@@ -151,7 +154,7 @@ def _publish_and_wait(celery: Any, arguments: tuple[Any, ...]) -> None:
                 _KombuProducer._publish(producer, *arguments)
             except _broker_errors(confirming) as error:
                 producer.connection.collect()  # After READONLY, a new one finds the new primary.
-                if _is_refusal(error):
+                if _is_refusal(error, exchange):
                     raise
                 _outage.failed(BrokerUnavailable(f"cannot publish: {describe(error)}"))
             else:
@@ -164,8 +167,11 @@ def _broker_errors(connection: Any) -> tuple[type[Exception], ...]:
     return OperationalError, amqp.exceptions.MessageNacked, *kinds
 
 
-def _is_refusal(error: Exception) -> bool:
-    """Whether the broker objects to this message, and will go on doing so."""
+def _is_refusal(error: Exception, exchange: str) -> bool:
+    """Whether sending the message again would not help."""
     if isinstance(error, ResponseError):
-        return "WRONGTYPE" in str(error) or "permissions" in str(error)
-    return isinstance(error, amqp.exceptions.IrrecoverableChannelError | KeyError)
+        return replies.kind_of(error) in (replies.Kind.REFUSED, replies.Kind.KEY_DENIED)
+    if isinstance(error, amqp.exceptions.MessageNacked):
+        return bool(exchange)  # Each attempt would reach all its queues that are not full.
+    is_from_rabbitmq = isinstance(error, amqp.AMQPError)
+    return is_from_rabbitmq and rabbitmq_errors.kind_of(error) is rabbitmq_errors.Kind.REFUSED
