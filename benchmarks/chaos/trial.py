@@ -1,115 +1,180 @@
-"""One run: a library's workers on a broker, from the first send to the final count."""
+"""The run of one cell, from the start of its broker to the verdict."""
 
-import json
-import random
+import itertools
+import math
+import os
+import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import redis
-from kombu.connection import Connection
+import psutil
 
-from benchmarks.chaos import workload
-from benchmarks.chaos.plan import draw_faults
-from benchmarks.chaos.record import Kind, Record, Send
+from benchmarks.chaos import brokers, journal, settings
+from benchmarks.chaos.apps import AppKind, make_app
+from benchmarks.chaos.judge import Evidence, Fault, Verdict, judge
+from benchmarks.chaos.plan import CONCURRENCY, WORKERS, Cell, FaultKind, PlannedFault, draw_faults
+from benchmarks.chaos.producer import Producer
 from benchmarks.chaos.workers import Workers
-from benchmarks.scratch import scratch_project
-from celery_conform import servers
-from tests.support.journal import Journal
-from tests.support.project import CELERY, OURS
+from benchmarks.chaos.workload import LONGEST_COUNTDOWN, USUAL_TASKS, Job, draw_jobs
 
-SENDS_A_SECOND = 600
-SENDERS = 8
-# Longer than the reference may take to recover a dead worker's tasks.
-STALL_TIMEOUT = 30
-# Copies may yet run when all has finished: after their countdown, or when a lease has lapsed.
-SETTLING_SECONDS = 6
-RECOVERY_SECONDS = 20
+# The usual workload goes out a little faster than the workers can run it, so that they are busy.
+SENDING_SECONDS = 12
+SILENT_SECONDS = 25
+DOWN_SECONDS = 10
+FULL_SECONDS = 20
+_STALL_SECONDS = 2 * LONGEST_COUNTDOWN
+_PAUSE_SECONDS = 3
+_START_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The record of a run, and the tasks that never finished."""
+    """The verdict on a cell, and what else the table says of it."""
 
-    record: Record
-    tasks: int
-    lost: set[str]
-    stranded: set[str]
-    exits: int
-    seconds: float
+    verdict: Verdict = field(default_factory=Verdict)
+    tasks: int = 0
+    sends_raised: int = 0
+    # Tasks that ran although their send raised.
+    unconfirmed_run: int = 0
+    exits: int = 0
 
 
-def run(
-    broker: servers.Broker, library: str, tasks: int, seed: int, keep_in: Path | None
-) -> Outcome:
-    chance = random.Random(seed)
-    faults, planned = draw_faults(chance), workload.draw_tasks(chance, tasks)
-    with ExitStack() as stack:
-        server = stack.enter_context(servers.start(broker, "local", persistent=True))
-        project = stack.enter_context(scratch_project(keep_in))
-        workers = Workers(project, server, library, stack)
-        # Without confirms, RabbitMQ may never have had a task that we would count as lost.
-        producer = project.app(
-            server.url, library=CELERY, broker_transport_options={"confirm_publish": True}
-        )
-        senders = ThreadPoolExecutor(SENDERS)
-        stack.callback(senders.shutdown, cancel_futures=True)
+class Trial:
+    """Starts a cell's broker and workers, which end when `stack` closes."""
 
-        began = time.monotonic()
-        sends = []
+    def __init__(self, cell: Cell, directory: Path, stack: ExitStack) -> None:
+        self._cell = cell
+        self._faults: list[Fault] = []
+        self._restart_by_kill = itertools.cycle([True, False])
+        self._journal = journal.Reader(directory / "journal.jsonl")
+        deployment = brokers.Redis if cell.broker == "redis" else brokers.RabbitMQ
+        self._broker = deployment(stack, replicated=FaultKind.FAILOVER in cell.faults)
+        own, *links = (self._broker.link() for _ in range(1 + WORKERS))
+        self._workers = stack.enter_context(closing(Workers(cell, links, self._journal.path)))
+        urls, path = (own.broker.url, own.backend.url), str(self._journal.path)
+        app = make_app(cell.app, *urls, settings.of_producer(cell), path, "producer")
+        self._producer = Producer(app, max(cell.tasks, USUAL_TASKS) / SENDING_SECONDS, own.reset)
+
+    def send_through_faults(self) -> None:
+        jobs = draw_jobs(self._cell.seed, self._cell.tasks)
+        faults = draw_faults(self._cell.seed, self._cell.faults)
         for number, fault in enumerate(faults):
-            batch = planned[number :: len(faults)]
-            calls = [senders.submit(_send_paced, producer, task) for task in batch]
-            calls[int(fault.moment * len(calls))].result()
-            workers.inject(fault)
-            sends += [send for call in calls for send in call.result()]
-        _drain(workers, project.journal, tasks)
-        seconds = time.monotonic() - began
-        workers.kill()
+            self._send_through(fault, jobs[number :: len(faults)])
+        self._wait(lambda: self._has_paused(_PAUSE_SECONDS))
 
-        unfinished = {task.id for task in planned} - workload.read_finished(project.journal)
-        stranded = unfinished & _left_on_broker(server)
-        parks_by_copying = library == OURS and broker == "rabbitmq"
-        record = Record(
-            sends, workload.read_runs(project.journal), workers.faults, parks_by_copying
+    def watch(self) -> None:
+        """Wait for what comes late: restored tasks, second copies, and at-most-once failures."""
+        until = self._faults[-1].ended + self._cell.watch
+        self._wait(lambda: time.time() > until and self._has_paused(_STALL_SECONDS), interval=1)
+
+    def conclude(self) -> Outcome:
+        self._workers.close()
+        self._journal.catch_up()
+        calls = self._producer.confirmed
+        tasks = [task for call in calls for task in call.tasks]
+        evidence = Evidence(
+            calls,
+            self._journal.runs,
+            self._journal.errbacks,
+            self._broker.read_results(tasks),
+            self._broker.held_tasks(),
+            self._faults,
+            at_most_once=self._cell.app is AppKind.DEFAULT,
         )
-        (project.directory / "record.json").write_bytes(msgspec.json.encode(record))
-        return Outcome(record, tasks, unfinished - stranded, stranded, workers.exits, seconds)
+        verdict = judge(evidence)
+        self._write_report(evidence, verdict)
+        unconfirmed_run = len(evidence.runs.keys() - set(tasks))
+        errors = len(self._producer.errors)
+        return Outcome(verdict, len(tasks), errors, unconfirmed_run, self._workers.exits)
 
+    def _send_through(self, fault: PlannedFault, jobs: list[Job]) -> None:
+        if not self._wait(self._pools_are_up, _START_TIMEOUT):
+            raise TimeoutError(f"the workers had no pool after {_START_TIMEOUT} s")
+        producer, runs = self._producer, self._journal.runs
+        before, share = producer.tasks_sent, sum(len(job.steps) for job in jobs)
+        # The workers catch up first, or a large run would be past its faults with little done.
+        self._wait(lambda: len(runs) >= 0.9 * before or self._has_paused(_PAUSE_SECONDS))
+        producer.start(jobs)
+        self._wait(lambda: producer.has_sent(before + int(fault.moment * share)))
+        self._wait(lambda: self._busy_process(fault.worker), _STALL_SECONDS)
+        self._inject(fault)
+        self._wait(lambda: producer.has_sent(before + share))
 
-def _send_paced(producer: Any, task: workload.PlannedTask) -> list[Send]:
-    next_at = time.monotonic() + SENDERS / SENDS_A_SECOND
-    sends = workload.send(producer, task)
-    time.sleep(max(next_at - time.monotonic(), 0))
-    return sends
+    def _inject(self, fault: PlannedFault) -> None:
+        link, pool = self._workers.running[fault.worker].link, self._pool(fault.worker)
+        began, killed = time.time(), []
+        match fault.kind:
+            case FaultKind.KILL_WORKER:
+                killed = pool
+                self._workers.replace(fault.worker)
+            case FaultKind.KILL_PROCESS:
+                killed = [self._busy_process(fault.worker) or pool[0]]
+                os.kill(killed[0], signal.SIGKILL)
+            case FaultKind.RESET:
+                link.reset()
+            case FaultKind.SILENCE:
+                link.silence()
+                self._pass(SILENT_SECONDS)
+                link.end_silence()
+            case FaultKind.RESTART:
+                self._broker.stop(kill=next(self._restart_by_kill))
+                self._pass(DOWN_SECONDS)
+                self._broker.resume()
+            case FaultKind.FULL:
+                self._broker.set_full(True)
+                self._pass(FULL_SECONDS)
+                self._broker.set_full(False)
+            case FaultKind.FAILOVER:
+                self._broker.fail_over()
+        self._faults.append(Fault(fault.kind, began, time.time(), tuple(killed)))
 
+    def _pool(self, place: int) -> list[int]:
+        started = self._journal.pools[self._workers.running[place].name]
+        killed = {pid for fault in self._faults for pid in fault.killed}
+        return [pid for pid in started if pid not in killed and psutil.pid_exists(pid)]
 
-def _drain(workers: Workers, journal: Journal, tasks: int) -> None:
-    """Wait until every task has finished, or none has for a long time."""
-    finished, progressed_at = 0, time.monotonic()
-    while finished < tasks and time.monotonic() - progressed_at < STALL_TIMEOUT:
-        time.sleep(1)
-        workers.replace_exited()
-        if (count := len(workload.read_finished(journal))) > finished:
-            finished, progressed_at = count, time.monotonic()
-    if finished == tasks:
-        killed = max(fault.ended for fault in workers.faults if fault.kind is Kind.KILL_WORKER)
-        time.sleep(max(killed + RECOVERY_SECONDS - time.time(), SETTLING_SECONDS))
+    def _pools_are_up(self) -> bool:
+        return all(len(self._pool(place)) >= CONCURRENCY for place in range(WORKERS))
 
+    def _busy_process(self, place: int) -> int | None:
+        runs = (self._journal.latest.get(pid) for pid in self._pool(place))
+        return next((run.pid for run in runs if run and run.ended is None), None)
 
-def _left_on_broker(server: servers.Server) -> set[str]:
-    """The tasks that are queued, or that Redis holds as unacknowledged."""
-    if server.name == "redis":
-        with redis.Redis.from_url(server.url) as client:
-            envelopes = [json.loads(raw) for raw in client.lrange("celery", 0, -1)]
-            envelopes += [json.loads(raw)[0] for raw in client.hvals("unacked")]
-        return {envelope["headers"]["id"] for envelope in envelopes}
-    with Connection(server.url) as connection:
-        channel = connection.channel()
-        return {
-            message.headers["id"] for message in iter(lambda: channel.basic_get("celery"), None)
+    def _has_paused(self, seconds: float) -> bool:
+        since = max([self._journal.progressed, *(fault.ended for fault in self._faults)])
+        return time.time() > since + seconds
+
+    def _pass(self, seconds: float) -> None:
+        self._wait(lambda: False, seconds, interval=0.5)
+
+    def _wait(
+        self, condition: Callable[[], object], timeout: float = math.inf, interval: float = 0.05
+    ) -> bool:
+        """Whether the condition came true in time. Meanwhile, workers that exit are replaced."""
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            self._workers.replace_exited()
+            self._journal.catch_up()
+            if condition():
+                return True
+            time.sleep(interval)
+        return False
+
+    def _write_report(self, evidence: Evidence, verdict: Verdict) -> None:
+        amiss = {*verdict.lost, *verdict.wrongly_failed, *verdict.never_ended}
+        report = {
+            "faults": evidence.faults,
+            "verdict": verdict,
+            "tasks": {
+                task: {"result": evidence.result(task), "runs": evidence.runs.get(task, [])}
+                for call in evidence.calls
+                if call.tasks[-1] in amiss
+                for task in call.tasks
+            },
+            "send_errors": self._producer.errors,
         }
+        self._journal.path.with_name("report.json").write_bytes(msgspec.json.encode(report))

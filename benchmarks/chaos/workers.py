@@ -1,92 +1,92 @@
-"""Workers, each behind its own proxy, and the injection of faults into them and the broker."""
+"""A cell's workers, each on its own link, and kept running as by a process supervisor."""
 
 import itertools
-import time
-from contextlib import ExitStack, closing
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
-import psutil
+from benchmarks.chaos import settings
+from benchmarks.chaos.brokers import Link
+from benchmarks.chaos.plan import CONCURRENCY, Cell, WorkerKind
+from celery_conform.servers.local import Process
+from celery_conform.servers.watchdog import Watchdog
+from tests.support.project import CELERY, OURS, ROOT
 
-from benchmarks.chaos import workload
-from benchmarks.chaos.plan import CONCURRENCY, WORKERS, PlannedFault
-from benchmarks.chaos.record import Fault, Kind
-from celery_conform.servers import Server
-from celery_conform.servers.proxy import Proxy
-from tests.support.project import Process, Project
-from tests.support.waiting import wait_until
+# Above this, a line in the log for each task would take much of the time.
+_MOST_TASKS_LOGGED = 50_000
 
 
-@dataclass
-class _Worker:
-    """One worker's process, with the app and the proxy that its replacement would use."""
+@contextmanager
+def process_group() -> Iterator[tuple[int, Path]]:
+    """A process group and a folder. Both end with the block, or if this process is killed."""
+    with tempfile.TemporaryDirectory(prefix="chaos-", ignore_cleanup_errors=True) as directory:
+        watchdog = Watchdog("directory", directory)
+        try:
+            yield watchdog.group, Path(directory)
+        finally:
+            watchdog.cancel()
 
-    app: Any
-    proxy: Proxy
+
+@dataclass(frozen=True)
+class Worker:
+    """A running worker. Closing `lifetime` sends SIGKILL to all of its processes."""
+
     name: str
+    link: Link
     process: Process
+    lifetime: ExitStack
 
 
 class Workers:
-    """The workers of one run, and the faults that have been injected so far."""
+    """The workers of a cell. Their logs go beside the journal."""
 
-    def __init__(self, project: Project, server: Server, library: str, stack: ExitStack) -> None:
-        self.faults: list[Fault] = []
+    def __init__(self, cell: Cell, links: list[Link], journal: Path) -> None:
         self.exits = 0
-        self._project = project
-        self._server = server
-        self._names = (f"w{number}@chaos" for number in itertools.count(1))
-        self._workers = []
-        for _ in range(WORKERS):
-            proxy = stack.enter_context(closing(Proxy(server.url)))
-            app = project.app(proxy.url, source=workload.SOURCE, library=library)
-            self._workers.append(self._start(app, proxy))
+        self._cell = cell
+        self._journal = journal
+        self._names = (f"w{number}" for number in itertools.count(1))
+        self.running = [self._start(link) for link in links]
 
-    def inject(self, fault: PlannedFault) -> None:
-        self.replace_exited()
-        worker = self._workers[fault.worker]
-        target = self._pool(worker)[fault.process] if fault.kind is Kind.KILL_PROCESS else None
-        name: str | None = worker.name
-        began = time.time()
-        if target:
-            target.kill()
-        elif fault.kind is Kind.KILL_WORKER:
-            worker.process.kill()
-        elif fault.kind is Kind.CUT:
-            worker.proxy.cut()
-        else:
-            name = None
-            self._server.stop(kill=fault.kind is Kind.KILL_BROKER)
-            self._server.resume()
-        self.faults.append(
-            Fault(fault.kind, began, time.time(), name, target.pid if target else None)
-        )
-        if fault.kind is Kind.KILL_WORKER:
-            self._workers[fault.worker] = self._start(worker.app, worker.proxy)
+    def replace(self, place: int) -> None:
+        self.running[place].lifetime.close()
+        self.running[place] = self._start(self.running[place].link)
 
     def replace_exited(self) -> None:
-        """As a process supervisor would."""
-        for place, worker in enumerate(self._workers):
-            if not worker.process.running:
+        for place, worker in enumerate(self.running):
+            if not worker.process.is_running():
                 self.exits += 1
-                worker.process.kill()
-                self._workers[place] = self._start(worker.app, worker.proxy)
+                self.replace(place)
 
-    def kill(self) -> None:
-        for worker in self._workers:
-            worker.process.kill()
+    def close(self) -> None:
+        for worker in self.running:
+            worker.lifetime.close()
 
-    def _start(self, app: Any, proxy: Proxy) -> _Worker:
-        name = next(self._names)
-        process = self._project.worker(app, "-c", str(CONCURRENCY), "-n", name)
-        return _Worker(app, proxy, name, process)
-
-    def _pool(self, worker: _Worker) -> list[psutil.Process]:
-        main = psutil.Process(worker.process.pid)
-
-        def whole_pool() -> list[psutil.Process]:
-            children = main.children()
-            return children if len(children) == CONCURRENCY else []
-
-        pool: list[psutil.Process] = wait_until(whole_pool)
-        return pool
+    def _start(self, link: Link) -> Worker:
+        cell, name = self._cell, next(self._names)
+        app = {
+            "kind": cell.app,
+            "broker": link.broker.url,
+            "backend": link.backend.url,
+            "settings": settings.of_worker(cell),
+            "journal": str(self._journal),
+            "name": name,
+        }
+        is_celery = cell.worker is WorkerKind.CELERY
+        command = [
+            str(Path(sys.executable).with_name(CELERY if is_celery else OURS)),
+            *("-A", "benchmarks.chaos.worker_app:app", "worker"),
+            *("-c", str(CONCURRENCY), "-n", f"{name}@chaos"),
+            *("-l", "info" if cell.tasks <= _MOST_TASKS_LOGGED else "warning"),
+            *(("--without-mingle", "--without-gossip") if is_celery else ()),
+        ]
+        env = os.environ | {"PYTHONPATH": str(ROOT), "CHAOS_APP": json.dumps(app)}
+        lifetime = ExitStack()
+        group, _ = lifetime.enter_context(process_group())
+        process = Process(command, env, self._journal.with_name(f"{name}.log"), group)
+        process.start()
+        return Worker(name, link, process, lifetime)

@@ -1,99 +1,71 @@
-"""The task that both libraries' workers run, and the sending of it by Celery."""
+"""The tasks and workflows that a seed gives. No I/O."""
 
 import random
-import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from enum import Enum
 
-from benchmarks.chaos.record import Run, Send
-from tests.support.journal import Journal
+# The size of a cell of the table. A larger workload has no more tasks that take time than this one.
+USUAL_TASKS = 1000
+LONGEST_COUNTDOWN = 10
+# A large workload sends its plain tasks in about this many batches.
+_BATCHES = 2500
 
-# What an app's module needs, after the prelude of `Project.app`.
-SOURCE = "from benchmarks.chaos import workload\nworkload.register(app, journal)"
-_SEND_TIMEOUT = 180
+
+class Shape(Enum):
+    """What one call of the producer sends."""
+
+    PLAIN = "plain"
+    ETA = "eta"
+    RETRY = "retry"
+    CHAIN = "chain"
+    CHORD = "chord"
+
+
+_SHARES = {Shape.PLAIN: 40, Shape.ETA: 15, Shape.RETRY: 15, Shape.CHAIN: 15, Shape.CHORD: 15}
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One task: the seconds that each attempt takes, and the countdown of each retry."""
+
+    work: float
+    retry_countdowns: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
-class PlannedTask:
-    """A task to send: how long it works, when it is due, and when it retries."""
+class Job:
+    """What is sent in one call. A chord's last step is its body."""
 
-    id: str
-    work: float
-    countdown: float | None
-    retry_countdowns: list[float]
-
-
-def draw_tasks(chance: random.Random, count: int) -> list[PlannedTask]:
-    return [
-        PlannedTask(
-            id=f"chaos-{number}",
-            work=chance.uniform(0, 0.008),
-            countdown=chance.uniform(0.1, 5) if chance.random() < 0.2 else None,
-            retry_countdowns=[
-                chance.uniform(0, 1) for _ in range(chance.choices([0, 1, 2], [90, 8, 2])[0])
-            ],
-        )
-        for number in range(count)
-    ]
+    number: int
+    shape: Shape
+    steps: list[Step]
+    countdown: float | None = None
 
 
-def register(app: Any, journal: Journal) -> None:
-    def chaos(self: Any, work: float, retry_countdowns: list[float], due: float | None) -> None:
-        request, began = self.request, time.time()
-        run = {
-            "task": request.id,
-            "retries": request.retries,
-            "worker": request.hostname,
-            "redelivered": bool(request.delivery_info.get("redelivered")),
-            "due": due,
-            "began": began,
-        }
-        journal.record("began", **run)
-        time.sleep(work)
-        is_last = request.retries == len(retry_countdowns)
-        journal.record("finished" if is_last else "retried", **run)
-        if not is_last:
-            due, eta = _due_in(retry_countdowns[request.retries])
-            raise self.retry(args=[work, retry_countdowns, due], eta=eta)
+def draw_jobs(seed: int, tasks: int) -> list[Job]:
+    """Jobs that have exactly `tasks` tasks between them."""
+    chance = random.Random(seed)
+    sizes = {Shape.PLAIN: max(tasks // _BATCHES, 1), Shape.CHAIN: 3, Shape.CHORD: 4}
 
-    app.task(name="chaos", bind=True)(chaos)
+    def draw_step(shape: Shape) -> Step:
+        work = 0.0
+        if chance.random() < USUAL_TASKS / tasks:
+            work = chance.uniform(0.3, 1.2) if chance.random() < 0.05 else chance.uniform(0, 0.02)
+        retries = 0
+        if shape is Shape.RETRY:
+            retries = chance.randint(1, 2)
+        elif shape is not Shape.PLAIN and chance.random() < 0.05:
+            retries = 1
+        return Step(work, tuple(chance.uniform(0, 1) for _ in range(retries)))
 
-
-def send(producer: Any, task: PlannedTask) -> list[Send]:
-    """Send until a call returns, and return every call."""
-    due, eta = _due_in(task.countdown) if task.countdown else (None, None)
-    arguments = [task.work, task.retry_countdowns, due]
-    calls: list[Send] = []
-    deadline = time.monotonic() + _SEND_TIMEOUT
-    while True:
-        began = time.time()
-        try:
-            producer.send_task("chaos", arguments, task_id=task.id, eta=eta, retry=False)
-            return [*calls, Send(task.id, began, time.time())]
-        except Exception:  # Celery lets the errors of each transport through.
-            if time.monotonic() > deadline:
-                raise
-            calls.append(Send(task.id, began, time.time()))
-            time.sleep(0.25)
-
-
-def read_runs(journal: Journal) -> list[Run]:
-    ends = {
-        (end["pid"], end["began"]): end["time"]
-        for end in (*journal.runs("retried"), *journal.runs("finished"))
-    }
-    runs = []
-    for facts in journal.runs("began"):
-        last_seen = facts.pop("time")
-        runs.append(Run(**facts, ended=ends.get((facts["pid"], facts["began"]), last_seen)))
-    return runs
-
-
-def read_finished(journal: Journal) -> set[str]:
-    return {end["task"] for end in journal.runs("finished")}
-
-
-def _due_in(seconds: float) -> tuple[float, datetime]:
-    eta = datetime.fromtimestamp(time.time() + seconds, UTC)
-    return eta.timestamp(), eta
+    jobs: list[Job] = []
+    left = tasks
+    while left:
+        [shape] = chance.choices(list(_SHARES), list(_SHARES.values()))
+        size = sizes.get(shape, 1)
+        if size > left:
+            shape, size = Shape.PLAIN, left
+        countdown = chance.uniform(0.1, LONGEST_COUNTDOWN) if shape is Shape.ETA else None
+        jobs.append(Job(len(jobs), shape, [draw_step(shape) for _ in range(size)], countdown))
+        left -= size
+    return jobs

@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import amqp
@@ -65,14 +66,14 @@ class Sentinels:
 
 
 class RabbitCluster:
-    """Three nodes. A queue's leader is on the node through which it was declared."""
+    """A queue's leader is on the node through which it was declared."""
 
-    def __init__(self, stack):
-        spaces = {f"rabbit{n}@localhost": Workspace("rabbitmq", stack) for n in range(3)}
+    def __init__(self, stack, size=3):
+        spaces = {f"rabbit{n}@localhost": Workspace("rabbitmq", stack) for n in range(size)}
         first = next(iter(spaces.values()))
         epmd_port, cookie = first.port(), secrets.token_hex()
         first.process("bin/epmd", ["-address", LOOPBACK, "-port", str(epmd_port)], {}).start()
-        self.ports, self.nodes = [], []
+        self.ports, self.nodes, self._controls = [], [], []
         for name, space in spaces.items():
             self.ports.append(space.port())
             Path(space.file(".erlang.cookie", cookie)).chmod(0o600)
@@ -100,8 +101,19 @@ class RabbitCluster:
             }
             self.nodes.append(space.process("lib/rabbitmq/sbin/rabbitmq-server", [], env))
             self.nodes[-1].start()
+            self._controls.append(partial(space.process, "lib/rabbitmq/sbin/rabbitmqctl", env=env))
         self.url = ";".join(f"amqp://app:{SECRET}@{LOOPBACK}:{port}/%2F" for port in self.ports)
-        wait_until(lambda: all(map(self._answers, range(3))), 2 * START_TIMEOUT)
+        self.wait_for(range(size))
+
+    def wait_for(self, numbers):
+        wait_until(lambda: all(map(self._answers, numbers)), 2 * START_TIMEOUT)
+
+    def control(self, number, *arguments):
+        """Run rabbitmqctl on a node, and return all that it has printed for that node."""
+        command = self._controls[number](list(arguments))
+        command.start()
+        wait_until(lambda: not command.is_running(), START_TIMEOUT)
+        return command.output()
 
     def _answers(self, number):
         assert self.nodes[number].is_running(), self.nodes[number].output()
