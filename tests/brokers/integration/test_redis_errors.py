@@ -16,6 +16,7 @@ from celery_wire.brokers.redis import client as blocking
 from celery_wire.brokers.redis import listeners
 from celery_wire.errors import BrokerMisconfigured, BrokerUnavailable, ConfigurationError
 from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.safety.attempts import AttemptsRecord
 from tests.support.clusters import SECRET, RedisNode
 from tests.support.consumer import BlockingConsumer
 from tests.support.project import OURS
@@ -185,6 +186,47 @@ def test_a_user_without_dangerous_or_administrative_commands(node, project, jour
     assert app.broker.purge("celery-unread") == 1
     assert worker.stop() == 0
     assert "Trying again" not in worker.log
+
+
+def test_without_tracking_an_idle_worker_does_not_depend_on_its_poll(node, project, monkeypatch):
+    monkeypatch.setattr("celery_wire.brokers.redis.consumer._UPKEEP_INTERVAL", 3600)
+    app = project.app(url_of_user(node, "~*", "&*", "+@all", "-client"))
+    with BlockingConsumer(app) as consumer:
+        consumer.subscribe([Queue("celery")], 10)
+        for _ in range(2):
+            wait_until(lambda: node.client.info("clients")["blocked_clients"])
+            sent = [each.id for each in app.tasks["echo"].delay_many([(1,)] * 3)]
+            assert [each.message.headers["id"] for each in consumer.take(3)] == sent
+
+
+def test_a_count_of_attempts_is_deleted_once_redis_takes_writes_again(node):
+    async def count_and_delete():
+        broker = open_async_broker(App(broker=node.url).conf)
+        await broker.attempts.sync()
+        broker.attempts.write(AttemptsRecord(started=["a"], ended=[]))
+        await broker.attempts.sync()
+        with noreplicas(node.client):
+            broker.attempts.write(AttemptsRecord(started=[], ended=["a"]))
+            assert await broker.attempts.read(["a"]) == [1]
+        while await broker.attempts.read(["a"]) != [0]:
+            await asyncio.sleep(0.02)
+        await broker.close()
+
+    asyncio.run(asyncio.wait_for(count_and_delete(), TIMEOUT))
+
+
+def test_through_sentinel_a_user_needs_neither_role_nor_wait(stack, node, project):
+    url_of_user(node, "~*", "&*", "+@all", "-@dangerous", "-wait")
+    watch = [f"sentinel monitor main {LOOPBACK} {node.port} 1", f"sentinel auth-pass main {SECRET}"]
+    sentinel = RedisNode(stack, SECRET, watch, "--sentinel")
+    url = f"sentinel://app:{SECRET}@{LOOPBACK}:{sentinel.port}/0"
+    url += "?master_name=main&sentinel_password="
+    app = project.app(url + SECRET, url + SECRET)
+    worker = project.worker(app)
+    assert app.send_task("retry_once").get(timeout=TIMEOUT) == 1
+    assert "Writes do not wait for a replica" in worker.log
+    with pytest.raises(BrokerMisconfigured, match="AuthenticationError"):
+        start_consuming(url + "wrong")
 
 
 def test_a_user_with_no_channels_still_gets_tasks_run(node, project):

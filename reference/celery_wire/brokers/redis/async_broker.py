@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 from celery_wire.brokers.nonblocking import AttemptStore, Offload
 from celery_wire.brokers.redis import scripts
@@ -25,6 +26,7 @@ from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.settings import Settings
 
 _PING_INTERVAL = 5
+_RETRY_PAUSE = 0.25
 
 
 class AsyncRedisBroker:
@@ -93,6 +95,7 @@ class RedisAttempts:
     def __init__(self, connection: OnDemand[RedisConnection], keys: Keys) -> None:
         self._connection = connection
         self._keys = keys
+        self._to_delete_again: list[str] = []
 
     async def read(self, fingerprints: Sequence[str]) -> list[int]:
         connection = await self._connection.get()
@@ -101,11 +104,21 @@ class RedisAttempts:
 
     def write(self, record: AttemptsRecord) -> bool:
         if connection := self._connection.current:
-            keys = [self._keys.attempts(name) for name in (*record.ended, *record.started)]
-            values = len(record.ended), ATTEMPTS_LIFETIME
-            connection.send("EVAL", scripts.COUNT_ATTEMPTS.text, len(keys), *keys, *values)
+            ended, self._to_delete_again = [*self._to_delete_again, *record.ended], []
+            keys = [self._keys.attempts(name) for name in (*ended, *record.started)]
+            values = len(ended), ATTEMPTS_LIFETIME
+            sent = connection.send("EVAL", scripts.COUNT_ATTEMPTS.text, len(keys), *keys, *values)
+            if ended:
+                sent.add_done_callback(partial(self._on_written, ended))
             connection.flush()
         return connection is not None
+
+    def _on_written(self, ended: list[str], sent: asyncio.Future[Any]) -> None:
+        """A count that stays behind would be taken for a crash of its task."""
+        if not sent.cancelled() and sent.exception():
+            if not self._to_delete_again:
+                sent.get_loop().call_later(_RETRY_PAUSE, self.write, AttemptsRecord([], []))
+            self._to_delete_again = [*self._to_delete_again, *ended][-scripts.MESSAGES_A_SCRIPT :]
 
     async def sync(self) -> None:
         await (await self._connection.get()).execute("PING")

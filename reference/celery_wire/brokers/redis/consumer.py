@@ -20,6 +20,7 @@ from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.leases import LEASE_SECONDS, Leases
 from celery_wire.brokers.redis.marks import Marks
 from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
+from celery_wire.brokers.redis.restoring import Restorer
 from celery_wire.brokers.redis.scripts import Script
 from celery_wire.brokers.redis.tracking import PriorityList, WatchedLists
 from celery_wire.concurrency import first_of
@@ -49,7 +50,6 @@ _TAKEOVER_DELAY = 4
 _TAKEOVER_INTERVAL = 2
 # How far a dead worker's clock may have been ahead of ours, for its claims to be taken early.
 _CLOCK_SKEW = 60
-_SIZES_A_READ = 256
 
 
 class _Connections(NamedTuple):
@@ -86,6 +86,9 @@ class RedisConsumer:
         self._marks = Marks(self._leases, self._held)
         self._has_work = asyncio.Event()
         self._lists = WatchedLists(keys, self._has_work.set)
+        self._restorer = Restorer(
+            keys, self._leases, self._held, self._lists, self._envelopes, publisher.lookup
+        )
         self._connections: _Connections | None = None
         self._queues: list[Queue] = []
         self._limit = PrefetchLimit(0)
@@ -94,8 +97,6 @@ class RedisConsumer:
         self._outage = Outage("broker")
         self._checked_queues: set[str] = set()
         self._renewed_at = self._take_over_at = self._poll_at = 0.0
-        # Tags in our sets that belong to no delivery: taken over, or from a reply that never came.
-        self._to_restore: list[str] = []
 
     @property
     def round_trip(self) -> float:
@@ -119,14 +120,15 @@ class RedisConsumer:
         await self._track()
         await self._renew(wants_lapsed=False)
         ours = await self._open.scripts.execute("SUNION", *self._leases.sets)
-        self._to_restore = self._held.keep_only({_text(tag) for tag in ours})
+        self._restorer.taken_over = self._held.keep_only({_text(tag) for tag in ours})
 
     async def run(self) -> NoReturn:
         self._take_over_at = time.monotonic() + _TAKEOVER_DELAY
         self._poll_at = time.monotonic() + _SAFETY_POLL_INTERVAL
         try:
             lost = (each.wait_lost() for each in self._open)
-            await first_of(*lost, self._claim_for_ever(), self._renew_for_ever())
+            wake = self._lists.wake_without_tracking(self._open.notices)
+            await first_of(*lost, self._claim_for_ever(), self._renew_for_ever(), wake)
         finally:
             self._disconnect()
 
@@ -171,11 +173,8 @@ class RedisConsumer:
             self._marks.add(held, None)
 
     async def restore(self, deliveries: Sequence[Delivery]) -> None:
-        # The last to be pushed is the first to be taken.
-        claims = [held for each in reversed(deliveries) if (held := self._held.get(each))]
-        for batch in scripts.in_batches(claims, lambda held: len(held.raw)):
-            await self._restore([(held.tag, [held.list.key], held.raw) for held in batch])
-            self._held.remove(batch)
+        if claims := [held for each in deliveries if (held := self._held.get(each))]:
+            await self._restorer.restore_held(self._open.scripts, claims)
 
     async def park(self, parkings: Sequence[Parking]) -> None:
         pairs = [(held, each) for each in parkings if (held := self._held.get(each.delivery))]
@@ -205,14 +204,14 @@ class RedisConsumer:
 
     async def take_over(self) -> None:
         await self._take_over(await self._renew(wants_lapsed=True))
-        await self._restore_taken_over()
+        await self._restorer.restore_taken_over(self._open.scripts)
 
     async def close(self) -> None:
         with suppress(BrokerUnavailable, SendRefused):
             # Connecting again also finds the claims of a reply that was still on its way.
             await self.connect()
             await self._ack_and_claim(0)
-            await self._restore_taken_over()
+            await self._restorer.restore_taken_over(self._open.scripts)
             await self.restore(self._held.unmarked())
             await self._run(scripts.END_LEASES)
         self._disconnect()
@@ -263,7 +262,8 @@ class RedisConsumer:
 
     async def _claim(self) -> bool:
         """False if there was nothing to acknowledge, and no room or nothing to claim."""
-        await self._restore_taken_over()
+        if self._restorer.taken_over:
+            await self._restorer.restore_taken_over(self._open.scripts)
         if self._lists.next_due <= (now := time.time()):
             await self._promote([each for each, due in self._lists.due.items() if due <= now])
         if not ((room := self._room()) or self._held.acks):
@@ -369,53 +369,8 @@ class RedisConsumer:
         )
         if taken := await self._open.leases.run(scripts.TAKE_OVER, *arguments):
             logger.warning("Restoring %d messages that a lost worker held", len(taken))
-            self._to_restore += map(_text, taken)
+            self._restorer.taken_over += map(_text, taken)
             self._has_work.set()
-
-    async def _restore_taken_over(self) -> None:
-        """Restore each where its entry says, which for a marked one is the cut-off queue."""
-        while self._to_restore:
-            # The newest first, since the last to be pushed is the first to be taken.
-            tags = self._to_restore[: -_SIZES_A_READ - 1 : -1]
-            # Sizes first, so that large entries are not all in memory at once.
-            connection = self._open.scripts
-            asked = [connection.send("HSTRLEN", self._keys.unacked, tag) for tag in tags]
-            sizes = dict(zip(tags, [await connection.reply(each) for each in asked], strict=True))
-            for batch in scripts.in_batches(sizes, sizes.__getitem__):
-                await self._restore_entries(batch)
-            restored = set(tags)
-            self._to_restore = [tag for tag in self._to_restore if tag not in restored]
-
-    async def _restore_entries(self, tags: list[str]) -> None:
-        entries = await self._open.scripts.execute("HMGET", self._keys.unacked, *tags)
-        claims = []
-        for tag, entry in zip(tags, entries, strict=True):
-            if entry is None:
-                self._held.acks.append(tag)
-            elif fields := await self._envelopes.read_entry(entry):
-                raw, exchange, routing_key, priority = fields
-                queues = await self._publisher.lookup(exchange, routing_key) or [routing_key]
-                claims.append((tag, [self._keys.list(q, priority) for q in queues], raw))
-            else:
-                logger.error("Leaving the unreadable entry %r in `unacked`", tag)
-                await self._open.scripts.execute("SREM", self._leases.sets[0], tag)
-        try:
-            if claims:
-                await self._restore(claims)
-        except SendRefused as error:  # One queue that refuses must not hold up the others.
-            if len(tags) > 1:
-                for tag in tags:
-                    await self._restore_entries([tag])
-            else:
-                logger.error("Leaving the entry %r in `unacked`: %s", tags[0], error)
-                await self._open.scripts.execute("SREM", self._leases.sets[0], tags[0])
-
-    async def _restore(self, claims: list[tuple[str, list[str], bytes]]) -> None:
-        envelopes = [await self._envelopes.amend(raw, {}, redelivered=True) for *_, raw in claims]
-        lists = [key for _, keys, _ in claims for key in keys]
-        counts = [(tag, len(keys)) for tag, keys, _ in claims]
-        await self._run(scripts.RESTORE, lists, envelopes, claims=counts)
-        self._lists.pushed_to(lists)
 
 
 def _text(reply: bytes) -> str:

@@ -4,10 +4,11 @@ Redis's client tracking reports the next change to each key that a script has re
 worker costs the same however many queues it has.
 """
 
+import asyncio
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
@@ -21,6 +22,9 @@ logger = logging.getLogger(__name__)
 
 # Our own claims promote overdue tasks. They are also promoted this often, for Celery's workers.
 _OVERDUE_INTERVAL = 0.25
+# Without client tracking: how soon a list that has run empty is waited on, and for how long.
+_BLOCK_DELAY = 0.02
+_LONGEST_BLOCK = 2.0
 
 
 class PriorityList(Struct, frozen=True, eq=False):
@@ -50,7 +54,9 @@ class WatchedLists:
         self._on_change = on_change
         self._lists: dict[str, PriorityList] = {}
         self._by_wire_key: dict[bytes, PriorityList] = {}
+        self._last_served: PriorityList | None = None
         self._has_warned = False
+        self._is_refused = asyncio.Event()
 
     @property
     def next_due(self) -> float:
@@ -77,6 +83,8 @@ class WatchedLists:
 
     def served(self, asked: list[PriorityList], taken_from: list[int], empty: list[int]) -> None:
         """Take in a claim script's reply, which names lists by their positions from 1."""
+        if taken_from:
+            self._last_served = asked[taken_from[-1] - 1]
         latest = {position: turn for turn, position in enumerate(taken_from)}
         positions = sorted({*range(1, len(asked) + 1)} - {*empty}, key=lambda p: latest.get(p, -1))
         lists = (asked[position - 1] for position in positions)
@@ -114,6 +122,7 @@ class WatchedLists:
     async def track(self, scripts: RedisConnection, notices: RedisConnection) -> bool:
         """Have changes to the keys that `scripts` reads reported. False if worth trying again."""
         self.is_tracking, notices.on_push = False, self._on_invalidation
+        self._is_refused.clear()
         try:
             client_id = await notices.send("CLIENT", "ID")
             await scripts.send("CLIENT", "TRACKING", "ON", "REDIRECT", client_id, "NOLOOP")
@@ -126,10 +135,29 @@ class WatchedLists:
                 cause = cause_of(error)
                 logger.warning("Redis refuses client tracking, so an idle worker polls: %s", cause)
             self._has_warned = True
+            self._is_refused.set()
         else:
             self.is_tracking = True
             self.assume_all_changed()
         return True
+
+    async def wake_without_tracking(self, connection: RedisConnection) -> NoReturn:
+        """Spare the list that last had a task the wait for a poll. Redis can block on only one."""
+        await self._is_refused.wait()
+        seconds = min(connection.timeout / 2, _LONGEST_BLOCK)
+        while True:
+            await asyncio.sleep(_BLOCK_DELAY)
+            each = self._last_served
+            if not (each and self._is_watched(each)):
+                each = next(iter(self._lists.values()), None)
+            if each is None or each in self.ready:
+                continue
+            try:
+                # It puts the message back where it was, so a crash loses nothing.
+                if await connection.send("BLMOVE", each.key, each.key, "RIGHT", "RIGHT", seconds):
+                    self.pushed_to([each.key])
+            except ReplyError:
+                await asyncio.sleep(_LONGEST_BLOCK)
 
     async def poll(self, connection: RedisConnection) -> None:
         """Look, with one command, at every key that is taken to be absent."""
