@@ -28,8 +28,8 @@ class VirtualHost:
         with pika.BlockingConnection(pika.URLParameters(self._url)) as connection:
             return connection.channel().queue_declare(queue, passive=True).method.message_count
 
-    def permit_only(self, pattern):
-        permissions = dict.fromkeys(("configure", "write", "read"), pattern)
+    def permit_only(self, pattern, **others):
+        permissions = dict.fromkeys(("configure", "write", "read"), pattern) | others
         self._call("PUT", f"permissions/{self._name}/guest", permissions)
 
     def limit_queues(self, most):

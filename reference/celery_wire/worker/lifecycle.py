@@ -210,11 +210,15 @@ class Worker:
             # In this order: a task must be dead before another worker may have it.
             await self.pools.kill_tasks()
             self.perform(self.core.pool_killed())
-        since = time.monotonic()
+        since, has_warned = time.monotonic(), False
         while self.core.settling or self.revocations.writes or self._mailbox.requests:
-            timeout = _COLD_SETTLE_TIMEOUT if self._is_cold.is_set() else _SETTLE_TIMEOUT
-            if time.monotonic() - since > timeout:
-                break
+            is_cold = self._is_cold.is_set()
+            if time.monotonic() - since > (_COLD_SETTLE_TIMEOUT if is_cold else _SETTLE_TIMEOUT):
+                if is_cold or not self.core.holds_only_outcome:
+                    break
+                if not has_warned:
+                    logger.warning("Waiting to store the outcomes of at-most-once tasks")
+                has_warned = True
             await asyncio.sleep(0.005)
         if self.core.settling:
             logger.warning("Leaving %d unsettled messages to the broker", self.core.settling)

@@ -1,3 +1,4 @@
+import os
 import signal
 import time
 
@@ -60,6 +61,31 @@ def test_an_outcome_waits_for_the_result_store(broker_url, redis_url, proxy_to, 
     store.restore()
     assert result.get(timeout=TIMEOUT) == "a"
     assert len(journal.runs("a")) == 1
+
+
+def test_a_warm_shutdown_waits_to_store_what_cannot_run_again(
+    amqp_url, redis_url, proxy_to, project, journal
+):
+    source = """
+        import sys
+
+        if "worker" in sys.argv:
+            from celery_wire.worker import lifecycle
+
+            lifecycle._SETTLE_TIMEOUT = 0.1
+    """
+    proxy = proxy_to(redis_url)
+    app = project.app(amqp_url, proxy.url, source, task_acks_late=False)
+    worker = project.worker(app)
+    result = project.app(amqp_url, redis_url).send_task("hold", ["a"])
+    journal.wait_for("a")
+    proxy.refuse()
+    os.kill(worker.pid, signal.SIGTERM)
+    worker.wait_for_log("Warm shutdown")
+    journal.release("a")
+    worker.wait_for_log("Waiting to store")
+    proxy.restore()
+    assert (worker.wait(), result.state) == (0, "SUCCESS")
 
 
 def test_no_ack_while_the_result_store_is_away(broker_url, redis_url, proxy_to, project, journal):

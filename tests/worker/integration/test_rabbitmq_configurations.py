@@ -5,6 +5,8 @@ import time
 import pytest
 
 from celery_wire import Queue, chain
+from celery_wire.brokers.rabbitmq import subscription
+from tests.support.consumer import BlockingConsumer
 from tests.support.project import OURS
 from tests.support.rabbitmq import memory_alarm
 from tests.support.waiting import TIMEOUT, wait_until
@@ -61,6 +63,41 @@ def test_a_task_that_cannot_be_parked_waits_in_the_worker(
     assert [len(journal.runs(f"due-{n}")) for n in range(5)] == [1] * 5
     vhost.permit_only(".*")
     wait_until(lambda: vhost.ready("celery") + parked(app) == 20)
+
+
+def test_what_cannot_be_quarantined_or_read_holds_up_no_task(vhost, amqp_url, project, journal):
+    app = project.app(amqp_url, worker_prefetch_multiplier=1, task_acks_late=False)
+    for _ in range(5):
+        app.send_task("unknown")
+    app.send_task("record", ["after"])
+    vhost.permit_only(r"^(?!celery-wire\.(?!cut-off))", read=r"^(?!celery-wire\.)")
+    worker = project.worker(app)
+    journal.wait_for("after")
+    worker.kill()
+    assert worker.log.count("cannot be quarantined") == 5
+    wait_until(lambda: vhost.ready("celery") == 5)
+
+
+def test_long_tasks_use_a_limited_number_of_channels(amqp_url, project, monkeypatch):
+    monkeypatch.setattr(subscription, "_MOST_RETIRED", 1)
+    queue = Queue("celery", type="quorum")
+    app = project.app(amqp_url, task_queues=[queue])
+    with BlockingConsumer(app) as consumer:
+        consumer.subscribe([queue], 4)
+        held, channels = [], consumer.consumer._connection.channels
+        for number in range(3):
+            app.send_task("echo", [number])
+            held += consumer.take(1)
+            channel = consumer.consumer._held[held[-1]].channel
+            wait_until(lambda c=channel: c._is_in_transaction)
+        assert len(channels) == 2
+        consumer.ack(held[2], held[0])
+        app.send_task("echo", [3])
+        consumer.ack(*consumer.take(1))
+        assert consumer.is_connected
+    with BlockingConsumer(app) as consumer:
+        consumer.subscribe([queue], 4)
+        assert [each.message.body for each in consumer.take(1)] == [held[1].message.body]
 
 
 def test_a_next_step_waits_for_room_in_its_queue(vhost, amqp_url, redis_url, project, journal):

@@ -42,7 +42,7 @@ class AsyncConnection(Connection):
         self._received = bytearray()
         self._opened = asyncio.Event()
         self._blocked = asyncio.Event()
-        self._channel_max = 65535
+        self.channel_max = 65535
         self._last_channel = 0
         self._heard_at = time.monotonic()
         self._heartbeat = 0
@@ -55,12 +55,12 @@ class AsyncConnection(Connection):
     def channel(self) -> Channel:
         """It can be used at once. If the connection is lost, whatever is sent on it is dropped."""
         # Ids are used in rotation, so that a late frame of a closed channel reaches no new one.
-        for _ in range(self._channel_max):
-            self._last_channel = self._last_channel % self._channel_max + 1
+        for _ in range(self.channel_max):
+            self._last_channel = self._last_channel % self.channel_max + 1
             if self._last_channel not in self.channels:
                 break
         else:
-            self.fail(f"all of its {self._channel_max} channels are in use")
+            self.fail(f"all of its {self.channel_max} channels are in use")
         channel = self.channels[self._last_channel] = Channel(self, self._last_channel)
         return channel
 
@@ -139,12 +139,10 @@ class AsyncConnection(Connection):
 
     def _tune(self, channel_max: int, frame_max: int, heartbeat: int) -> None:
         wanted = self._node["heartbeat"]
-        self._channel_max = channel_max or self._channel_max
+        self.channel_max = channel_max or self.channel_max
         self.frame_max = min(frame_max or _FRAME_MAX, _FRAME_MAX)
         self._heartbeat = min(wanted, heartbeat or wanted)
-        self._send(
-            spec.Connection.TuneOk, "BlB", self._channel_max, self.frame_max, self._heartbeat
-        )
+        self._send(spec.Connection.TuneOk, "BlB", self.channel_max, self.frame_max, self._heartbeat)
         self._send(spec.Connection.Open, "ssb", self._node["virtual_host"], "", False)
         if self._heartbeat:
             self._beat()

@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from msgspec import structs
-
 from celery_wire.brokers.nonblocking import Parking, PrefetchLimit
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.async_channel import read_fields
@@ -16,29 +14,28 @@ from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, conne
 from celery_wire.brokers.rabbitmq.async_publisher import NACKED, AsyncPublisher
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer_channel import Held
-from celery_wire.brokers.rabbitmq.errors import is_lasting
 from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
 from celery_wire.brokers.rabbitmq.parking import RabbitParking
 from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
+from celery_wire.brokers.rabbitmq.prefetch import RabbitPrefetch
 from celery_wire.brokers.rabbitmq.publications import stream_record
 from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
+from celery_wire.brokers.rabbitmq.task_queues import TaskQueues
 from celery_wire.brokers.rabbitmq.unparked import UnparkedTasks
 from celery_wire.concurrency import first_of
-from celery_wire.errors import BrokerUnavailable, ConfigurationError, SendRefused
+from celery_wire.errors import BrokerUnavailable, SendRefused
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue, is_cut_off_queue
 from celery_wire.protocol.safety.quarantine import Label
 
 logger = logging.getLogger(__name__)
 
-# Seconds until the next attempt to add to the stream of queue names, after one has failed.
-_REGISTER_PAUSE = 30
+# Seconds until the next attempt to quarantine, or to add to the stream of queue names.
+_REFUSAL_PAUSE = 30
 # The prefetch is raised for at most this many tasks whose next steps RabbitMQ holds up.
 _MOST_HELD_UP = 1000
-# Seconds after the last large message for which the prefetch stays low.
-_LOW_PREFETCH_SECONDS = 10
 
 
 class RabbitConsumer:
@@ -60,16 +57,9 @@ class RabbitConsumer:
         self._held: dict[Delivery, Held] = {}
         self._held_bytes = 0
         self._queues: list[str] = []
-        self._limit = PrefetchLimit(0)
-        # While large messages come, the prefetch that keeps them within the byte budget.
-        self._large_prefetch: int | None = None
-        self._large_seen_at = 0.0
-        # Added to the prefetch, for messages that are held but need no pool process.
-        self._extra_prefetch = 0
-        self._allow_no_requeue: set[str] = set()
-        self._single_active: set[str] = set()
-        self._need_placeholders: set[str] = set()
-        self._refused_queues: set[str] = set()
+        self._declared = TaskQueues(address)
+        self._prefetch = RabbitPrefetch()
+        self._unquarantined: set[Delivery] = set()
         self._registered: set[str] = set()
         self._register_at = 0.0
 
@@ -80,7 +70,7 @@ class RabbitConsumer:
     async def connect(self) -> None:
         self._disconnect()
         self._connection = connection = await connect(self._address)
-        self._subscription = QueueSubscription(connection, self._receive, self._need_placeholders)
+        self._subscription = QueueSubscription(connection, self._receive, self._declared.quorum)
         self._parking.start()
 
     async def run(self) -> NoReturn:
@@ -91,31 +81,17 @@ class RabbitConsumer:
                 self._disconnect()
 
     async def declare(self, queues: Sequence[Queue]) -> None:
-        # The cut-off queue of a quorum queue is one too. A classic one would be lost with its
-        # node, and a worker that cannot declare one of its queues consumes none.
-        replicated = {cut_off_queue(queue.name).name for queue in queues if _is_quorum(queue)}
-        typed = [structs.replace(q, type="quorum") if q.name in replicated else q for q in queues]
-        try:
-            await self._declare([queue for queue in typed if not is_cut_off_queue(queue.name)])
-        except SendRefused as error:
-            if not is_lasting(error):
-                raise self._address.unavailable(str(error)) from None
-            cause = str(error).removeprefix("RabbitMQ refused: ")
-            raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
-        try:
-            await self._declare([queue for queue in typed if is_cut_off_queue(queue.name)])
-        except SendRefused as error:
-            self._refused_queues |= {q.name for q in queues if is_cut_off_queue(q.name)}
-            self._records.warn_once(error)
+        if refusal := await self._declared.declare(self._open_connection(), queues):
+            self._records.warn_once(refusal)
         # Declared last, so that a limit on queues refuses these and not the task queues.
         if any(is_cut_off_queue(queue.name) for queue in queues):
             self._records.start()
             await self._records.wait_until_tried()
 
     def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
-        names = [queue.name for queue in queues if queue.name not in self._refused_queues]
+        names = [queue.name for queue in queues if queue.name not in self._declared.refused]
         has_changed = names != self._queues
-        self._queues, self._limit, self._parking.queues = names, limit, set(names)
+        self._queues, self._prefetch.limit, self._parking.queues = names, limit, set(names)
         self._apply_prefetch()
         if has_changed and self._subscription:
             self._subscription.restore(self._unparked.remove(lambda held: held.queue not in names))
@@ -193,7 +169,14 @@ class RabbitConsumer:
 
     async def quarantine(self, delivery: Delivery, label: Label) -> None:
         if original := self._original_of(delivery):
-            await append(self._publisher, quarantined_copy(delivery.queue, original, label))
+            try:
+                await append(self._publisher, quarantined_copy(delivery.queue, original, label))
+            except SendRefused as error:
+                if delivery in self._held and delivery not in self._unquarantined:
+                    logger.error("A message cannot be quarantined, so it stays held: %s", error)
+                    self._unquarantined.add(delivery)
+                await asyncio.sleep(_REFUSAL_PAUSE)
+                raise
             await self._ack_copied([delivery])
 
     async def close(self) -> None:
@@ -213,45 +196,31 @@ class RabbitConsumer:
             self._connection.fail("the connection was closed")
         # RabbitMQ takes back every delivery of a lost connection.
         self._connection = self._subscription = None
-        self._held, self._held_bytes, self._queues, self._refused_queues = {}, 0, [], set()
+        self._held, self._held_bytes, self._queues = {}, 0, []
+        self._declared.refused.clear()
         self._unparked.remove(lambda _: True)
-
-    async def _declare(self, queues: Sequence[Queue]) -> None:
-        channel = self._open_connection().channel()
-        for queue in queues:
-            topology.declare_task_queue(channel, queue)
-            if _is_quorum(queue):
-                self._need_placeholders.add(queue.name)
-            if queue.arguments.get("x-single-active-consumer"):
-                self._single_active.add(queue.name)
-            if queue.arguments.get("x-delivery-limit") in (0, 1):
-                self._allow_no_requeue.add(queue.name)
-        await channel.close()
+        self._unquarantined = set()
 
     async def _upkeep(self) -> NoReturn:
         while self._subscription:
-            if time.monotonic() - self._large_seen_at > _LOW_PREFETCH_SECONDS:
-                self._large_prefetch = None
             self._apply_prefetch()
             self._subscription.upkeep()
             await asyncio.sleep(UPKEEP_INTERVAL)
         raise self._address.unavailable("not connected")
 
     def _shared_queues(self) -> list[str]:
-        return [queue for queue in self._queues if queue not in self._single_active]
+        return [queue for queue in self._queues if queue not in self._declared.single_active]
 
     def _apply_prefetch(self) -> None:
         if not self._subscription:
             return
-        # It changes in steps, since each change costs a consumer or a channel.
-        needed = len(self._unparked) + min(self._publisher.held_up, _MOST_HELD_UP)
-        if not self._extra_prefetch * 3 // 4 <= needed <= self._extra_prefetch or not needed:
-            self._extra_prefetch = needed + needed // 8
-        limit = self._limit
-        prefetch = min(limit.messages, self._large_prefetch or limit.messages)
-        self._subscription.set(self._shared_queues(), prefetch and prefetch + self._extra_prefetch)
-        single = [queue for queue in self._queues if queue in self._single_active]
-        self._subscription.set_single(single, limit.steady or limit.messages)
+        waiting = len(self._unparked) + len(self._unquarantined)
+        waiting += min(self._publisher.held_up, _MOST_HELD_UP)
+        self._subscription.set(self._shared_queues(), self._prefetch.messages(waiting))
+        single, limit = self._declared.single_active, self._prefetch.limit
+        self._subscription.set_single(
+            [queue for queue in self._queues if queue in single], limit.steady or limit.messages
+        )
 
     def _receive(self, held: Held) -> None:
         incoming = held.message
@@ -275,20 +244,15 @@ class RabbitConsumer:
             self._on_delivery(delivery)
 
     def _exceeds_byte_budget(self, held: Held) -> bool:
-        """If so, this also lowers the prefetch, since RabbitMQ has no limit in bytes."""
-        size, limit = _size(held.message), self._limit
-        if size * limit.messages > limit.bytes:
-            self._large_seen_at = time.monotonic()
-        if self._held_bytes <= limit.bytes or len(self._held) <= limit.minimum:
+        size, queues = _size(held.message), len(self._queues)
+        if not self._prefetch.exceeds_byte_budget(size, len(self._held), self._held_bytes, queues):
             return False
-        fitting = max(limit.bytes // (size * len(self._queues) or 1), limit.minimum)
-        if fitting < (self._large_prefetch or limit.messages):
-            self._large_prefetch = fitting
-            self._apply_prefetch()
+        self._apply_prefetch()
         return held.channel.is_retired
 
     def _release(self, delivery: Delivery) -> Held | None:
         if held := self._held.pop(delivery, None):
+            self._unquarantined.discard(delivery)
             self._held_bytes -= _size(held.message)
         return held
 
@@ -298,7 +262,7 @@ class RabbitConsumer:
 
     def _keeps_order(self, delivery: Delivery) -> bool:
         """No other worker would get it from a single active consumer, and it may lose its place."""
-        return delivery.queue in self._single_active and delivery.queue in self._queues
+        return delivery.queue in self._declared.single_active and delivery.queue in self._queues
 
     def _can_requeue(self, delivery: Delivery) -> bool:
         """Only once, since a policy can set a delivery limit that we cannot see.
@@ -307,7 +271,7 @@ class RabbitConsumer:
         """
         has_returned = delivery.message.headers.get("x-delivery-count")
         return delivery in self._held and not (
-            has_returned or delivery.queue in self._allow_no_requeue
+            has_returned or delivery.queue in self._declared.without_requeue
         )
 
     def _wait_in_worker(self, parking: Parking) -> None:
@@ -333,11 +297,7 @@ class RabbitConsumer:
             self._registered |= new
         except (BrokerUnavailable, SendRefused) as error:
             logger.warning("Commands may need -Q to find the queue %s: %s", min(new), error)
-            self._register_at = time.monotonic() + _REGISTER_PAUSE
-
-
-def _is_quorum(queue: Queue) -> bool:
-    return bool(queue.arguments.get("x-queue-type") == "quorum")
+            self._register_at = time.monotonic() + _REFUSAL_PAUSE
 
 
 def _size(message: Incoming) -> int:

@@ -131,7 +131,7 @@ class ConsumerChannel:
     def _stop_the_clock(self) -> None:
         if self.tags:
             self._channel.ack(next(reversed(self.tags)), multiple=True)
-        for tag in set(self._holders.values()) - self._placeholders:
+        for tag in set(self._holders.values()) - self._placeholders if self.is_retired else ():
             self._channel.qos(1)
             self._channel.consume(self._queues[tag], tag, _CONSUMER_ARGUMENTS)
             self._placeholders.add(tag)

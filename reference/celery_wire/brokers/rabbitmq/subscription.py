@@ -9,6 +9,8 @@ from celery_wire.brokers.rabbitmq.consumer_channel import ConsumerChannel, Held
 UPKEEP_INTERVAL = 0.5
 # Of one channel, on each queue.
 MOST_CONSUMERS = 20
+# RabbitMQ limits channels. Beyond this many, one consumes in a transaction, which is slower.
+_MOST_RETIRED = 32
 
 
 class QueueSubscription:
@@ -75,7 +77,10 @@ class QueueSubscription:
         """Call it every UPKEEP_INTERVAL."""
         self.flush()
         if self._active and self._active.has_held_long:
-            self._retire()
+            if len(self._retired) < min(_MOST_RETIRED, self._connection.channel_max // 2):
+                self._retire()
+            else:
+                self._active.begin_transaction()
         for channel in self._single.values():
             if channel.has_held_long:
                 channel.begin_transaction()

@@ -98,6 +98,11 @@ class Core:
         return self._index.count(State.SETTLING)
 
     @property
+    def holds_only_outcome(self) -> bool:
+        """Whether an at-most-once task has ended and is not settled. It cannot run again."""
+        return any(c.at_most_once and c.outcome for c in self._index.by_state[State.SETTLING])
+
+    @property
     def has_batches(self) -> bool:
         return bool(self._index.by_state[State.BATCHED])
 

@@ -1,0 +1,63 @@
+"""Declaring the queues that a worker consumes, and what their arguments mean for consuming."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection
+from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.errors import is_lasting
+from celery_wire.errors import ConfigurationError, SendRefused
+from celery_wire.protocol.routing import Queue, cut_off_queue, is_cut_off_queue
+
+
+class TaskQueues:
+    """The names of the declared queues that need special treatment."""
+
+    def __init__(self, address: Address) -> None:
+        self.quorum: set[str] = set()
+        self.single_active: set[str] = set()
+        # Their delivery limits leave no room for a requeue.
+        self.without_requeue: set[str] = set()
+        # Cut-off queues that RabbitMQ has refused on this connection.
+        self.refused: set[str] = set()
+        self._address = address
+
+    async def declare(self, connection: AsyncConnection, queues: Sequence[Queue]) -> str | None:
+        """Returns why the cut-off queues are refused, if they are. Tasks run without those."""
+        # The cut-off queue of a quorum queue is one too. A classic one would be lost with its node.
+        replicated = {cut_off_queue(queue.name).name for queue in queues if _is_quorum(queue)}
+        typed = [structs.replace(q, type="quorum") if q.name in replicated else q for q in queues]
+        try:
+            await self._declare(connection, [q for q in typed if not is_cut_off_queue(q.name)])
+        except SendRefused as error:
+            if not is_lasting(error):
+                raise self._address.unavailable(str(error)) from None
+            cause = str(error).removeprefix("RabbitMQ refused: ")
+            raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
+        try:
+            await self._declare(connection, [q for q in typed if is_cut_off_queue(q.name)])
+        except SendRefused as error:
+            self.refused |= {queue.name for queue in queues if is_cut_off_queue(queue.name)}
+            return str(error)
+        return None
+
+    async def _declare(self, connection: AsyncConnection, queues: Sequence[Queue]) -> None:
+        channel = connection.channel()
+        for queue in queues:
+            topology.declare_task_queue(channel, queue)
+            if is_cut_off_queue(queue.name):
+                # This tries the right to read it. A refused consumer would end the connection.
+                channel.renew_lease(queue.name)
+            if _is_quorum(queue):
+                self.quorum.add(queue.name)
+            if queue.arguments.get("x-single-active-consumer"):
+                self.single_active.add(queue.name)
+            if queue.arguments.get("x-delivery-limit") in (0, 1):
+                self.without_requeue.add(queue.name)
+        await channel.close()
+
+
+def _is_quorum(queue: Queue) -> bool:
+    return bool(queue.arguments.get("x-queue-type") == "quorum")
