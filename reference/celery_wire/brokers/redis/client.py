@@ -17,8 +17,6 @@ from celery_wire.brokers.redis.options import Options, read_options
 from celery_wire.brokers.redis.replies import Errors, KeepsCode, Kind, cause_of, kind_of
 from celery_wire.brokers.urls import bad_url, redact
 
-__all__ = ["NO_REPLICA_WAIT", "Server", "cause_of", "is_on_replica", "socket_of"]
-
 logger = logging.getLogger(__name__)
 
 NO_REPLICA_WAIT = "Writes do not wait for a replica, so a failover can lose them: %s"
