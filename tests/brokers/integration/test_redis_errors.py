@@ -117,7 +117,6 @@ def test_a_passing_error_that_outlasts_the_leases_costs_nothing(fault, node, pro
     journal.wait_for("running"), journal.wait_for("chain")
     results += [app.send_task("once", ["prefetched"]), app.send_task("record", ["plain"])]
     wait_until(lambda: node.client.hlen("unacked") == 4)
-    # Ready to take over at once, unless it sees that it could not renew its own lease either.
     workers.append(project.worker(app, "-Q", "other"))
     pushes = node.client.info("commandstats").get("cmdstat_rpush")
 
@@ -133,6 +132,30 @@ def test_a_passing_error_that_outlasts_the_leases_costs_nothing(fault, node, pro
         assert len(journal.runs(token)) == 1
     assert node.client.info("commandstats").get("cmdstat_rpush") == pushes, "a task was restored"
     assert all(fault.__name__.upper() in worker.log for worker in workers)
+
+
+def test_a_peer_gets_time_to_renew_its_lease_after_a_passing_error(node, project, monkeypatch):
+    module, leases = "celery_wire.brokers.redis.consumer", "celery-wire.leases"
+    for name, value in {"LEASE_SECONDS": 1, "_TAKEOVER_DELAY": 0, "_TAKEOVER_INTERVAL": 0}.items():
+        monkeypatch.setattr(f"{module}.{name}", value)
+
+    def wait_for_renewal():
+        before = node.client.zrange(leases, -1, -1, withscores=True)
+        wait_until(lambda: node.client.zrange(leases, -1, -1, withscores=True) != before)
+
+    with BlockingConsumer(project.app(node.url)):
+        wait_for_renewal()
+        monkeypatch.setattr(f"{module}._TAKEOVER_DELAY", 3600)
+        both = node.client.pipeline().zadd(leases, {"peer": 1})
+        both.config_set("min-replicas-to-write", 1).execute()
+        wait_until(lambda: refusals(node) >= 4)
+        node.client.config_set("min-replicas-to-write", 0)
+        wait_for_renewal(), wait_for_renewal()
+        assert node.client.zscore(leases, "peer") == 1
+
+
+def refusals(node):
+    return node.client.info("errorstats").get("errorstat_NOREPLICAS", {"count": 0})["count"]
 
 
 def test_everyone_follows_a_failover_without_sentinel(
