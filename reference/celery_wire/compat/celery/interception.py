@@ -23,8 +23,9 @@ def install(celery: Any) -> None:
     # A retry or a replacement is not saved: no SUCCESS precedes it, and it has the task's own id.
     Task.retry = _sends(celery, Task.retry, saves=False)
     Task.replace = _sends(celery, Task.replace, saves=False)
-    # Celery sends callbacks, a chain's next step and a chord's body through this.
-    celery.amqp._retry_publish = _sends(celery, celery.amqp._retry_publish, saves=True)
+    # Celery sends callbacks, a chain's next step and a chord's body through this, since 5.7.
+    if publish := getattr(celery.amqp, "_retry_publish", None):
+        celery.amqp._retry_publish = _sends(celery, publish, saves=True)
 
     new_backend = celery._get_backend  # Each thread has a backend of its own.
     celery._get_backend = lambda: _adapted(celery, new_backend())

@@ -197,8 +197,9 @@ class BackendCalls:
         backend = (task or self._celery).backend
         backend.mark_as_revoked(context.id, why, context, stores)
         # Celery leaves the rest of the chain waiting for ever (FLOW-048).
-        error = exceptions.TaskRevokedError(why)
-        backend._fail_chain(context.chain, error, store_result=stores, state=states.REVOKED)
+        if fail_chain := getattr(backend, "_fail_chain", None):  # Since Celery 5.7.
+            error = exceptions.TaskRevokedError(why)
+            fail_chain(context.chain, error, store_result=stores, state=states.REVOKED)
         how = {"terminated": why == "terminated", "signum": None, "expired": why == "expired"}
         signals.task_revoked.send(task, request=context, **how)
 

@@ -23,8 +23,8 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
     """
     client = backend.client
     plain_command, plain_pipeline = client.execute_command, client.pipeline
-    registered = (getattr(backend, f"_chord_{name}_script") for name in _CHORD_SCRIPTS)
-    scripts = {each.sha: each.script for each in registered}
+    registered = (getattr(backend, f"_chord_{name}_script", None) for name in _CHORD_SCRIPTS)
+    scripts = {each.sha: each.script for each in registered if each}
     is_broker = _address(backend.url) == _address(backend.app.conf.broker_write_url)
 
     def command(*words: Any, **options: Any) -> Any:

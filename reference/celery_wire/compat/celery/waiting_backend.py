@@ -44,7 +44,8 @@ def make_wait(backend: Any) -> None:
             setattr(backend, name, _waiting_in_join(backend, getattr(backend, name)))
     if isinstance(backend, RedisBackend):
         adapt_client(backend, _is_for_an_outcome, partial(_waiting_in_join, backend))
-        backend._chord_part_return_script = _outlasting_claims(backend._chord_part_return_script)
+        if script := getattr(backend, "_chord_part_return_script", None):  # Since Celery 5.7.
+            backend._chord_part_return_script = _outlasting_claims(script)
         # For a header with groups in it, the join subscribes to each member's result.
         consumer = backend.result_consumer
         consumer.consume_from = _waiting_in_join(backend, consumer.consume_from)
