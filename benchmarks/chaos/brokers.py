@@ -69,6 +69,10 @@ class Deployment(ABC):
         """The ids in the task queue, or claimed from it. Call it once the workers are dead."""
 
     @abstractmethod
+    def logs(self) -> list[str]:
+        """What each node of the broker has printed."""
+
+    @abstractmethod
     def _replace_leader(self) -> None: ...
 
     def fail_over(self) -> None:
@@ -102,9 +106,9 @@ class Redis(Deployment):
 
     def __init__(self, stack: ExitStack, replicated: bool) -> None:
         super().__init__(stack)
-        self._primary = self._start_redis()
+        self._nodes = [self._start_redis() for _ in range(2 if replicated else 1)]
+        self._primary, self._replica = self._nodes[0], self._nodes[-1]
         if replicated:
-            self._replica = self._start_redis()
             with _client(self._primary.url) as primary, _client(self._replica.url) as replica:
                 primary.config_set("repl-diskless-sync-delay", 0)
                 replica.replicaof("127.0.0.1", self._primary.port)
@@ -129,6 +133,9 @@ class Redis(Deployment):
             envelopes = [json.loads(raw) for raw in client.lrange(QUEUE, 0, -1)]
             envelopes += [json.loads(raw)[0] for raw in client.hvals("unacked")]
         return {envelope["headers"]["id"] for envelope in envelopes}
+
+    def logs(self) -> list[str]:
+        return [node.output() for node in self._nodes]
 
     def _replace_leader(self) -> None:
         with _client(self._primary.url) as old, _client(self._replica.url) as new:
@@ -177,6 +184,9 @@ class RabbitMQ(Deployment):
             with suppress(AssertionError):
                 wait_until(lambda: not channel.queue_declare(QUEUE, passive=True).consumer_count, 5)
             return {each.headers["id"] for each in iter(lambda: channel.basic_get(QUEUE), None)}
+
+    def logs(self) -> list[str]:
+        return [node.output() for node in self._cluster.nodes]
 
     def _replace_leader(self) -> None:
         self._cluster.nodes[self._live.pop(0)].stop(kill=True)

@@ -53,6 +53,7 @@ class Trial:
         self._journal = journal.Reader(directory / "journal.jsonl")
         deployment = brokers.Redis if cell.broker == "redis" else brokers.RabbitMQ
         self._broker = deployment(stack, replicated=FaultKind.FAILOVER in cell.faults)
+        stack.callback(self._save_broker_logs)
         own, *links = (self._broker.link() for _ in range(1 + WORKERS))
         self._workers = stack.enter_context(closing(Workers(cell, links, self._journal.path)))
         urls, path = (own.broker.url, own.backend.url), str(self._journal.path)
@@ -163,6 +164,10 @@ class Trial:
                 return True
             time.sleep(interval)
         return False
+
+    def _save_broker_logs(self) -> None:
+        for number, log in enumerate(self._broker.logs(), 1):
+            self._journal.path.with_name(f"broker{number}.log").write_text(log)
 
     def _write_report(self, evidence: Evidence, verdict: Verdict) -> None:
         amiss = {*verdict.lost, *verdict.wrongly_failed, *verdict.never_ended}

@@ -84,9 +84,13 @@ class Workers:
             *("-l", "info" if cell.tasks <= _MOST_TASKS_LOGGED else "warning"),
             *(("--without-mingle", "--without-gossip") if is_celery else ()),
         ]
-        env = os.environ | {"PYTHONPATH": str(ROOT), "CHAOS_APP": json.dumps(app)}
         lifetime = ExitStack()
-        group, _ = lifetime.enter_context(process_group())
+        group, temporary = lifetime.enter_context(process_group())
+        env = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "CHAOS_APP": json.dumps(app),
+            "TMPDIR": str(temporary),  # Celery's pool leaves folders behind when it is killed.
+        }
         process = Process(command, env, self._journal.with_name(f"{name}.log"), group)
         process.start()
         return Worker(name, link, process, lifetime)
