@@ -41,12 +41,14 @@ CELERY_NAMES = {
 
 
 def make_queue(name, exchange=None, exchange_type="direct", routing_key=None, **options):
+    names = {"type": "x-queue-type", "single_active_consumer": "x-single-active-consumer"}
+    arguments = {theirs: options[ours] for ours, theirs in names.items() if ours in options}
     return Queue(
         name,
         Exchange(exchange or name, exchange_type),
         routing_key or name,
         max_priority=options.get("max_priority"),
-        queue_arguments={"x-queue-type": options["type"]} if "type" in options else None,
+        queue_arguments=arguments or None,
     )
 
 

@@ -52,6 +52,8 @@ APP_NAMES = {
 
 def make_queue(name, exchange=None, exchange_type="direct", routing_key=None, **options):
     exchange = Exchange(exchange or name, type=exchange_type)
+    if options.pop("single_active_consumer", False):
+        options["queue_arguments"] = {"x-single-active-consumer": True}
     return Queue(name, exchange=exchange, routing_key=routing_key or name, **options)
 
 

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from celery_conform.cases import checks_command
-from celery_conform.drivers.base import PROBE_TASK
-from celery_conform.drivers.node import OTHER_TASK
+from celery_conform.drivers.base import OTHER_TASK, PROBE_TASK
 from celery_conform.drivers.probe import returns
 from celery_conform.wire.messages import from_now, new_id, read_time
 

@@ -3,9 +3,8 @@
 from datetime import timedelta
 
 from celery_conform.cases import checks_command, variants
-from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.base import OTHER_TASK, PROBE_TASK
 from celery_conform.drivers.broadcasts import is_error
-from celery_conform.drivers.node import OTHER_TASK
 from celery_conform.drivers.probe import HOLD, returns
 from celery_conform.wire.messages import from_now, new_id
 

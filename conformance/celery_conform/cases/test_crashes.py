@@ -3,7 +3,7 @@
 import signal
 
 from celery_conform.cases import checks
-from celery_conform.drivers.base import PROBE_TASK
+from celery_conform.drivers.base import OTHER_TASK, PROBE_TASK
 from celery_conform.drivers.probe import DIE, HOLD, returns
 from celery_conform.drivers.worker import SOON_SECONDS
 from celery_conform.wire.messages import result_record
@@ -26,6 +26,13 @@ def kill_and_find(harness, worker, tasks):
             outlives_adapter=True,
             within=SOON_SECONDS,
         )
+
+
+def kill_and_restore(harness, worker, tasks):
+    kill_and_find(harness, worker, tasks)
+    for task in tasks:
+        if harness.broker == "redis" and worker.wire.unacked(task.tag):
+            worker.wire.restore(task.tag)  # Spares the wait for the next worker to do it.
 
 
 @checks("SAFE-001", "SAFE-002", "SAFE-007", needs=["redis-results"])
@@ -83,16 +90,15 @@ def test_gives_up_only_on_a_task_that_always_kills_its_process(harness):
 
 @checks("SAFE-006", needs=["redis-results"])
 def test_gives_up_on_a_task_that_always_kills_its_worker(harness):
-    worker = harness.worker(namespace=harness.namespace("redis"))
-    poison = worker.send(HOLD)
+    tasks = {PROBE_TASK: {}, OTHER_TASK: {}}
+    worker = harness.worker(namespace=harness.namespace("redis"), tasks=tasks)
+    # No task of this name has ended in the worker, so even its first start has to count.
+    poison = worker.send(HOLD, name=OTHER_TASK)
     poison.runs()
     bystander = worker.send(HOLD)
     for attempt in range(1, ATTEMPTS + 1):
         poison.runs(attempt)
-        kill_and_find(harness, worker, [poison, bystander])
-        for task in (bystander, poison):
-            if harness.broker == "redis" and worker.wire.unacked(task.tag):
-                worker.wire.restore(task.tag)  # Spares the wait for the next worker to do it.
+        kill_and_restore(harness, worker, [bystander, poison])
         worker.start_again()
     assert poison.result()["status"] == "FAILURE"
     if harness.broker == "redis":  # Restoring has marked the envelope.
@@ -103,6 +109,24 @@ def test_gives_up_on_a_task_that_always_kills_its_worker(harness):
     bystander.runs().answer(returns(None))
     assert bystander.result()["status"] == "SUCCESS"
     assert len(poison.calls) == ATTEMPTS
+
+
+@checks("SAFE-039", needs=["redis-results"])
+def test_counts_no_attempt_for_a_task_that_it_only_returned(harness):
+    worker = harness.worker(namespace=harness.namespace("redis"))
+    ahead, task = worker.send(HOLD), worker.send(HOLD, HOLD, returns(None))
+    call = ahead.runs()
+    worker.wait_briefly()
+    worker.adapter.signal(signal.SIGTERM)
+    worker.wait_briefly()
+    call.answer(returns(None))
+    worker.exits()
+    for attempt in range(1, ATTEMPTS):
+        worker.start_again()
+        task.runs(attempt)
+        kill_and_restore(harness, worker, [task])
+    worker.start_again()
+    assert task.result()["status"] == "SUCCESS"
 
 
 @checks("SAFE-008")

@@ -1,12 +1,17 @@
-"""The safety profile: a broker or a result store that is down, is silent or refuses writes."""
+"""The safety profile: a broker or a result store that is down or silent, or refuses a send."""
 
 import signal
+import time
 
 from celery_conform.cases import checks
+from celery_conform.drivers.base import BOTH_KINDS
 from celery_conform.drivers.probe import HOLD, returns
+from celery_conform.drivers.workflows import Flow
 from celery_conform.wire.messages import from_now
 
 SILENCE_SECONDS = 2
+# Longer than a few quick retries last.
+OUTAGE_SECONDS = 2
 
 
 def is_within_celerys_reach(harness, wire, queue, task, eta):
@@ -21,7 +26,7 @@ def is_within_celerys_reach(harness, wire, queue, task, eta):
 
 @checks("SAFE-014", "SAFE-015", "SAFE-023", needs=["eta"])
 def test_comes_through_a_restart_of_the_broker(harness):
-    server = harness.server_to_restart()
+    server = harness.server_to_disturb()
     namespaces = [harness.namespace(server=server) for _ in range(2)]
     staying, leaving = (harness.worker(namespace=namespace) for namespace in namespaces)
     eta = from_now(2)
@@ -55,6 +60,43 @@ def test_resumes_after_its_connections_are_cut(harness):
     call.answer(returns(None))
     assert task.result()["status"] == "SUCCESS"
     worker.catch_up()
+
+
+@checks("SAFE-031", needs=["redis-results", "callbacks"])
+def test_fails_no_running_task_when_its_connections_are_cut(harness):
+    namespace = harness.namespace("redis")
+    network = harness.proxy(namespace, "broker_url")
+    flow = Flow(harness.worker(namespace=namespace, tasks=BOTH_KINDS, concurrency=2))
+    task = flow.send(HOLD, callbacks=[flow.signature()], errbacks=[flow.signature()])
+    call = task.runs()
+    flow.worker.wait_briefly()
+    network.cut()
+    flow.worker.catch_up()
+    flow.worker.wait_briefly()
+    assert flow.worker.results.read(task.id) is None
+    call.answer(returns("ended"))
+    assert task.result()["result"] == "ended"
+    assert flow.next().arguments[0] == ["ended"]
+    assert len(task.calls) == 1
+
+
+@checks("SAFE-032", needs=["redis-results", "chains"])
+def test_sends_the_next_step_once_the_broker_is_back(harness):
+    namespace = harness.namespace("redis")
+    network = harness.proxy(namespace, "broker_url")
+    flow = Flow(harness.worker(namespace=namespace, tasks=BOTH_KINDS))
+    # The worker then has whichever connection it sends next steps on, for the outage to break.
+    flow.send(chain=[flow.signature()])
+    flow.next()
+    task = flow.send(HOLD, chain=[flow.signature()])
+    call = task.runs()
+    flow.worker.wait_briefly()
+    network.refuse()
+    call.answer(returns("kept"))
+    time.sleep(OUTAGE_SECONDS)
+    network.restore()
+    assert task.result()["result"] == "kept"
+    assert flow.worker.take(flow.queue).arguments[0] == ["kept"]
 
 
 @checks("SAFE-024")

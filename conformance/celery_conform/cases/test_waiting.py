@@ -4,7 +4,7 @@ import signal
 import time
 
 from celery_conform.cases import checks, checks_command
-from celery_conform.drivers.node import OTHER_TASK
+from celery_conform.drivers.base import OTHER_TASK
 from celery_conform.drivers.probe import HOLD, returns
 from celery_conform.drivers.worker import SOON_SECONDS
 from celery_conform.wire.messages import from_now
@@ -66,6 +66,35 @@ def test_is_not_burdened_by_future_tasks(harness):
         worker.wire.traffic.clear()
     assert worker.adapter.memory() - before < 20 * MIB
     assert not any(task.calls for task in future)
+
+
+@checks("SAFE-036", needs=["eta"])
+def test_starts_overdue_tasks_in_the_order_of_their_etas(harness):
+    worker = harness.worker(namespace=harness.namespace())
+    etas = [from_now(2 + n) for n in range(3)]
+    # Each ETA has more tasks than a worker is likely to prefetch.
+    sent = {n: [worker.send(eta=etas[n].isoformat()) for _ in range(40)] for n in (1, 2, 0)}
+    call = worker.send(HOLD).runs()
+    worker.adapter.until(lambda: from_now(-1) > etas[-1], "the last ETA")
+    call.answer(returns(None))
+    starts = sorted((task.runs().at, n) for n, tasks in sent.items() for task in tasks)
+    order = [n for _, n in starts]
+    assert order == sorted(order)
+
+
+@checks("SAFE-037", needs=["eta", "priority"])
+def test_starts_a_due_task_while_a_more_urgent_one_waits(harness):
+    queues = [{"name": "celery", "max_priority": 9}]
+    worker = harness.worker(namespace=harness.namespace(queues=queues))
+    worker.send(eta=from_now(0.2).isoformat()).runs()  # The first may have queues to set up.
+    eta = from_now(4.1)
+    ordinary = worker.send(eta=eta.isoformat())
+    time.sleep(3.7)
+    urgent = worker.prepare(eta=from_now(4.1).isoformat())
+    urgent.message.properties["priority"] = 9
+    urgent.send()
+    # Held up by the urgent one, it would be 3.7 s late.
+    assert (ordinary.runs().at - eta).total_seconds() < 3
 
 
 @checks_command("SAFE-016", needs=["eta", "inspect"])

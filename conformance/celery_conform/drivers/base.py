@@ -1,4 +1,4 @@
-"""The base class of the drivers, and the name of the task that every adapter has."""
+"""The base class of the drivers, and the names of the adapters' tasks."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,6 +9,9 @@ from celery_conform.wire import ResultStore, Wire
 from celery_conform.wire.messages import Message
 
 PROBE_TASK = "conform.probe"
+OTHER_TASK = "conform.other"
+# The setting `tasks` for a worker with one task that is at most once, and one that is not.
+BOTH_KINDS = {PROBE_TASK: {"acks_late": False}, OTHER_TASK: {"acks_late": True}}
 
 
 @dataclass

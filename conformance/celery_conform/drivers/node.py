@@ -18,7 +18,6 @@ from celery_conform.drivers.worker import Task, Worker
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import Fields, Message, json_message, new_id, present
 
-OTHER_TASK = "conform.other"
 PING_AGAIN_SECONDS = 0.2
 
 

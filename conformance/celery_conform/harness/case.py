@@ -1,16 +1,17 @@
 """The `harness` fixture, from which a case gets its drivers and namespaces."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from typing import Any, Literal, cast
 
 from celery_conform import servers
-from celery_conform.drivers.base import PROBE_TASK, Driver, DriverT
+from celery_conform.drivers.base import OTHER_TASK, PROBE_TASK, Driver, DriverT
 from celery_conform.drivers.broadcasts import NODE
 from celery_conform.drivers.controller import Controller
 from celery_conform.drivers.monitor import Monitor
-from celery_conform.drivers.node import OTHER_TASK, Node
+from celery_conform.drivers.node import Node
 from celery_conform.drivers.producer import Producer, ResultReader
 from celery_conform.drivers.worker import Worker
 from celery_conform.harness.namespace import Namespace
@@ -54,10 +55,13 @@ class CaseHarness:
         *,
         declared: bool = True,
         server: servers.Server | None = None,
+        result_server: servers.Server | None = None,
         **settings: Any,
     ) -> Namespace:
         """A new namespace for this case. Its queues already exist unless `declared` is false."""
-        self._own.append(self.run.open_namespace(self.broker, results, declared, settings, server))
+        self._own.append(
+            self.run.open_namespace(self.broker, results, declared, settings, server, result_server)
+        )
         return self._own[-1]
 
     def require(self, role: str, feature: str) -> None:
@@ -65,10 +69,10 @@ class CaseHarness:
         if not self.run.manifest.claims(role, feature):
             raise CannotBeChecked(f"{role} {feature} is not claimed")
 
-    def server_to_restart(self) -> servers.Server:
-        """A broker that keeps its data over a restart, and that no shared adapter is using."""
+    def server_to_disturb(self) -> servers.Server:
+        """A broker that no shared adapter is using, and that keeps its data over a restart."""
         if self.broker in self.run.provided:
-            raise NeedsOwnBroker("a provided broker cannot be restarted")
+            raise NeedsOwnBroker("a provided broker cannot be restarted or made to refuse writes")
         if self.broker == "redis":
             return self.run.persistent_redis
         self.run.close_idle()
@@ -80,12 +84,20 @@ class CaseHarness:
         namespace.settings[setting] = proxy.url
         return proxy
 
-    def set_policy(self, namespace: Namespace, definition: Mapping[str, Any]) -> None:
-        """A RabbitMQ policy for the namespace's default queue."""
+    def set_policy(
+        self, namespace: Namespace, definition: Mapping[str, Any], pattern: str | None = None
+    ) -> None:
+        """A RabbitMQ policy for the queues that match, or for the namespace's default queue."""
         if "consumer-timeout" in definition and "rabbitmq" in self.run.provided:
             raise NeedsOwnBroker("a provided RabbitMQ may look for timeouts only once a minute")
         server = cast(RabbitMQServer, self.run.server("rabbitmq"))
-        server.set_policy(namespace.settings["broker_url"], namespace.settings["queue"], definition)
+        pattern = pattern or f"^{re.escape(namespace.settings['queue'])}$"
+        server.set_policy(namespace.settings["broker_url"], pattern, definition)
+
+    def permit_only(self, namespace: Namespace, pattern: str) -> None:
+        """Limits RabbitMQ's user, who is also the suite's, to these names in the namespace."""
+        server = cast(RabbitMQServer, self.run.server("rabbitmq"))
+        server.permit_only(namespace.settings["broker_url"], pattern)
 
     def second_wire(self, namespace: Namespace) -> Wire:
         """Another connection to the namespace, for use in another thread."""

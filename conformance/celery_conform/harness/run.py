@@ -14,7 +14,11 @@ from celery_conform.harness.namespace import Namespace
 from celery_conform.servers.provided import ProvidedRabbitMQ, ProvidedRedis
 from celery_conform.wire import RabbitWire, RedisWire, ResultStore, Wire
 
-QUEUE_ARGUMENTS = {"max_priority": "x-max-priority", "type": "x-queue-type"}
+QUEUE_ARGUMENTS = {
+    "max_priority": "x-max-priority",
+    "type": "x-queue-type",
+    "single_active_consumer": "x-single-active-consumer",
+}
 
 
 class RunHarness:
@@ -77,6 +81,7 @@ class RunHarness:
         declared: bool,
         settings: Mapping[str, Any],
         server: servers.Server | None = None,
+        result_server: servers.Server | None = None,
     ) -> Namespace:
         settings = {"queue": "celery", **settings}
         traffic: list[str] = []
@@ -96,7 +101,7 @@ class RunHarness:
                     wire.declare(queue["name"], arguments)
             backend, store = "rpc://" if results == "rpc" else None, None
             if results == "redis":
-                backend = stack.enter_context(self.server("redis").isolated())
+                backend = stack.enter_context((result_server or self.server("redis")).isolated())
                 store = ResultStore(backend, traffic)
                 stack.callback(store.close)
             urls = {"broker_url": url, "result_backend": backend}

@@ -50,6 +50,9 @@ class Runner(Protocol):
 
     def output(self) -> str: ...
 
+    def run_tool(self, program: str, *arguments: str) -> None:
+        """Run one of the broker's own programs beside it. Raises ServerError if that fails."""
+
 
 class Server(ABC):
     """A running broker. `url` names its default database or virtual host."""
@@ -68,6 +71,10 @@ class Server(ABC):
     @abstractmethod
     def isolated(self) -> AbstractContextManager[str]:
         """The URL of an empty namespace, which is cleaned on exit."""
+
+    @abstractmethod
+    def short_of_memory(self) -> AbstractContextManager[None]:
+        """Within the block, the whole broker acts as it does when its memory is used up."""
 
     @abstractmethod
     def _handshake(self) -> str:

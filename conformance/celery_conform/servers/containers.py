@@ -83,6 +83,13 @@ class Container:
         with self._attempt("read the log of"):
             return str(self._api.logs(self._name).decode(errors="replace"))
 
+    def run_tool(self, program: str, *arguments: str) -> None:
+        with self._attempt(f"run {program} in"):
+            container = self._engine.client.containers.get(self._name)
+            status, output = container.exec_run([program, *arguments])
+        if status:
+            raise ServerError(f"Could not run {program}: {output.decode(errors='replace')}")
+
     @contextmanager
     def _attempt(self, action: str) -> Iterator[None]:
         try:

@@ -69,6 +69,23 @@ class Process:
     def output(self) -> str:
         return self._log.read_text(errors="replace")
 
+    def run_tool(self, program: str, *arguments: str) -> None:
+        try:
+            subprocess.run(
+                [Path(self._command[0]).with_name(program), *arguments],
+                env=self._env,
+                cwd=self._log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                timeout=START_TIMEOUT,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            output = getattr(error, "output", None) or ""
+            raise ServerError(f"Could not run {program}: {error}\n{output}") from None
+
 
 class Workspace:
     """The directory, ports and processes of one broker, all given up when `stack` closes."""

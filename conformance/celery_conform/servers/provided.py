@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from typing import NoReturn
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import pika
@@ -37,9 +38,15 @@ class _ExternalRunner:
     def output(self) -> str:
         return ""
 
+    def run_tool(self, program: str, *arguments: str) -> None:
+        raise ServerError(f"{program} cannot be run for a provided broker")
+
 
 class _Provided(Server):
     """The error messages that both provided brokers share."""
+
+    def short_of_memory(self) -> NoReturn:
+        raise self._error("cannot be made short of memory")
 
     def _error(self, problem: str) -> ServerError:
         return ServerError(f"The provided {self.name} {problem}")

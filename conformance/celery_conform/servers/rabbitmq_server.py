@@ -1,10 +1,10 @@
 """RabbitMQ: its settings, its handshake, and virtual hosts as namespaces."""
 
-import re
 import socket
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pika.frame
 import requests
@@ -54,13 +54,26 @@ class RabbitMQServer(Server):
                 with self._attempt("delete a virtual host"):
                     self._request("DELETE", f"vhosts/{vhost}")
 
-    def set_policy(self, url: str, queue: str, definition: Mapping[str, object]) -> None:
-        """For one queue of the virtual host at `url`."""
-        policy = {
-            "pattern": f"^{re.escape(queue)}$",
-            "definition": definition,
-            "apply-to": "queues",
-        }
+    @contextmanager
+    def short_of_memory(self) -> Iterator[None]:
+        """A memory alarm: RabbitMQ stops reading from each connection that publishes."""
+        alarm = "{resource_limit, memory, node()}"
+        self._runner.run_tool("rabbitmqctl", "eval", f"rabbit_alarm:set_alarm({{{alarm}, []}}).")
+        try:
+            yield
+        finally:
+            self._runner.run_tool("rabbitmqctl", "eval", f"rabbit_alarm:clear_alarm({alarm}).")
+
+    def permit_only(self, url: str, pattern: str) -> None:
+        """Limit the user to these names in the virtual host at `url`."""
+        permissions = dict.fromkeys(("configure", "write", "read"), pattern)
+        user = urlsplit(url).username or USER
+        with self._attempt("set permissions"):
+            self._request("PUT", f"permissions/{url.rpartition('/')[2]}/{user}", permissions)
+
+    def set_policy(self, url: str, pattern: str, definition: Mapping[str, object]) -> None:
+        """For the queues whose names match, in the virtual host at `url`."""
+        policy = {"pattern": pattern, "definition": definition, "apply-to": "queues"}
         with self._attempt("set a policy"):
             self._request("PUT", f"policies/{url.rpartition('/')[2]}/conform", policy)
 

@@ -2,13 +2,20 @@
 
 import queue
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from celery_conform.servers.base import LOOPBACK, REQUEST_TIMEOUT, Runner, Server, ServerError
+from celery_conform.servers.base import (
+    LOOPBACK,
+    REQUEST_TIMEOUT,
+    Runner,
+    Server,
+    ServerError,
+    reserved_port,
+)
 
 DATABASES = 128
 
@@ -47,6 +54,30 @@ class RedisServer(Server):
             if self._runner.is_running():
                 self._empty(database)
             self._free.put(database)
+
+    def short_of_memory(self) -> AbstractContextManager[None]:
+        return self._temporarily("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0")
+
+    @contextmanager
+    def read_only(self) -> Iterator[None]:
+        """Within the block it is a replica, as in a failover. Its primary never answers."""
+        with (
+            reserved_port() as port,
+            self._temporarily(f"REPLICAOF {LOOPBACK} {port}", "REPLICAOF NO ONE"),
+        ):
+            yield
+
+    @contextmanager
+    def _temporarily(self, change: str, undo: str) -> Iterator[None]:
+        def execute(command: str) -> None:
+            with self._attempt(f"run {command}"), self._connect(0) as client:
+                client.execute_command(*command.split())
+
+        execute(change)
+        try:
+            yield
+        finally:
+            execute(undo)
 
     def _empty(self, database: int) -> None:
         with self._attempt(f"empty database {database}"), self._connect(database) as client:

@@ -135,9 +135,12 @@ class RabbitWire:
     def exists(self, queue: str) -> bool:
         return self._inspect(queue) is not None
 
-    def is_consumed(self, queue: str) -> bool:
+    def consumers(self, queue: str) -> int:
         state = self._inspect(queue)
-        return bool(state and state.consumer_count)
+        return int(state.consumer_count) if state else 0
+
+    def is_consumed(self, queue: str) -> bool:
+        return self.consumers(queue) > 0
 
     def waiting(self, queue: str) -> int:
         state = self._inspect(queue)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Barrier
 
+import pika.exceptions
 import pytest
 import redis
 import requests
@@ -42,6 +43,15 @@ def test_a_restart_keeps_the_port_and_the_data(server):
         put(url, b"kept")
         server.restart()
         assert take(url) == b"kept"
+
+
+def test_a_server_that_is_short_of_memory_takes_no_message(server):
+    with server.isolated() as url:
+        impatient = url if server.name == "redis" else f"{url}?blocked_connection_timeout=0.1"
+        refusals = redis.OutOfMemoryError, pika.exceptions.ConnectionBlockedTimeout
+        with server.short_of_memory(), pytest.raises(refusals):
+            put(impatient, b"too much")
+        put(url, b"later")
 
 
 def test_a_killed_server_is_gone_until_resumed_with_its_data(server):
