@@ -79,9 +79,11 @@ class Outbox:
     def put(self, send: Send) -> None:
         if send.message.correlation_id in self._restored_ids:
             return
-        self.unsent.append(send)
-        self._has_changed = True
         with time_limits_paused():
+            if not self.unsent and self._relay.publish_directly(send):
+                return
+            self.unsent.append(send)
+            self._has_changed = True
             while self.unsent and self._relay.offer(self.unsent[0]):
                 self.unsent.popleft()
 

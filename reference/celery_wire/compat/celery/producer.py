@@ -55,8 +55,10 @@ class Producer(_KombuProducer):  # type: ignore[misc]
     def publish(self, *args: Any, **kwargs: Any) -> Any:
         outbox = self._outbox()
         is_event = any(isinstance(each, entity.Exchange) for each in kwargs.get("declare") or ())
-        if not (outbox and is_event):
+        if not outbox:
             return super().publish(*args, **kwargs)
+        if not is_event:
+            return super().publish(*args, **kwargs | {"retry": False})
         # The `task-sent` event, whose loss must not fail the task.
         if not outbox.unsent:
             with time_limits_paused(), sending(None), suppress(*_broker_errors(self.connection)):

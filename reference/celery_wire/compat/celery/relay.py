@@ -13,6 +13,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
+from celery_wire.brokers import Broker
+from celery_wire.errors import CeleryWireError
 from celery_wire.per_process import PerProcess
 from celery_wire.protocol.routing import Send
 from celery_wire.worker.processes import ipc
@@ -24,9 +26,22 @@ _TIMEOUT = 1.0
 class RelayClient:
     """A child's side. Any number of threads or greenlets can use it at once."""
 
-    def __init__(self, entry: _socket.socket) -> None:
+    def __init__(self, entry: _socket.socket, redis: Broker | None) -> None:
+        self._redis = redis
+        self._is_broker_well = True
         self._entry = cast(socket.socket, entry)
         self._idle: PerProcess[list[ipc.Pipe]] = PerProcess(list)
+
+    def publish_directly(self, send: Send) -> bool:
+        """A short cut on Redis, which answers at once. RabbitMQ can hold a message unanswered."""
+        if not (self._redis and self._is_broker_well):
+            return False
+        try:
+            self._redis.publish([send])
+        except CeleryWireError:
+            self._is_broker_well = False
+            return False
+        return True
 
     def offer(self, send: Send) -> bool:
         """Whether the broker has the message. If not, offer it again, or `Relay.publish` it."""
@@ -40,6 +55,7 @@ class RelayClient:
             return False
         if answer is not None:
             idle.append(pipe)
+        self._is_broker_well = bool(answer)
         return bool(answer)
 
     def _take(self, idle: list[ipc.Pipe]) -> ipc.Pipe:
@@ -56,9 +72,9 @@ class RelayClient:
 class Relay:
     """The main process's side. It is made before any child is forked."""
 
-    def __init__(self) -> None:
+    def __init__(self, redis: Broker | None) -> None:
         self._entry, childs = ipc.socket_pair()
-        self.client = RelayClient(childs)
+        self.client = RelayClient(childs, redis)
         self._connections: set[_socket.socket] = set()
         self._publishing: set[asyncio.Task[None]] = set()
         # What a child has stopped waiting for. RabbitMQ may hold it already, as in an alarm, so

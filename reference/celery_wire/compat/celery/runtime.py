@@ -9,6 +9,7 @@ from typing import Any
 from celery import signals
 from celery.app.trace import setup_worker_optimizations
 
+from celery_wire.brokers.urls import REDIS_SCHEMES
 from celery_wire.client.app import App
 from celery_wire.compat.celery import conf, interception, routing
 from celery_wire.compat.celery.execution import CeleryExecutor, drop_inherited_connections
@@ -37,7 +38,8 @@ class CeleryRuntime:
     def __init__(self, celery: Any, app: App) -> None:
         self._celery = celery
         self._app = app
-        self._relay = Relay()
+        is_on_redis = (app.conf.broker_url or "").partition(":")[0] in REDIS_SCHEMES
+        self._relay = Relay(app.broker if is_on_redis else None)
 
     def prepare(self, hostname: str) -> None:
         celery = self._celery
