@@ -262,6 +262,22 @@ def test_a_workflow_ends_if_its_next_message_is_refused_for_good(redis_url, proj
     worker.wait_for_log("Quarantined", 2)
 
 
+def test_a_chord_ends_if_the_task_that_polls_it_is_cut_off(redis_url, project):
+    source = """
+from celery import signals
+
+@signals.task_prerun.connect
+def die(task, **_):
+    if task.name == "celery.chord_unlock":
+        os._exit(1)
+"""
+    (results := project.directory / "results").mkdir()
+    app = celery_app(project, redis_url, f"file://{results}", source)
+    our_worker(project, app)
+    with pytest.raises(exceptions.ChordError, match="WorkerLostError"):
+        get(chord([app.tasks["echo"].s(1)], app.tasks["echo"].s()).delay())
+
+
 def test_the_errback_of_a_lost_process_waits_for_the_broker(store_url, redis_url, project, journal):
     app = celery_app(project, store_url, redis_url)
     worker = our_worker(project, app)
