@@ -3,7 +3,7 @@
 import celery
 import pytest
 
-from celery_wire import ChordError, EncodeError, SendRefused, chain, chord
+from celery_wire import ChordError, EncodeError, GroupResult, SendRefused, chain, chord
 from tests.support.commands import listed
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import TIMEOUT, wait_until
@@ -62,6 +62,8 @@ def test_our_own_limit(broker_url, backend_url, project):
     if app.backend.chords:
         with pytest.raises(ChordError, match="over the limit"):
             chord([make.s(LIMIT // 2)] * 2, echo.s()).delay().get(timeout=TIMEOUT)
+        with pytest.raises(EncodeError, match="the group would take"):
+            GroupResult(app, "g", [app.AsyncResult("x" * 1000)] * 100).save()
     answer = app.control.inspect(NODE, timeout=TIMEOUT).request("ramble", size=LIMIT)
     assert "over the limit" in answer[NODE]["error"]
 

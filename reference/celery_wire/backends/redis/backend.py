@@ -9,7 +9,7 @@ from celery_wire.backends.base import Chords
 from celery_wire.backends.redis.layout import Layout, ScriptCall
 from celery_wire.backends.waiting import poll_until_ready, wait_until_ready
 from celery_wire.brokers.redis.client import Server
-from celery_wire.errors import BackendUnavailable
+from celery_wire.errors import BackendUnavailable, EncodeError
 from celery_wire.protocol import encoding, results
 from celery_wire.protocol.results import Record, Result
 from celery_wire.protocol.workflows import chords
@@ -41,7 +41,12 @@ class RedisBackend:
 
     def save_group(self, group: Saved) -> None:
         fields = {"result": chords.write_saved(group)}
-        payload = encoding.dumps(fields, self._settings.result_serializer)
+        try:
+            payload = encoding.dumps(
+                fields, self._settings.result_serializer, self._settings.limits
+            )
+        except EncodeError as error:
+            raise EncodeError(f"the group {error}") from None
         key = self._layout.group_key(group.id)
         with self._server.reachable():
             self._server.client.set(key, payload, self._settings.result_expires)
