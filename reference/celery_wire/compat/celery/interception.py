@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from celery import Task
+from celery import Task, signals
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from kombu import pools
@@ -39,6 +39,7 @@ def _adapted(celery: Any, backend: Any) -> Any:
     backend._call_task_errbacks = _sends(celery, backend._call_task_errbacks, saves=True)
     if isinstance(backend, RPCBackend):
         backend.store_result = _sends(celery, backend.store_result, saves=False)
+        backend.mark_as_done = _without_waiting_if_last(celery, backend.mark_as_done)
     elif not isinstance(backend, DisabledBackend):
         make_wait(backend)
     _do_not_listen_for_successors(backend)
@@ -55,6 +56,25 @@ def _sends(celery: Any, function: Callable[..., Any], saves: bool) -> Callable[.
         return value
 
     return call
+
+
+def _without_waiting_if_last(celery: Any, mark_as_done: Callable[..., Any]) -> Callable[..., Any]:
+    """A reply goes with the task's outcome, which is cheaper, unless a handler would delay it."""
+
+    @wraps(mark_as_done)
+    def call(task_id: str, *args: Any, **kwargs: Any) -> Any:
+        task, outbox = celery.current_task, Outbox.current()
+        if task and outbox and task.request.id == task_id and not task.request.is_eager:
+            outbox.is_ending = not _has_handlers_after_success(type(task))
+        return mark_as_done(task_id, *args, **kwargs)
+
+    return call
+
+
+def _has_handlers_after_success(task_class: Any) -> bool:
+    names = "on_success", "after_return"
+    is_custom = any(getattr(task_class, name) is not getattr(Task, name) for name in names)
+    return is_custom or bool(signals.task_success.receivers or signals.task_postrun.receivers)
 
 
 def _do_not_listen_for_successors(backend: Any) -> None:

@@ -46,6 +46,8 @@ class Outbox:
     def __init__(self, relay: RelayClient, backend: Any, task: TaskMessage) -> None:
         # In order. The task is not settled until the main process has published them.
         self.unsent: deque[Send] = deque()
+        # Whether the task's process is about to report, so that waiting would gain nothing.
+        self.is_ending = False
         self._relay = relay
         self._backend = backend
         self._task = task
@@ -78,6 +80,9 @@ class Outbox:
 
     def put(self, send: Send) -> None:
         if send.message.correlation_id in self._restored_ids:
+            return
+        if self.is_ending:
+            self.unsent.append(send)
             return
         with time_limits_paused():
             if not self.unsent and self._relay.publish_directly(send):
