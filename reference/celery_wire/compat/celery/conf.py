@@ -62,7 +62,13 @@ _UNSAFE = {
     "task_acks_on_failure": "failed tasks would be acknowledged, not rejected",
     "task_acks_on_timeout": "timed-out tasks would be acknowledged, not put back",
 }
-_HONOURED_OPTIONS = ("global_keyprefix", "visibility_timeout", "master_name", "confirm_publish")
+_HONOURED_OPTIONS = (
+    "global_keyprefix",
+    "visibility_timeout",
+    "master_name",
+    "sentinel_kwargs",
+    "confirm_publish",
+)
 # With other values, tasks would sit under keys that we never read.
 _LAYOUT_OPTIONS = {
     "priority_steps": [0, 3, 6, 9],
@@ -202,6 +208,15 @@ def _broker_url(conf: Any) -> str:
         urls = [re.sub(r"^(?:py)?(amqp|redis)://", r"\1s://", url) for url in urls]
     if master := (conf.broker_transport_options or {}).get("master_name"):
         query["master_name"] = master
+    if urls[0].startswith("sentinel:"):
+        own = (conf.broker_transport_options or {}).get("sentinel_kwargs") or {}
+        # Under Celery, `broker_use_ssl` is for the master alone.
+        query |= {"ssl": bool(tls), "sentinel_ssl": bool(own.get("ssl"))}
+        for name, value in own.items():
+            if name == "ssl_cert_reqs":
+                value = "none" if value in (ssl.CERT_NONE, "none", "CERT_NONE") else "required"
+            if value is not None and name.startswith(("username", "password", "ssl_")):
+                query[f"sentinel_{name}"] = value
     if "amqp" in urls[0].partition(":")[0]:
         # Celery's own, even by default. With a shorter one, RabbitMQ would redeliver at-most-once
         # tasks after a silence that Celery's worker outlasts.
