@@ -5,6 +5,7 @@ import time
 import pytest
 
 from celery_wire import Queue, chain
+from celery_wire.brokers.nonblocking import PrefetchLimit
 from celery_wire.brokers.rabbitmq import subscription
 from tests.support.consumer import BlockingConsumer
 from tests.support.project import OURS
@@ -98,6 +99,29 @@ def test_long_tasks_use_a_limited_number_of_channels(amqp_url, project, monkeypa
     with BlockingConsumer(app) as consumer:
         consumer.subscribe([queue], 4)
         assert [each.message.body for each in consumer.take(1)] == [held[1].message.body]
+
+
+def test_consumers_of_a_quorum_queue_can_change_faster_than_rabbitmq_answers(amqp_url, project):
+    """Each acknowledgement on a retired channel cancels a placeholder, and starts another."""
+    queue = Queue("celery", type="quorum")
+    app = project.app(amqp_url, task_queues=[queue])
+    app.tasks["echo"].delay_many([(number,) for number in range(50)])
+
+    def retire_and_ack(consumer, deliveries):
+        consumer.subscribe([], PrefetchLimit(0))
+        for delivery in deliveries:
+            consumer.ack(delivery)
+            consumer.flush()
+
+    with BlockingConsumer(app) as consumer:
+        consumer.subscribe([queue], 25)
+        first = consumer.take(25)
+        consumer.subscribe([queue], 50)
+        *done, last = first + consumer.take(25)
+        consumer.call(retire_and_ack, consumer.consumer, done)
+    with BlockingConsumer(app) as consumer:
+        consumer.subscribe([queue], 50)
+        assert [each.message.body for each in consumer.take(1)] == [last.message.body]
 
 
 def test_a_next_step_waits_for_room_in_its_queue(vhost, amqp_url, redis_url, project, journal):

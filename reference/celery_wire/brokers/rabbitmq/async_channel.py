@@ -53,6 +53,9 @@ class Channel:
         self._replies: defaultdict[Method, deque[asyncio.Future[bytes]]] = defaultdict(deque)
         self._unanswered = 0
         self._is_closing = False
+        # The consumer tags whose consume or cancel is unanswered, and the frames that wait for one.
+        self._changing: set[str] = set()
+        self._held_back: deque[tuple[bytes, str | None]] = deque()
         self._delivery: tuple[str, int, bool, str, str] | None = None
         self._content_header = b""
         self._body: list[bytes] = []
@@ -63,15 +66,21 @@ class Channel:
     def awaits_answer(self) -> bool:
         return bool(self._unanswered or self.unconfirmed)
 
+    @property
+    def holds_back(self) -> bool:
+        return bool(self._held_back and not self.error)
+
     def send(self, method: Method, layout: str = "", *arguments: Any) -> None:
         self._write(frames.method_frame(self.number, method, layout, arguments))
 
-    def call(self, method: Method, layout: str = "", *arguments: Any) -> asyncio.Future[bytes]:
+    def call(
+        self, method: Method, layout: str = "", *arguments: Any, consumer_tag: str | None = None
+    ) -> asyncio.Future[bytes]:
         future = future_of_no_concern()
         if self.error:
             future.set_exception(self.error)
             return future
-        self.send(method, layout, *arguments)
+        self._write(frames.method_frame(self.number, method, layout, arguments), consumer_tag)
         self._connection.expect_answer()
         # The reply to each method that we use has the next method id.
         self._replies[method[0], method[1] + 1].append(future)
@@ -113,10 +122,12 @@ class Channel:
         self, queue: str, tag: str, arguments: dict[str, Any], no_ack: bool = False
     ) -> asyncio.Future[bytes]:
         flags = False, no_ack, False, False
-        return self.call(spec.Basic.Consume, "BssbbbbF", 0, queue, tag, *flags, arguments)
+        return self.call(
+            spec.Basic.Consume, "BssbbbbF", 0, queue, tag, *flags, arguments, consumer_tag=tag
+        )
 
     def cancel(self, tag: str) -> asyncio.Future[bytes]:
-        return self.call(spec.Basic.Cancel, "sb", tag, False)
+        return self.call(spec.Basic.Cancel, "sb", tag, False, consumer_tag=tag)
 
     def ack(self, tag: int, multiple: bool = False) -> None:
         self._write(frames.ack_frame(self.number, tag, multiple))
@@ -162,9 +173,22 @@ class Channel:
                 self.on_message(Incoming(*self._delivery, self._content_header, body))
         return None
 
-    def _write(self, frame: bytes) -> None:
-        if not (self.error or self._is_closing):
+    def _write(self, frame: bytes, consumer_tag: str | None = None) -> None:
+        if self.error or self._is_closing:
+            return
+        if self._held_back or consumer_tag:
+            self._held_back.append((frame, consumer_tag))
+            self._write_held_back()
+        else:
             self._connection.write(frame)
+
+    def _write_held_back(self) -> None:
+        """RabbitMQ ends the connection if a tag's consume and cancel are in flight together."""
+        while self.holds_back and self._held_back[0][1] not in self._changing:
+            frame, consumer_tag = self._held_back.popleft()
+            self._connection.write(frame)
+            if consumer_tag:
+                self._changing.add(consumer_tag)
 
     def _on_method(self, method: Method, payload: bytes) -> None:
         if method == spec.Basic.Deliver:
@@ -186,7 +210,10 @@ class Channel:
             self._connection.note_answer()
             if not (future := waiting.popleft()).done():
                 future.set_result(payload)
-            if method == spec.Channel.CloseOk:
+            if method in (spec.Basic.ConsumeOk, spec.Basic.CancelOk):
+                self._changing.discard(read_fields("s", payload)[0])
+                self._write_held_back()
+            elif method == spec.Channel.CloseOk:
                 del self._connection.channels[self.number]
                 self.on_error = lambda _: None
                 self.fail(SendRefused("the channel is closed"))

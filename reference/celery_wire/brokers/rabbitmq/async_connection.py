@@ -27,7 +27,7 @@ _PROTOCOL_HEADER = b"AMQP\0\0\x09\x01"
 _CAPABILITIES = ("authentication_failure_close", "connection.blocked", "consumer_cancel_notify")
 _CLIENT = {"product": "celery-wire", "capabilities": dict.fromkeys(_CAPABILITIES, True)}
 _FRAME_MAX = 131072
-_CLOSE_TIMEOUT = 1.0
+_CLOSE_TIMEOUT = 2.0
 
 
 class AsyncConnection(Connection):
@@ -79,9 +79,12 @@ class AsyncConnection(Connection):
     async def close(self) -> None:
         """Close in good order, so that RabbitMQ first acts on all that was sent."""
         if self.is_open and not self.is_blocked:
-            self._send(spec.Connection.Close, "BsBB", 200, "", 0, 0)
             with suppress(BrokerUnavailable, TimeoutError):
-                await asyncio.wait_for(self.wait_lost(), _CLOSE_TIMEOUT)
+                async with asyncio.timeout(_CLOSE_TIMEOUT):
+                    while any(channel.holds_back for channel in self.channels.values()):
+                        await asyncio.sleep(0.005)
+                    self._send(spec.Connection.Close, "BsBB", 200, "", 0, 0)
+                    await self.wait_lost()
         self.fail("the connection was closed")
 
     async def open(self) -> None:

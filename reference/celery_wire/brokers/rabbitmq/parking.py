@@ -90,15 +90,16 @@ class RabbitParking:
         now = time.monotonic()
         stale = [p for p in places if now - self._prepared_at.get(p, -math.inf) > _RENEW_INTERVAL]
 
-        def declare_and_renew(channel: Channel) -> None:
+        def declare(channel: Channel) -> None:
             for place in stale:
                 topology.declare_durable(channel, place.name, place.arguments)
-                channel.renew_lease(place.name)
 
         if stale:
-            await self._publisher.prepare(declare_and_renew)
+            await self._publisher.prepare(declare)
             self._prepared_at |= dict.fromkeys(stale, now)
-            self._renewed_at |= dict.fromkeys(stale, now)
+            # Not on the publisher's connection, which a get from a queue with no leader would end.
+            with suppress(BrokerUnavailable):
+                await self._renew(await self._connection.get(), stale)
             await self._record(stale)
 
     async def _record(self, places: Iterable[ParkingQueue]) -> None:
@@ -164,7 +165,7 @@ class RabbitParking:
                 for place in places:
                     await self._renew(connection, [place])
             elif "NOT_FOUND - no queue" in str(error):
-                del self._in_use_until[places[0]]
+                self._in_use_until.pop(places[0], None)
                 logger.error(
                     "The queue %s is gone, with any tasks that were parked in it. A policy with "
                     "`expires` deletes it while no worker runs: make that policy's pattern leave "
