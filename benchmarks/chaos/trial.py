@@ -63,6 +63,8 @@ class Trial:
     def send_through_faults(self) -> None:
         jobs = draw_jobs(self._cell.seed, self._cell.tasks)
         faults = draw_faults(self._cell.seed, self._cell.faults)
+        if not self._wait(self._pools_are_up, _START_TIMEOUT):
+            raise TimeoutError(f"the workers had no pool after {_START_TIMEOUT} s")
         for number, fault in enumerate(faults):
             self._send_through(fault, jobs[number :: len(faults)])
         self._wait(lambda: self._has_paused(_PAUSE_SECONDS))
@@ -93,8 +95,8 @@ class Trial:
         return Outcome(verdict, len(tasks), errors, unconfirmed_run, self._workers.exits)
 
     def _send_through(self, fault: PlannedFault, jobs: list[Job]) -> None:
-        if not self._wait(self._pools_are_up, _START_TIMEOUT):
-            raise TimeoutError(f"the workers had no pool after {_START_TIMEOUT} s")
+        # A worker that a fault has left without a pool stays so, and the verdict shows the harm.
+        self._wait(self._pools_are_up, _STALL_SECONDS)
         producer, runs = self._producer, self._journal.runs
         before, share = producer.tasks_sent, sum(len(job.steps) for job in jobs)
         # The workers catch up first, or a large run would be past its faults with little done.
@@ -113,8 +115,10 @@ class Trial:
                 killed = pool
                 self._workers.replace(fault.worker)
             case FaultKind.KILL_PROCESS:
-                killed = [self._busy_process(fault.worker) or pool[0]]
-                os.kill(killed[0], signal.SIGKILL)
+                busy = self._busy_process(fault.worker)
+                killed = [busy] if busy else pool[:1]
+                for pid in killed:
+                    os.kill(pid, signal.SIGKILL)
             case FaultKind.RESET:
                 link.reset()
             case FaultKind.SILENCE:
