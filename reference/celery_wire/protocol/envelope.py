@@ -39,6 +39,7 @@ def wrap(message: Message, exchange: str, routing_key: str, tag: str) -> bytes:
         "priority": message.priority,
         "body_encoding": "base64",
     }
+    properties |= {k: v for k, v in message.properties.items() if k not in properties}
     if message.correlation_id:
         properties["correlation_id"] = message.correlation_id
     if message.reply_to:

@@ -21,6 +21,8 @@ class Message(Struct, frozen=True):
     reply_to: str | None = None
     priority: int = 0
     persistent: bool = True
+    # Any other properties to send, such as `expiration`. Only a Celery app's messages have them.
+    properties: dict[str, Any] = {}
 
 
 class Delivery(Struct, frozen=True, eq=False):

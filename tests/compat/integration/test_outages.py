@@ -170,14 +170,24 @@ def spawn(_):
 
 def test_successors_wait_for_room_in_a_full_queue(amqp_url, redis_url, project, journal):
     source = """
+from celery import signals
 from kombu import Queue
 full = {"x-max-length": 1, "x-overflow": "reject-publish"}
 app.conf.task_queues = [Queue("celery"), Queue("small", routing_key="small", queue_arguments=full)]
+
+class Text(str):
+    pass
+
+@signals.before_task_publish.connect
+def convert(headers, **_):
+    if headers.get("convert"):
+        headers["convert"] = Text("converted")
 """
     app = celery_app(project, amqp_url, redis_url, source)
     worker = our_worker(project, app, "-Q", "celery", "-c", "2")
     echo, small = app.tasks["echo"], app.tasks["note"].s("small").set(queue="small")
-    options = [{}, {}, {}, {"expires": 3600}]
+    # A header of this class leaves the message to kombu, in the task's process.
+    options = [{}, {}, {"expires": 3600}, {"headers": {"convert": True}}]
     chains = [(echo.s(1) | small.clone().set(**each)).delay() for each in options]
     worker.wait_for_log("succeeded", 3)
     assert get(echo.delay(2)) == 2

@@ -71,6 +71,7 @@ class Outgoing(amqp.Message):  # type: ignore[misc]
 
 def to_amqp(message: Message) -> Outgoing:
     properties = {
+        **message.properties,
         "content_type": message.content_type,
         "content_encoding": message.content_encoding,
         "application_headers": message.headers,

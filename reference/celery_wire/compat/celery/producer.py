@@ -95,16 +95,14 @@ def _as_send(
     declare: list[Any],
 ) -> Send | None:
     """None if our own publisher could not put it on the wire as kombu would."""
-    # Celery passes on each option that it does not use, including some that it has made headers of.
+    # Celery passes on each option that it does not use. Redis keeps them all.
     others = {
         name: value
         for name, value in properties.items()
-        if value is not None
-        and name not in _MESSAGE_FIELDS
-        and (name in _AMQP_PROPERTIES if is_amqp else name not in headers)
+        if name not in _MESSAGE_FIELDS and (name in _AMQP_PROPERTIES or not is_amqp)
     }
     ids = properties.get("correlation_id"), properties.get("reply_to")
-    if others or not _is_plain([headers, ids]) or not isinstance(priority, int | None):
+    if not _is_plain([headers, others, ids]) or not isinstance(priority, int | None):
         return None
     message = Message(
         body.encode(content_encoding or "utf-8") if isinstance(body, str) else body,
@@ -115,6 +113,7 @@ def _as_send(
         # RabbitMQ can tell a message that has no priority from one that has 0.
         priority if is_amqp else priority or 0,  # type: ignore[arg-type]
         persistent=properties.get("delivery_mode") != 1,
+        properties=others,
     )
     try:
         queues = tuple(_declared(each, is_amqp) for each in declare if not each.no_declare)
