@@ -78,11 +78,12 @@ class AsyncConnection(Connection):
 
     async def close(self) -> None:
         """Close in good order, so that RabbitMQ first acts on all that was sent."""
+        # Each of these frames waits for an answer. If none comes in time, the connection fails.
+        while not self.is_blocked and any(each.holds_back for each in self.channels.values()):
+            await asyncio.sleep(0.005)
         if self.is_open and not self.is_blocked:
             with suppress(BrokerUnavailable, TimeoutError):
                 async with asyncio.timeout(_CLOSE_TIMEOUT):
-                    while any(channel.holds_back for channel in self.channels.values()):
-                        await asyncio.sleep(0.005)
                     self._send(spec.Connection.Close, "BsBB", 200, "", 0, 0)
                     await self.wait_lost()
         self.fail("the connection was closed")
