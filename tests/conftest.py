@@ -113,3 +113,9 @@ def proxy_to():
     """Call it with a URL to get a Proxy."""
     with ExitStack() as stack:
         yield lambda url: stack.enter_context(closing(Proxy(url)))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack

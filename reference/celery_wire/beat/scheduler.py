@@ -16,7 +16,13 @@ from celery_wire.brokers.base import QueueUnavailable, Refusals
 from celery_wire.client.app import App
 from celery_wire.client.periodic import Entry, periodic_entries
 from celery_wire.client.publishing import open_chords, plan_workflow
-from celery_wire.errors import BackendUnavailable, BrokerBlocked, BrokerUnavailable, SendRefused
+from celery_wire.errors import (
+    BackendUnavailable,
+    BrokerBlocked,
+    BrokerMisconfigured,
+    BrokerUnavailable,
+    SendRefused,
+)
 from celery_wire.outage import Outage
 from celery_wire.protocol import schedules
 from celery_wire.protocol.routing import Send
@@ -72,7 +78,7 @@ class Beat:
         """Send what is due.
 
         An outage is retried. Its error is raised only if the broker has never been reached, and
-        `broker_startup_timeout` has passed.
+        it turns us away or `broker_startup_timeout` has passed.
         """
         if self.seconds_to_work() > 0:
             return
@@ -80,8 +86,8 @@ class Beat:
             self._work()
         except BrokerUnavailable as error:
             self.has_connected |= isinstance(error, BrokerBlocked)
-            timeout = self._app.conf.broker_startup_timeout
-            if not self.has_connected and self.outage.seconds >= timeout:
+            is_late = self.outage.seconds >= self._app.conf.broker_startup_timeout
+            if not self.has_connected and (is_late or isinstance(error, BrokerMisconfigured)):
                 raise
             self._load_at = 0.0
             self.outage.failed(error)

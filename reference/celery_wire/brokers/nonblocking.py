@@ -101,7 +101,8 @@ class Consumer(Protocol):
 
     async def park(self, parkings: Sequence[Parking]) -> None: ...
 
-    async def quarantine(self, delivery: Delivery, label: Label) -> None: ...
+    async def quarantine(self, delivery: Delivery, label: Label, rejected: bool = False) -> None:
+        """One that its task has `rejected` also goes to its queue's dead-letter exchange."""
 
     async def close(self) -> None:
         """Disconnect. What is still held goes back to its queue, now or within seconds."""

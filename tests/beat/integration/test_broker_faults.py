@@ -1,25 +1,19 @@
 """Beat on brokers that refuse, block, fail over, or are set up by someone else."""
 
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pika
-import pytest
 
 from celery_conform.servers.base import LOOPBACK
 from tests.support.beats import entry, last_tick, start_beat, store_last_ticks, wait_for_ticks
 from tests.support.clusters import SECRET, RedisNode
+from tests.support.project import OURS
 from tests.support.rabbitmq import memory_alarm
 from tests.support.waiting import wait_until
 
 HOUR = 3600
 ENTRIES = {"often": entry(0.2), "hourly": entry(HOUR, options={"queue": "celery-hourly"})}
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
 
 
 def test_beat_needs_few_permissions_and_no_policy_takes_its_state(amqp_url, vhost, project):
@@ -36,6 +30,14 @@ def test_beat_needs_few_permissions_and_no_policy_takes_its_state(amqp_url, vhos
         assert beat.stop() == 0
     wait_until(lambda: "celery" not in vhost.names("queues"))
     assert last_tick(app, "hourly") == before
+
+
+def test_a_beat_that_may_not_keep_its_state_stops_at_once(amqp_url, vhost, project):
+    vhost.permit_only(r"^(?!celery-wire\.)")
+    app = project.app(amqp_url, beat_schedule=ENTRIES, broker_startup_timeout=HOUR)
+    status, output = project.run(OURS, "-A", app.main, "beat")
+    assert (status != 0, "Traceback" in output) == (True, False)
+    assert "permissions on names that start with `celery-wire.`" in output
 
 
 def test_the_state_needs_no_permission_beyond_our_own_names(amqp_url, vhost, project):

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -26,12 +26,6 @@ AT_MOST_ONCE = """
     def once():
         journal.record("once")
 """
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 
@@ -45,12 +45,6 @@ app.send_chain = lambda: (hold.s("chain") | echo.s()).delay()
 app.send_chord = lambda: chord([echo.s(1), echo.s(2)], total.s()).delay()
 """
 TICKS = {"tick": {"task": "record", "schedule": 0.5, "args": ["tick"]}}
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

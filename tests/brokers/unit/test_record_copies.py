@@ -6,6 +6,7 @@ from celery_wire.brokers.rabbitmq import frames
 from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing
 from celery_wire.brokers.rabbitmq.record_copies import record_copy, record_number
 
+QUEUE = "celery-wire.cut-off.célery"
 PLAIN = {
     "content_type": "application/json",
     "content_encoding": "utf-8",
@@ -21,7 +22,7 @@ def delivered(message):
 
 
 def copy_of(properties, number=7):
-    return delivered(record_copy(delivered(Outgoing.of(b"body", properties)), number))
+    return delivered(record_copy(delivered(Outgoing.of(b"body", properties)), number, QUEUE))
 
 
 @given(
@@ -35,7 +36,8 @@ def test_a_copy_is_the_message_with_its_number(headers, number):
 
     assert copy.body == b"body"
     assert copy.properties == PLAIN | {
-        "application_headers": headers | {"celery-wire-record": str(number)}
+        "application_headers": headers
+        | {"celery-wire-record": str(number), "celery-wire-cut-off": QUEUE}
     }
     assert record_number(copy.content_header) == number
 
@@ -54,6 +56,7 @@ def test_a_copy_is_the_message_with_its_number(headers, number):
                 ("x-first-death-queue", "celery"),
                 ("x-delivery-count", 3),
                 ("celery-wire-record", "99"),
+                ("celery-wire-cut-off", "other"),
             ]
         ),
     ],
@@ -68,7 +71,7 @@ def test_a_copy_keeps_nothing_that_would_drop_or_divert_it(difference):
 
 def test_a_message_with_no_properties_can_be_copied():
     assert copy_of({}).properties == {
-        "application_headers": {"celery-wire-record": "7"},
+        "application_headers": {"celery-wire-record": "7", "celery-wire-cut-off": QUEUE},
         "delivery_mode": 2,
     }
 

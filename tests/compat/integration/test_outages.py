@@ -12,6 +12,7 @@ import redis
 from celery import chord, exceptions, group
 
 from celery_conform import servers
+from tests.support.clusters import SECRET, RedisNode
 from tests.support.project import CELERY, OURS
 from tests.support.rabbitmq import memory_alarm
 from tests.support.waiting import TIMEOUT, wait_until
@@ -118,6 +119,15 @@ def refusing_writes(url, fault):
             yield lambda: client.info("errorstats").get(f"errorstat_{fault}", {}).get("count", 0)
         finally:
             client.execute_command(*end.split())
+
+
+def test_a_chord_ends_for_a_redis_user_who_may_not_load_scripts(stack, project):
+    node = RedisNode(stack, SECRET, ['save ""', f"user app on >{SECRET} ~* &* +@all -script"])
+    url = f"redis://app:{SECRET}@127.0.0.1:{node.port}/0"
+    app = celery_app(project, url, url)
+    our_worker(project, app)
+    echo = app.tasks["echo"]
+    assert get(chord([echo.s(1), echo.s(2)], echo.s()).delay()) == [1, 2]
 
 
 def saved(url):

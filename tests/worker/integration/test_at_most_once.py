@@ -1,27 +1,24 @@
 """A task without acks_late never starts twice, and is not lost either. For both kinds of app."""
 
-import json
 import os
 import signal
 import time
-import uuid
 
 import pytest
 import redis
-from click.testing import CliRunner
 
-from celery_wire.cli.main import main
+from tests.support.at_most_once import at_most_once_app, our_worker, quarantined
 from tests.support.project import CELERY, OURS
 from tests.support.rabbitmq import memory_alarm
 from tests.support.waiting import TIMEOUT, wait_until
 
 SOURCE = """
 import sys
-from celery_wire.brokers.rabbitmq import start_records
+from celery_wire.brokers.rabbitmq import record_queues
 from {package} import Reject
 
 if "worker" in sys.argv:
-    start_records.GRACE_SECONDS = 3
+    record_queues.GRACE_SECONDS = 3
 
 @app.task(name="requeue", **{options})
 def requeue():
@@ -32,31 +29,8 @@ SOURCES = {
     OURS: SOURCE.format(package="celery_wire", options={}),
     CELERY: SOURCE.format(package="celery.exceptions", options={"shared": False}),
 }
-SHORT_LEASES = """
-import sys
-from celery_wire.brokers.rabbitmq import start_records
-from celery_wire.brokers.redis import consumer, leases
-
-if "worker" in sys.argv:
-    start_records.GRACE_SECONDS = leases.GRACE_SECONDS = {grace}
-    leases.LEASE_SECONDS = 2
-    consumer._TAKEOVER_DELAY = consumer._TAKEOVER_INTERVAL = 0
-"""
-OWN_EXCHANGE = "celery-wire.direct"
+SHARED_EXCHANGES = {"celery-wire.direct", "celery-wire.cut-off"}
 NO_RECORD = "run without a record of their start"
-
-
-def at_most_once_app(project, broker, backend, library=OURS, grace=60, source=""):
-    source = SHORT_LEASES.format(grace=grace) + source
-    return project.app(broker, backend, source, library, task_acks_late=False)
-
-
-def our_worker(project, app, *options):
-    """For a Celery app, `project.worker` would start Celery's."""
-    defaults = "-c", "1", "-l", "info", "-n", f"{uuid.uuid4().hex[:8]}@test"
-    worker = project.start(OURS, "-A", app.main, "worker", *defaults, *options)
-    worker.wait_for_log(" ready.")
-    return worker
 
 
 def send_records(app, token, count, **options):
@@ -80,11 +54,6 @@ def wait_for_success(results):
 def marked_claims(url):
     with redis.from_url(url) as client:
         return sum(client.scard(key) for key in client.keys("celery-wire.claims.*.marked"))
-
-
-def quarantined(url):
-    listing = CliRunner().invoke(main, ["-b", url, "quarantine", "list", "--json"])
-    return {entry["task_id"] for entry in json.loads(listing.stdout)}
 
 
 def end_leases(url):
@@ -251,7 +220,7 @@ def test_tasks_run_although_their_records_are_refused(
     assert (worker.wait(), worker.log.count(NO_RECORD)) == (0, 1)
     assert started(journal, "short") == ids_of(results)
     assert vhost.ready("celery") == 0
-    assert {n for n in vhost.names("exchanges") if n.startswith("celery-wire.")} <= {OWN_EXCHANGE}
+    assert {n for n in vhost.names("exchanges") if n.startswith("celery-wire.")} <= SHARED_EXCHANGES
 
 
 def test_a_worker_that_is_back_within_the_grace_period_keeps_its_task(
@@ -333,7 +302,7 @@ def test_a_clean_shutdown_leaves_nothing_of_the_worker(
         vhost = request.getfixturevalue("vhost")
         shared = {"celery", "celery-wire.cut-off.celery", "celery-wire.revoked"}
         wait_until(lambda: vhost.names("queues") <= shared | {"celery-wire.attempts"})
-        assert {n for n in vhost.names("exchanges") if n.startswith("celery-wire.")} <= {
-            OWN_EXCHANGE
-        }
+        assert {
+            n for n in vhost.names("exchanges") if n.startswith("celery-wire.")
+        } <= SHARED_EXCHANGES
         assert (vhost.ready("celery"), vhost.ready("celery-wire.cut-off.celery")) == (left, 0)

@@ -124,6 +124,27 @@ def test_consumers_of_a_quorum_queue_can_change_faster_than_rabbitmq_answers(amq
         assert [each.message.body for each in consumer.take(1)] == [last.message.body]
 
 
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_rejected_task_reaches_its_dead_letter_exchange(kind, vhost, amqp_url, project):
+    source = """
+        from celery_wire import Reject
+
+        @app.task(name="reject")
+        def reject():
+            raise Reject("no")
+    """
+    arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    queues = [Queue("celery", type=kind, queue_arguments=arguments)]
+    app = project.app(amqp_url, None, source, task_queues=queues)
+    app.send_task("echo", [0], queue="dead")
+    worker = project.worker(app, "-Q", "celery")
+    app.send_task("unknown")
+    app.send_task("reject")
+    wait_until(lambda: app.broker.admin.counts("celery").quarantined == 2)
+    assert worker.stop() == 0
+    wait_until(lambda: (vhost.ready("dead"), vhost.ready("celery")) == (2, 0))
+
+
 def test_a_next_step_waits_for_room_in_its_queue(vhost, amqp_url, redis_url, project, journal):
     full = Queue("full", queue_arguments={"x-max-length": 1, "x-overflow": "reject-publish"})
     app = project.app(amqp_url, redis_url, task_queues=[Queue("celery"), full])

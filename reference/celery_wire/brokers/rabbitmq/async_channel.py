@@ -108,8 +108,10 @@ class Channel:
         flags = passive, durable, exclusive, auto_delete, False
         return self.call(spec.Queue.Declare, "BsbbbbbF", 0, name, *flags, arguments or {})
 
-    def queue_bind(self, name: str, exchange: str, routing_key: str) -> None:
-        self.call(spec.Queue.Bind, "BsssbF", 0, name, exchange, routing_key, False, {})
+    def queue_bind(
+        self, name: str, exchange: str, routing_key: str, arguments: dict[str, Any] | None = None
+    ) -> None:
+        self.call(spec.Queue.Bind, "BsssbF", 0, name, exchange, routing_key, False, arguments or {})
 
     def queue_delete(self, name: str) -> asyncio.Future[bytes]:
         return self.call(spec.Queue.Delete, "Bsbbb", 0, name, False, False, False)
@@ -135,6 +137,10 @@ class Channel:
     def requeue(self, tag: int) -> None:
         """From RabbitMQ 4.3, a reject counts against a delivery limit, and a nack does not."""
         self.send(spec.Basic.Nack, "Lbb", tag, False, True)
+
+    def reject(self, tag: int) -> None:
+        """RabbitMQ passes it to its queue's dead-letter exchange, if there is one."""
+        self.send(spec.Basic.Reject, "Lb", tag, False)
 
     def renew_lease(self, queue: str) -> None:
         """Keep a queue from expiring. For a quorum queue only a get or a consumer does that."""

@@ -21,7 +21,7 @@ from celery_wire.brokers.rabbitmq.errors import is_lasting
 from celery_wire.brokers.rabbitmq.publications import publication_of
 from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.stream_log import StreamLog
-from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
+from celery_wire.errors import BrokerBlocked, BrokerMisconfigured, BrokerUnavailable, SendRefused
 from celery_wire.protocol.routing import Send
 
 # It overrides the URL's heartbeat. RabbitMQ disconnects a beat that hangs within three of these
@@ -32,6 +32,10 @@ _CLAIM_SECONDS = 20.0
 _SLOW_LOAD_SECONDS = 3.0
 # Between attempts at a queue that does not answer, each of which holds up all ticks.
 _LONGEST_PAUSE = 60.0
+_PERMISSIONS = (
+    "Beat keeps its state on the broker: give its user the configure, write and read "
+    "permissions on names that start with `celery-wire.`"
+)
 
 
 class RabbitBeatStore:
@@ -154,8 +158,10 @@ class RabbitBeatStore:
                     raise self._address.blocked() from None
         except BrokerBlocked:
             raise
-        except BrokerUnavailable:
+        except BrokerUnavailable as error:
             self.close()
+            if "ACCESS_REFUSED - " in str(error) and not isinstance(error, BrokerMisconfigured):
+                raise BrokerMisconfigured(f"{error}. {_PERMISSIONS}") from None
             # This node may be one that has no replica of the stream, and so cannot serve it.
             self._address.last_good = (self._address.last_good + 1) % len(self._address.nodes)
             raise

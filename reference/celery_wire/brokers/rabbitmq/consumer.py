@@ -20,11 +20,12 @@ from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
 from celery_wire.brokers.rabbitmq.prefetch import RabbitPrefetch
 from celery_wire.brokers.rabbitmq.publications import stream_record
 from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
+from celery_wire.brokers.rabbitmq.record_queues import grace_left, is_deleted
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
 from celery_wire.brokers.rabbitmq.task_queues import TaskQueues
 from celery_wire.brokers.rabbitmq.unparked import UnparkedTasks
-from celery_wire.concurrency import first_of
+from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerUnavailable, SendRefused
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue, is_cut_off_queue
@@ -60,6 +61,7 @@ class RabbitConsumer:
         self._declared = TaskQueues(address)
         self._prefetch = RabbitPrefetch()
         self._unquarantined: set[Delivery] = set()
+        self._in_grace = Background()
         self._registered: set[str] = set()
         self._register_at = 0.0
 
@@ -167,7 +169,7 @@ class RabbitConsumer:
             raise cause
         return None
 
-    async def quarantine(self, delivery: Delivery, label: Label) -> None:
+    async def quarantine(self, delivery: Delivery, label: Label, rejected: bool = False) -> None:
         if original := self._original_of(delivery):
             try:
                 await append(self._publisher, quarantined_copy(delivery.queue, original, label))
@@ -177,7 +179,10 @@ class RabbitConsumer:
                     self._unquarantined.add(delivery)
                 await asyncio.sleep(_REFUSAL_PAUSE)
                 raise
-            await self._ack_copied([delivery])
+            await self._register({delivery.queue})
+            if rejected and (held := self._release(delivery)) and self._subscription:
+                self._subscription.reject(held)
+            self.ack(delivery)
 
     async def close(self) -> None:
         self.flush()
@@ -200,6 +205,7 @@ class RabbitConsumer:
         self._declared.refused.clear()
         self._unparked.remove(lambda _: True)
         self._unquarantined = set()
+        self._in_grace.cancel()
 
     async def _upkeep(self) -> NoReturn:
         while self._subscription:
@@ -214,7 +220,7 @@ class RabbitConsumer:
     def _apply_prefetch(self) -> None:
         if not self._subscription:
             return
-        waiting = len(self._unparked) + len(self._unquarantined)
+        waiting = len(self._unparked) + len(self._unquarantined) + len(self._in_grace)
         waiting += min(self._publisher.held_up, _MOST_HELD_UP)
         self._subscription.set(self._shared_queues(), self._prefetch.messages(waiting))
         single, limit = self._declared.single_active, self._prefetch.limit
@@ -237,9 +243,18 @@ class RabbitConsumer:
         delivery = from_its_queue(delivery)
         self._held[delivery] = held
         self._held_bytes += _size(incoming)
-        if self._exceeds_byte_budget(held) and self._can_requeue(delivery) and self._subscription:
+        if delivery.cut_off and (early := grace_left(message.headers)):
+            self._in_grace.start(self._wait_for_grace(delivery, *early))
+        elif self._exceeds_byte_budget(held) and self._can_requeue(delivery) and self._subscription:
             self._release(delivery)
             self._subscription.restore([held])
+        else:
+            self._on_delivery(delivery)
+
+    async def _wait_for_grace(self, delivery: Delivery, grace_queue: str, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        if await is_deleted(self._address, grace_queue):
+            self.ack(delivery)
         else:
             self._on_delivery(delivery)
 

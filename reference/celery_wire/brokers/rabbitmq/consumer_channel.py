@@ -100,27 +100,32 @@ class ConsumerChannel:
             self._channel.call(spec.Tx.Select)
             self._stop_the_clock()
 
-    def settle(self, acks: Sequence[int], restores: Sequence[int] = ()) -> None:
+    def settle(
+        self, acks: Sequence[int], restores: Sequence[int] = (), rejects: Sequence[int] = ()
+    ) -> None:
         if not self._is_in_transaction:
-            return self._settle(acks, restores)
+            return self._settle(acks, restores, rejects)
         # Settling would make room for another delivery to a placeholder.
-        for tag in self._placeholders & {self._holders.get(tag) for tag in (*acks, *restores)}:
+        holders = {self._holders.get(tag) for tag in (*acks, *restores, *rejects)}
+        for tag in self._placeholders & holders:
             self._placeholders.remove(tag)
             self._channel.cancel(tag)
         self._channel.call(spec.Tx.Rollback)
-        self._settle(acks, restores)
+        self._settle(acks, restores, rejects)
         self._channel.call(spec.Tx.Commit)
         return self._stop_the_clock()
 
     def close(self) -> None:
         self._channel.close()
 
-    def _settle(self, acks: Sequence[int], restores: Sequence[int]) -> None:
-        for tag in (*acks, *restores):
+    def _settle(self, acks: Sequence[int], restores: Sequence[int], rejects: Sequence[int]) -> None:
+        for tag in (*acks, *restores, *rejects):
             del self.tags[tag]
             self._holders.pop(tag, None)
         for tag in restores:
             self._channel.requeue(tag)
+        for tag in rejects:
+            self._channel.reject(tag)
         oldest_held = next(iter(self.tags), None)
         run = [tag for tag in acks if oldest_held is None or tag < oldest_held]
         if run:

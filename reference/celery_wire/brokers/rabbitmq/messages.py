@@ -9,7 +9,7 @@ import amqp
 from celery_wire.brokers.rabbitmq.frames import read_properties
 from celery_wire.errors import EncodeError
 from celery_wire.protocol.message import Message
-from celery_wire.protocol.safety.headers import RECORD_HEADER
+from celery_wire.protocol.safety.headers import CUT_OFF_HEADER, RECORD_HEADER
 
 # RabbitMQ's default frame size, less the framing. Properties must fit into one frame.
 PROPERTIES_LIMIT = 131072 - 20
@@ -102,7 +102,7 @@ def copied_properties(message: Any, headers: dict[str, Any]) -> dict[str, Any]:
         name: value
         for name, value in (message.properties.get("application_headers") or {}).items()
         # RabbitMQ drops a message that is dead-lettered twice from a queue, and routes by CC.
-        if name not in ("CC", "x-delivery-count", RECORD_HEADER)
+        if name not in ("CC", "x-delivery-count", RECORD_HEADER, CUT_OFF_HEADER)
         and not str(name).startswith(("x-death", "x-first-death", "x-last-death"))
     }
     return {

@@ -13,17 +13,18 @@ from celery_wire.brokers.rabbitmq.messages import (
     Outgoing,
     copied_properties,
 )
-from celery_wire.protocol.safety.headers import RECORD_HEADER
+from celery_wire.protocol.safety.headers import CUT_OFF_HEADER, RECORD_HEADER
 
 # A table entry is its name's length, its name, a type (here a long string), and its value.
 _ENTRY_START = bytes([len(RECORD_HEADER)]) + RECORD_HEADER.encode() + b"S"
+_QUEUE_START = bytes([len(CUT_OFF_HEADER)]) + CUT_OFF_HEADER.encode() + b"S"
 _LENGTH = struct.Struct(">I")
 _PLAIN_PROPERTIES = {"content_type", "content_encoding", "application_headers", "delivery_mode"}
 # A copy must not keep these. A value that only looks like one of them costs nothing but time.
-_NAMES_TO_REMOVE = (b"\x02CC", b"x-death", b"-death-", b"x-delivery-count", _ENTRY_START)
+_NAMES_TO_REMOVE = (b"\x02CC", b"x-death", b"-death-", b"x-delivery-count", b"celery-wire-")
 
 
-def record_copy(original: Incoming, number: int) -> Outgoing:
+def record_copy(original: Incoming, number: int, cut_off_queue: str) -> Outgoing:
     """Raises EncodeError if the properties cannot be written again."""
     properties, header = original.properties, original.content_header
     if (
@@ -33,8 +34,10 @@ def record_copy(original: Incoming, number: int) -> Outgoing:
         and len(header) < PROPERTIES_LIMIT // 2
         and not any(name in header for name in _NAMES_TO_REMOVE)
     ):
-        return Outgoing(original.body, _with_entry(header[PROPERTIES_OFFSET:], b"%d" % number))
-    return Outgoing.of(original.body, copied_properties(original, {RECORD_HEADER: str(number)}))
+        entries = _entry(_QUEUE_START, cut_off_queue) + _entry(_ENTRY_START, str(number))
+        return Outgoing(original.body, _with_entries(header[PROPERTIES_OFFSET:], entries))
+    added = {CUT_OFF_HEADER: cut_off_queue, RECORD_HEADER: str(number)}
+    return Outgoing.of(original.body, copied_properties(original, added))
 
 
 def record_number(content_header: bytes) -> int | None:
@@ -43,10 +46,14 @@ def record_number(content_header: bytes) -> int | None:
     return int(digits) if found and digits.isdigit() and len(digits) < 20 else None
 
 
-def _with_entry(properties: bytes, value: bytes) -> bytes:
+def _entry(start: bytes, text: str) -> bytes:
+    value = text.encode()
+    return start + _LENGTH.pack(len(value)) + value
+
+
+def _with_entries(properties: bytes, entries: bytes) -> bytes:
     # Two bytes of flags come first, then the content type and encoding, each after its length.
     table = 3 + properties[2]
     table += 1 + properties[table]
-    entry = _ENTRY_START + _LENGTH.pack(len(value)) + value
-    size = _LENGTH.pack(_LENGTH.unpack_from(properties, table)[0] + len(entry))
-    return b"".join((properties[:table], size, entry, properties[table + _LENGTH.size :]))
+    size = _LENGTH.pack(_LENGTH.unpack_from(properties, table)[0] + len(entries))
+    return b"".join((properties[:table], size, entries, properties[table + _LENGTH.size :]))

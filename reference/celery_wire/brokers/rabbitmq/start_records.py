@@ -3,7 +3,7 @@
 The task's own message is acknowledged as it starts, as under Celery. A copy is published to this
 worker's `running` queue, and the worker holds that copy until the task has ended. If the holding
 connection ends, RabbitMQ moves the copy to the worker's `grace` queue, and after the grace period
-from there to the cut-off queue. A worker that reconnects in time takes its copies back.
+from there to the cut-off queue. A worker that reconnects in time replaces its copies.
 
 No task waits for any of this. If RabbitMQ refuses or blocks a record, the task runs without one.
 """
@@ -11,14 +11,11 @@ No task waits for any of this. If RabbitMQ refuses or blocks a record, the task 
 import asyncio
 import itertools
 import logging
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-from celery_wire.brokers.nonblocking import GRACE_SECONDS
-from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
 from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher, Confirmation
 from celery_wire.brokers.rabbitmq.connection import Address
@@ -27,6 +24,7 @@ from celery_wire.brokers.rabbitmq.errors import is_lasting
 from celery_wire.brokers.rabbitmq.messages import Incoming
 from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.brokers.rabbitmq.record_copies import record_copy, record_number
+from celery_wire.brokers.rabbitmq.record_queues import RecordQueues, delete_eventually
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
 from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
@@ -35,15 +33,13 @@ from celery_wire.protocol.routing import cut_off_queue
 
 logger = logging.getLogger(__name__)
 
-# Milliseconds. A copy that is held does not expire. One that nobody holds does, after this long.
-_UNHELD_TTL = 2000
-_UNUSED_QUEUE_TTL = 7 * 86_400_000
 # Seconds until the next attempt to connect, after a lost connection and after a refusal.
 _RECONNECT_PAUSE = 0.5
 _REFUSAL_PAUSE = 60
 _PASSING_REFUSAL_PAUSE = 5
 # Seconds for which the acknowledgements of copies are gathered while tasks keep starting.
 _ACK_INTERVAL = 0.005
+_CLOSE_TIMEOUT = 2
 _NO_LIMIT = 65535
 
 
@@ -63,8 +59,10 @@ class StartRecords:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._publisher = AsyncPublisher(address)
-        name = uuid.uuid4().hex
-        self._running, self._grace = (topology.own_name(k, name) for k in ("running", "grace"))
+        self._queues: RecordQueues | None = None
+        # Those of earlier connections, until they are deleted.
+        self._unused: list[RecordQueues] = []
+        self._deleting = Background()
         self._numbers = itertools.count(1)
         self._by_delivery: dict[Delivery, _Record] = {}
         self._by_number: dict[int, _Record] = {}
@@ -119,18 +117,22 @@ class StartRecords:
         self._send_acks()
         connection, self._connection = self._connection, None
         self._background.cancel()
+        self._deleting.cancel()
         await self._publisher.close()
         if connection:
             # Deleting the queues also drops the copies that are still on their way to us.
-            if not self._by_delivery:
+            if self._queues and not self._by_delivery:
                 # RabbitMQ cancels our consumers on them, which is no error now.
                 for each in connection.channels.values():
                     each.on_error = lambda _: None
-                channel = connection.channel()
-                channel.queue_delete(self._running)
                 with suppress(BrokerUnavailable, SendRefused):
-                    await channel.queue_delete(self._grace)
+                    await self._queues.delete(connection)
+                    self._queues = None
             await connection.close()
+        if self._queues and not self._by_delivery:
+            self._unused.append(self._queues)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(delete_eventually(self._address, self._unused), _CLOSE_TIMEOUT)
 
     def _send_acks(self) -> None:
         self._ack_timer = None
@@ -139,19 +141,22 @@ class StartRecords:
 
     def _send(self, record: _Record) -> None:
         try:
-            copy = record_copy(record.original, record.number)
+            copy = record_copy(record.original, record.number, cut_off_queue(record.queue).name)
         except EncodeError as error:
             return self.warn_once(error)
-        # The routing key stays with the copy, and takes it to the cut-off queue in the end.
-        publication = Publication(self._running, cut_off_queue(record.queue).name, copy)
-        if self._subscription and (sent := self._publisher.send_now(publication)):
+        exchange = self._queues.running if self._queues and self._subscription else None
+        if exchange and (sent := self._publisher.send_now(Publication(exchange, "", copy))):
             self._unsent.discard(record)
-            return sent.add_done_callback(partial(self._on_confirm, record))
+            return sent.add_done_callback(partial(self._on_confirm, record, exchange))
         if self._publisher.is_blocked:
             self.warn_once(self._address.blocked())
         return self._unsent.add(record)
 
-    def _on_confirm(self, record: _Record, sent: asyncio.Future[Confirmation]) -> None:
+    def _on_confirm(
+        self, record: _Record, exchange: str, sent: asyncio.Future[Confirmation]
+    ) -> None:
+        if not (self._queues and exchange == self._queues.running):
+            return  # It went to the queues of an earlier connection, and is sent again.
         error = sent.exception()
         if isinstance(error, BrokerUnavailable):
             if record.number in self._by_number:
@@ -168,7 +173,8 @@ class StartRecords:
             self._subscription.ack(record.copy)
         copy.message.body = b""  # It is already in memory once.
         record.copy = copy
-        if copy.queue == self._grace:  # Its grace period is running, so it needs a fresh copy.
+        if self._queues and copy.queue == self._queues.grace:
+            # Its grace period is running, so it needs a fresh copy.
             self._send(record)
         return None
 
@@ -190,33 +196,22 @@ class StartRecords:
 
     async def _hold(self) -> NoReturn:
         connection = self._connection = await connect(self._address)
-        await self._declare(connection)
-        await self._publisher.connect()
+        self._unused += filter(None, [self._queues])
+        queues = self._queues = RecordQueues()
+        try:
+            await queues.declare(connection)
+            await self._publisher.connect()
+        finally:
+            # Even with no new record, since the old one would fail a task that is running.
+            if not self._deleting:
+                self._deleting.start(delete_eventually(self._address, self._unused))
         self._subscription = QueueSubscription(connection, self._on_copy)
-        self._subscription.set([self._running, self._grace], _NO_LIMIT)
+        self._subscription.set([queues.running, queues.grace], _NO_LIMIT)
         for record in self._by_number.values():
             record.copy = None
             self._unsent.add(record)
         self._has_tried.set()
         await first_of(connection.wait_lost(), self._upkeep(self._subscription))
-
-    async def _declare(self, connection: AsyncConnection) -> None:
-        channel = connection.channel()
-        for name, ttl, dead_letters in (
-            (self._grace, GRACE_SECONDS * 1000, ""),
-            (self._running, _UNHELD_TTL, self._grace),
-        ):
-            arguments = {
-                "x-queue-type": "classic",
-                "x-message-ttl": ttl,
-                "x-dead-letter-exchange": dead_letters,
-                "x-expires": _UNUSED_QUEUE_TTL,
-            }
-            topology.declare_durable(channel, name, arguments)
-            # The exchange goes when its queue does, so it must not be made without one.
-            channel.exchange_declare(name, "fanout", durable=True, auto_delete=True)
-            channel.queue_bind(name, name, "")
-        await channel.close()
 
     async def _upkeep(self, subscription: QueueSubscription) -> NoReturn:
         while True:

@@ -65,6 +65,10 @@ class QueueSubscription:
             channel.settle((), tags)
         self._top_up()
 
+    def reject(self, held: Held) -> None:
+        held.channel.settle((), rejects=[held.message.tag])
+        self._top_up()
+
     def flush(self) -> None:
         if self._acks:
             acks, self._acks = self._acks, []

@@ -48,6 +48,7 @@ class TaskQueues:
         for queue in queues:
             topology.declare_task_queue(channel, queue)
             if is_cut_off_queue(queue.name):
+                topology.bind_cut_off_queue(channel, queue.name)
                 # This tries the right to read it. A refused consumer would end the connection.
                 channel.renew_lease(queue.name)
             if _is_quorum(queue):

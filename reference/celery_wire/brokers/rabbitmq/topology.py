@@ -10,9 +10,12 @@ from typing import Any
 import amqp
 
 from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.safety.headers import CUT_OFF_HEADER
 
 # Our own queues are reached through this one, so a user needs no right to the default exchange.
 OWN_EXCHANGE = Exchange("celery-wire.direct", "direct")
+# It routes by a header, since a policy's `dead-letter-routing-key` replaces a dead letter's key.
+CUT_OFF_EXCHANGE = "celery-wire.cut-off"
 
 
 def declare_exchange(channel: Any, exchange: Exchange) -> None:
@@ -26,6 +29,11 @@ def declare_task_queue(channel: Any, queue: Queue) -> None:
     if queue.bound_exchange.name:
         declare_exchange(channel, queue.bound_exchange)
         channel.queue_bind(queue.name, queue.bound_exchange.name, queue.binding_key)
+
+
+def bind_cut_off_queue(channel: Any, name: str) -> None:
+    channel.exchange_declare(CUT_OFF_EXCHANGE, "headers", durable=True, auto_delete=False)
+    channel.queue_bind(name, CUT_OFF_EXCHANGE, "", arguments={CUT_OFF_HEADER: name})
 
 
 def declare_durable(channel: Any, name: str, arguments: dict[str, Any]) -> None:

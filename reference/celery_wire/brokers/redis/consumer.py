@@ -193,7 +193,7 @@ class RedisConsumer:
             for held, parking in batch:
                 self._lists.parked_in(held.list.key, parking.until)
 
-    async def quarantine(self, delivery: Delivery, label: Label) -> None:
+    async def quarantine(self, delivery: Delivery, label: Label, rejected: bool = False) -> None:
         if held := self._held.get(delivery):
             fields: dict[str, str | bytes] = {**write_label(label), "original": held.raw}
             keys = self._keys.queues, self._keys.quarantine(delivery.queue)

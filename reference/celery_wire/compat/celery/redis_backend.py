@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.exceptions import OutOfMemoryError
+from redis.exceptions import NoScriptError, OutOfMemoryError
 
 # A full Redis lets a script go on once it has written anything. This write changes nothing.
 _WHEN_FULL = "redis.pcall('HDEL', KEYS[1], '')\n"
@@ -30,6 +30,11 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
     def command(*words: Any, **options: Any) -> Any:
         try:
             return plain_command(*words, **options)
+        except NoScriptError:
+            if words[1] not in scripts:
+                raise
+            # redis-py would go on to SCRIPT LOAD, which a managed service may forbid.
+            return command("EVAL", scripts[words[1]], *words[2:], **options)
         except OutOfMemoryError:
             if not is_broker:
                 raise
@@ -57,10 +62,12 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
 
 
 def _when_full(scripts: dict[str, str], name: str, first: Any, *rest: Any) -> tuple[Any, ...]:
+    if name == "EVAL":
+        return name, _WHEN_FULL + first, *rest
     if name != "EVALSHA":
         return "EVAL", _ANY_COMMAND, 1, first, name, *rest
     if first in scripts:
-        return "EVAL", _WHEN_FULL + scripts[first], *rest
+        return _when_full(scripts, "EVAL", scripts[first], *rest)
     return name, first, *rest
 
 

@@ -12,3 +12,5 @@ LABEL_HEADER = "celery-wire-quarantine"
 REMOVED_HEADER = "celery-wire-removed"
 # On the record of an at-most-once start on RabbitMQ: a number that its worker knows it by.
 RECORD_HEADER = "celery-wire-record"
+# On the same: the queue that it goes to if its worker is lost.
+CUT_OFF_HEADER = "celery-wire-cut-off"

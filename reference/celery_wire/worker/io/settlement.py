@@ -137,7 +137,8 @@ class Settlement:
                 task_id=_label_text(claim.task.id),
                 task=_label_text(claim.task.name),
             )
-            await self._consumer.quarantine(_deliveries(claim)[-1], label)
+            rejected = bool(claim.outcome and claim.outcome.kind == "rejected")
+            await self._consumer.quarantine(_deliveries(claim)[-1], label, rejected)
 
 
 def _only_records(claim: Claim, settle: Settle) -> Sequence[Record] | None:
