@@ -7,7 +7,7 @@ from celery.backends.base import DisabledBackend
 
 from celery_wire.backends import Backend
 from celery_wire.client.app import App
-from celery_wire.compat.celery import conf, routing
+from celery_wire.compat.celery import beat, conf, routing
 from celery_wire.compat.celery.backend import CeleryBackend
 from celery_wire.compat.celery.runtime import CeleryRuntime
 from celery_wire.errors import ConfigurationError
@@ -50,7 +50,7 @@ class CeleryApp(App):
                 options["rate_limit"] = task.rate_limit
             options |= {"acks_late": bool(task.acks_late), "ignore_result": task.ignore_result}
             self.task(name=name, **options)(_caller(task))
-        self.periodic += routing.periodic_entries(celery)
+        self.periodic += beat.periodic_entries(celery)
 
     def check_beat(self) -> None:
         if self.celery.conf.beat_scheduler != "celery.beat:PersistentScheduler":

@@ -1,14 +1,13 @@
 """Celery's settings in our terms, and which of them we cannot honour."""
 
 import re
-import ssl
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlencode
 
 from celery import Task, signals
 from celery.app.defaults import DEFAULTS
 
+from celery_wire.compat.celery import broker_conf
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.encoding import COMPRESSIONS, SERIALIZER_NAMES, SERIALIZERS
 
@@ -62,21 +61,6 @@ _UNSAFE = {
     "task_acks_on_failure": "failed tasks would be acknowledged, not rejected",
     "task_acks_on_timeout": "timed-out tasks would be acknowledged, not put back",
 }
-_HONOURED_OPTIONS = (
-    "global_keyprefix",
-    "visibility_timeout",
-    "master_name",
-    "sentinel_kwargs",
-    "confirm_publish",
-)
-# With other values, tasks would sit under keys that we never read.
-_LAYOUT_OPTIONS = {
-    "priority_steps": [0, 3, 6, 9],
-    "sep": "\x06\x16",
-    "unacked_key": "unacked",
-    "unacked_index_key": "unacked_index",
-    "fanout_prefix": True,
-}
 _UNSENT_SIGNALS = (
     "task_received",
     "task_unknown",
@@ -91,13 +75,9 @@ _ACKS_OPTIONS = ("acks_on_failure_or_timeout", "acks_on_failure", "acks_on_timeo
 
 def translate(celery: Any) -> dict[str, Any]:
     conf = celery.conf
-    options = conf.broker_transport_options or {}
     settings = {name: conf[name] for name in _SAME if conf[name]}
+    settings |= broker_conf.translate(celery)
     settings |= {
-        "broker_url": _broker_url(conf),
-        "broker_key_prefix": options.get("global_keyprefix", ""),
-        "broker_timeout": max(conf.broker_connection_timeout or 0, 5),
-        "visibility_timeout": options.get("visibility_timeout", 3600),
         "accept_content": [name for name in conf.accept_content if _is_ours(name)],
         "task_acks_late": bool(conf.task_acks_late),
         "timezone": str(conf.timezone or "UTC"),
@@ -150,15 +130,7 @@ def unsafe_settings(celery: Any) -> Iterator[str]:
     for setting, name in compressions.items():
         if name and name not in COMPRESSIONS:
             yield f"{setting}: we cannot read {name}"
-    for option, value in (conf.broker_transport_options or {}).items():
-        usual = _LAYOUT_OPTIONS.get(option, value)
-        if (list(value) if option == "priority_steps" else value) != usual:
-            yield f"broker_transport_options[{option!r}]: we would look under the wrong keys"
-    for name, queue in celery.amqp.queues.items():
-        if queue.exchange and queue.exchange.type == "fanout" and "amqp" not in _scheme(conf):
-            yield f"task_queues: on Redis, a fanout exchange broadcasts past the queue {name!r}"
-    if conf.broker_read_url != conf.broker_write_url:
-        yield "broker_read_url: it differs from broker_write_url, and we use one broker"
+    yield from broker_conf.refusals(celery)
     if conf.worker_pool not in ("prefork", "processes", "threads", "solo", "gevent"):
         yield "worker_pool: we have prefork, threads, solo and gevent"
 
@@ -170,9 +142,7 @@ def ignored_settings(celery: Any) -> Iterator[str]:
     for name in DEFAULTS:
         if _OF_THE_WORKER.match(name) and name not in honoured and _is_changed(conf, name):
             yield name
-    for option in conf.broker_transport_options or {}:
-        if option not in _HONOURED_OPTIONS and option not in _LAYOUT_OPTIONS:
-            yield f"broker_transport_options[{option!r}]"
+    yield from broker_conf.ignored_options(celery)
     for name in _UNSENT_SIGNALS:
         if getattr(signals, name).receivers:
             yield f"the signal {name}"
@@ -189,38 +159,3 @@ def _is_changed(conf: Any, name: str) -> bool:
 
 def _is_ours(serializer: str) -> bool:
     return serializer in SERIALIZERS or serializer in SERIALIZER_NAMES
-
-
-def _scheme(conf: Any) -> str:
-    return _broker_url(conf).partition(":")[0]
-
-
-def _broker_url(conf: Any) -> str:
-    given = conf.broker_read_url or "amqp://"
-    urls = given.split(";") if isinstance(given, str) else list(given)
-    query: dict[str, Any] = {}
-    if tls := conf.broker_use_ssl:
-        for name, value in tls.items() if isinstance(tls, dict) else ():
-            if name.endswith("cert_reqs"):
-                value = "none" if value in (ssl.CERT_NONE, "none", "CERT_NONE") else "required"
-            if value and name != "server_hostname":
-                query["ssl_" + name.removeprefix("ssl_")] = value
-        urls = [re.sub(r"^(?:py)?(amqp|redis)://", r"\1s://", url) for url in urls]
-    if master := (conf.broker_transport_options or {}).get("master_name"):
-        query["master_name"] = master
-    if urls[0].startswith("sentinel:"):
-        own = (conf.broker_transport_options or {}).get("sentinel_kwargs") or {}
-        # Under Celery, `broker_use_ssl` is for the master alone.
-        query |= {"ssl": bool(tls), "sentinel_ssl": bool(own.get("ssl"))}
-        for name, value in own.items():
-            if name == "ssl_cert_reqs":
-                value = "none" if value in (ssl.CERT_NONE, "none", "CERT_NONE") else "required"
-            if value is not None and name.startswith(("username", "password", "ssl_")):
-                query[f"sentinel_{name}"] = value
-    if "amqp" in urls[0].partition(":")[0]:
-        # Celery's own, even by default. With a shorter one, RabbitMQ would redeliver at-most-once
-        # tasks after a silence that Celery's worker outlasts.
-        query["heartbeat"] = int(conf.broker_heartbeat or 0)
-    return ";".join(
-        f"{url}{'&' if '?' in url else '?'}{urlencode(query)}" if query else url for url in urls
-    )
