@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kombu.transport import native_delayed_delivery
 from kombu.transport.base import to_rabbitmq_queue_arguments
 
 from celery_wire.errors import ConfigurationError
@@ -59,12 +58,15 @@ def to_queue(queue: Any) -> Queue:
 
 def declare_delayed_delivery(celery: Any) -> None:
     """With quorum queues, Celery's producers send ETA tasks to exchanges that a worker makes."""
+    if not (kind := celery.conf.get("broker_native_delayed_delivery_queue_type")):
+        return  # Celery 5.4 has no such delivery, and its kombu may lack the module.
+    from kombu.transport import native_delayed_delivery
+
     queues = list(celery.amqp.queues.values())
     has_quorum = any((q.queue_arguments or {}).get("x-queue-type") == "quorum" for q in queues)
     routed = [queue for queue in queues if queue.exchange and queue.exchange.type != "direct"]
     with celery.connection_for_write() as connection:
         if has_quorum and routed and connection.transport.driver_type == "amqp":
-            kind = celery.conf.broker_native_delayed_delivery_queue_type
             native_delayed_delivery.declare_native_delayed_delivery_exchanges_and_queues(
                 connection, kind
             )
