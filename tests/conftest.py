@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from celery_conform import servers
 from celery_conform.servers.install import installed
 from celery_conform.servers.proxy import Proxy
+from tests.support.postgresql import Postgres
 from tests.support.project import Project
 from tests.support.rabbitmq import VirtualHost
 
@@ -43,6 +44,19 @@ def redis_server():
 def rabbitmq_server():
     with servers.start("rabbitmq", "local") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with ExitStack() as stack:
+        yield Postgres(stack)
+
+
+@pytest.fixture
+def database(postgres_server):
+    """An empty PostgreSQL database."""
+    postgres_server.start()
+    return postgres_server.new_database()
 
 
 @pytest.fixture

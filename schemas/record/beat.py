@@ -3,7 +3,8 @@
 import sys
 
 from celery_wire import App
-from celery_wire.beat.scheduler import run_beat
+from celery_wire.beat.main import run_beat
+from celery_wire.beat.scheduler import NativeBeat
 
 SCHEDULE = {
     "poll": {"task": "proj.poll", "schedule": 30},
@@ -11,4 +12,4 @@ SCHEDULE = {
 }
 
 if __name__ == "__main__":
-    run_beat(App("proj", broker=sys.argv[1], beat_schedule=SCHEDULE))
+    run_beat(NativeBeat(App("proj", broker=sys.argv[1], beat_schedule=SCHEDULE)))

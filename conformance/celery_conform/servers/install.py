@@ -13,18 +13,20 @@ from celery_conform.servers.builds import chosen
 
 def installed(broker: Broker) -> Path:
     """The prefix that holds the broker's programs. The first call downloads them."""
-    cache = platformdirs.user_cache_path("celery-conform")
     build = chosen(broker)
-    name = f"{build.flavour}-{build.version}"
-    prefix = cache / name
+    prefix = platformdirs.user_cache_path("celery-conform") / f"{build.flavour}-{build.version}"
+    return installed_package(f"{build.program} =={build.version}", prefix)
+
+
+def installed_package(package: str, prefix: Path) -> Path:
+    """Install a package into `prefix` unless it is there, and return that."""
     # A conda prefix cannot be moved into place, so a marker file shows that an install finished.
     marker = prefix / ".complete"
     if marker.exists():
         return prefix
-    package = f"{build.program} =={build.version}"
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(cache / f"{name}.lock"):
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{prefix}.lock"):
             if not marker.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
                 asyncio.run(_install(package, prefix))

@@ -1,6 +1,7 @@
 """What makes two apps, or two entries, the same to beat."""
 
 import hashlib
+import re
 from typing import Any
 
 from celery_wire.client.app import App
@@ -26,8 +27,16 @@ def entry_id(app: App, entry: Entry) -> EntryId:
         calls.append(
             [call.name, call.args, call.kwargs, headers, route.exchange, route.routing_key]
         )
-    digest = hashlib.sha256(_canonical(calls)).hexdigest()[:16]
-    return EntryId(entry.name, digest, str(entry.schedule))
+    return EntryId(entry.name, digest(calls), str(entry.schedule))
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(_canonical(value)).hexdigest()[:16]
+
+
+def stable_repr(value: Any) -> str:
+    """Without the addresses of objects, which differ between processes."""
+    return re.sub(r" at 0x[0-9a-f]+", "", ascii(value))
 
 
 def _canonical(value: Any) -> bytes:
@@ -37,7 +46,9 @@ def _canonical(value: Any) -> bytes:
         return b"{" + b",".join(pairs) + b"}"
     if isinstance(value, list | tuple):
         return b"[" + b",".join(map(_canonical, value)) + b"]"
+    if isinstance(value, set | frozenset):
+        return b"[" + b",".join(sorted(map(_canonical, value))) + b"]"
     try:
         return encoding.dumps(value)
     except EncodeError:  # Another serializer can write it.
-        return ascii(value).encode()
+        return stable_repr(value).encode()

@@ -51,7 +51,8 @@ class Progress:
             reached = decision.state if decision else self.states[key.name]
             last, is_sent = reached.last if reached else now, bool(decision and decision.send)
             state[key.name] = beat_state.with_entry(state, key, last, is_sent, now)
-        return beat_state.write_beat_state(beat_state.without_unused(state, now))
+        lock = beat_state.read_lock(self._stored)  # A Celery app of the same name may hold it.
+        return beat_state.write_beat_state(beat_state.without_unused(state, now), lock)
 
     def loaded(self, stored: bytes | None, by_another: bool) -> None:
         if stored == self._stored:

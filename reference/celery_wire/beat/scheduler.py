@@ -1,18 +1,18 @@
 """Beat sends periodic tasks. Any number can run: the first to commit a tick has sent it."""
 
 import logging
-import select
-import signal
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from msgspec import Struct, structs
 
+from celery_wire.beat.base import NextRun
 from celery_wire.beat.identity import beat_name, entry_id
+from celery_wire.beat.listing import next_runs
 from celery_wire.beat.progress import Progress
-from celery_wire.beat.signals import Signals
 from celery_wire.beat.upgrade import Upgrade
-from celery_wire.brokers.base import QueueUnavailable, Refusals
+from celery_wire.brokers.base import BeatStore, QueueUnavailable, Refusals
 from celery_wire.client.app import App
 from celery_wire.client.periodic import Entry, periodic_entries
 from celery_wire.client.publishing import open_chords, plan_workflow
@@ -49,15 +49,13 @@ class _Tick(Struct, frozen=True):
     is_refused: bool = False
 
 
-class Beat:
-    """Sends those ticks of an app's entries that no other beat has. The caller's loop drives it."""
+class NativeBeat:
+    """Sends those ticks of an app's entries that no other beat has."""
 
     def __init__(self, app: App) -> None:
         self._app = app
-        app.check_beat()
-        self._progress = Progress([(entry_id(app, each), each) for each in periodic_entries(app)])
-        self._store = app.broker.beat_store(beat_name(app))
-        self._upgrade = Upgrade(self._store)
+        self._entries = periodic_entries(app)
+        self._progress = Progress([(entry_id(app, each), each) for each in self._entries])
         # Entries that the broker may refuse. Each is committed alone, so as not to hold up others.
         self._suspects: set[str] = set()
         self._postponed: set[str] = set()
@@ -67,6 +65,20 @@ class Beat:
         self._load_at = self._paused_until = 0.0
         self.outage = Outage("broker")
         self.has_connected = False
+
+    @cached_property
+    def _store(self) -> BeatStore:
+        return self._app.broker.beat_store(beat_name(self._app))
+
+    @cached_property
+    def _upgrade(self) -> Upgrade:
+        return Upgrade(self._store)
+
+    def describe(self) -> str:
+        return f"{len(self._entries)} periodic tasks"
+
+    def next_runs(self) -> list[NextRun]:
+        return list(next_runs(self._app))
 
     def seconds_to_work(self) -> float:
         """The seconds until `work` has something to do."""
@@ -205,15 +217,3 @@ def _log_tick(tick: _Tick, refusals: Refusals) -> None:
     if tick.decision.skipped:
         remedy = "one run makes up for them" if tick.decision.send else "catch_up is off"
         logger.warning("Beat missed ticks of %s while none ran: %s", name, remedy)
-
-
-def run_beat(app: App) -> None:
-    """Send periodic tasks until SIGTERM or SIGINT. Call it from the main thread."""
-    beat = Beat(app)
-    with Signals() as signals:
-        try:
-            while not set(signals.take()) - {signal.SIGCHLD}:
-                beat.work()
-                select.select([signals], [], [], max(beat.seconds_to_work(), 0))
-        finally:
-            beat.close()

@@ -127,12 +127,6 @@ class App(Producer):
         fields = {"task": signature, "schedule": schedule, "catch_up": catch_up}
         self.periodic.append((name or repr(signature), fields))
 
-    def check_beat(self) -> None:
-        """Raise ConfigurationError if our beat cannot honour this app's schedule settings.
-
-        It honours all of ours. The app that wraps a Celery app overrides this.
-        """
-
 
 def _accumulate(*args: Any, index: int | None = None) -> Any:
     """The task `celery.accumulate`: the argument at `index`, or all arguments (FLOW-036)."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from celery_wire.beat.scheduler import Beat
+from celery_wire.beat.base import Beat
 from celery_wire.brokers import open_async_broker
 from celery_wire.brokers.nonblocking import Offload
 from celery_wire.client.app import App

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from celery_wire.beat.scheduler import Beat
+from celery_wire.beat.base import BeatOptions
+from celery_wire.beat.main import beat_of
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.routing import Queue
@@ -51,7 +52,7 @@ def run_worker(
     runtime.prepare(hostname)
     consumed = [app.router.queue(name) for name in consumed_queues(app, queues)]
     autoscaler = Autoscaler(*autoscale) if autoscale else None
-    scheduler = Beat(app) if beat else None
+    scheduler = beat_of(app, BeatOptions(is_embedded=True)) if beat else None
     text = _banner(app, hostname, consumed, autoscaler.maximum if autoscaler else concurrency)
     if banner:
         print(text, file=sys.stderr, flush=True)

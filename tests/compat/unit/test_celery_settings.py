@@ -1,12 +1,11 @@
 """What we take from a Celery app, what we name as ignored, and what we refuse."""
 
 import pytest
-from celery import Celery, _state, bootsteps, schedules
+from celery import Celery, _state, bootsteps
 from kombu import Exchange, Queue, binding
 from kombu.common import Broadcast
 
 from celery_wire import ConfigurationError
-from celery_wire.client.periodic import periodic_entries
 from celery_wire.compat.celery import CeleryApp, conf
 
 
@@ -94,19 +93,3 @@ def test_a_tasks_options_are_taken():
     options = {"rate_limit": "4/s", "time_limit": 9, "acks_late": True, "ignore_result": True}
     app = CeleryApp(celery_app(options | {"queue": Queue("slow")}), with_tasks=True)
     assert app.tasks["job"].options == {"name": "job", "queue": "slow", **options}
-
-
-@pytest.mark.parametrize(
-    "entry",
-    [{"schedule": 60, "relative": True}, {"schedule": schedules.schedule(60, relative=True)}],
-)
-def test_beat_refuses_a_relative_schedule(entry):
-    app = CeleryApp(celery_app(beat_schedule={"tick": {"task": "job", **entry}}), with_tasks=True)
-    with pytest.raises(ConfigurationError, match="'tick'"):
-        periodic_entries(app)
-
-
-@pytest.mark.parametrize("settings", [{"beat_scheduler": "other:One"}, {"enable_utc": False}])
-def test_beat_refuses_what_would_change_its_times(settings):
-    with pytest.raises(ConfigurationError, match=next(iter(settings))):
-        CeleryApp(celery_app(**settings), with_tasks=True).check_beat()

@@ -6,11 +6,12 @@ from typing import Any
 from celery.backends.base import DisabledBackend
 
 from celery_wire.backends import Backend
+from celery_wire.beat.base import Beat, BeatOptions
 from celery_wire.client.app import App
-from celery_wire.compat.celery import beat, conf, routing
+from celery_wire.compat.celery import conf, routing
 from celery_wire.compat.celery.backend import CeleryBackend
+from celery_wire.compat.celery.beat import CeleryBeat
 from celery_wire.compat.celery.runtime import CeleryRuntime
-from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.routing import DESTINATION_OPTIONS
 from celery_wire.worker.runtime import TaskRuntime
 
@@ -50,15 +51,9 @@ class CeleryApp(App):
                 options["rate_limit"] = task.rate_limit
             options |= {"acks_late": bool(task.acks_late), "ignore_result": task.ignore_result}
             self.task(name=name, **options)(_caller(task))
-        self.periodic += beat.periodic_entries(celery)
 
-    def check_beat(self) -> None:
-        if self.celery.conf.beat_scheduler != "celery.beat:PersistentScheduler":
-            raise ConfigurationError(
-                "beat_scheduler: we send only what is in beat_schedule, so keep Celery's beat"
-            )
-        if not (self.celery.conf.timezone or self.celery.conf.enable_utc):
-            raise ConfigurationError("enable_utc: it is off, so name the zone in `timezone`")
+    def make_beat(self, options: BeatOptions) -> Beat:
+        return CeleryBeat(self.celery, self, options)
 
 
 def _import_modules(celery: Any) -> None:

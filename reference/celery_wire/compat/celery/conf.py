@@ -33,7 +33,6 @@ _TRANSLATED = (
     "broker_heartbeat",
     "broker_connection_timeout",
     "broker_native_delayed_delivery_queue_type",
-    "beat_schedule",
     "worker_pool",
     "worker_disable_prefetch",
     "worker_disable_rate_limits",
@@ -46,8 +45,8 @@ _ONLY_IF_ON = (
     "broker_connection_retry_on_startup",
     "worker_prefetch_multiplier",
 )
-# What concerns a worker or beat. All else is read by Celery's tracer, producer or backend.
-_OF_THE_WORKER = re.compile(r"(worker|beat|control|event|broker)_|task_retry_on_worker_lost")
+# What concerns a worker. All else is read by Celery's tracer, producer, backend or beat.
+_OF_THE_WORKER = re.compile(r"(worker|control|event|broker)_|task_retry_on_worker_lost")
 _OF_THE_PRODUCER = ("broker_pool_limit", "broker_pool_acquire_timeout")
 _UNSAFE = {
     **{
@@ -68,7 +67,6 @@ _UNSENT_SIGNALS = (
     "heartbeat_sent",
     "worker_before_create_process",
     "worker_shutting_down",
-    "beat_init",
 )
 _ACKS_OPTIONS = ("acks_on_failure_or_timeout", "acks_on_failure", "acks_on_timeout")
 

@@ -86,6 +86,14 @@ def without_unused(state: BeatState, now: float) -> BeatState:
     }
 
 
+class LockRecord(Struct, frozen=True):
+    """Names the one beat that may run a Celery app's scheduler."""
+
+    owner: str
+    # It rises with each write of the owner's.
+    renewal: int
+
+
 class _Version1(Struct):
     """What release 0.1 stored. It knew an entry by its name alone."""
 
@@ -93,15 +101,20 @@ class _Version1(Struct):
     entries: dict[str, EntryState]
 
 
-class _Version2(Struct):
+class _Version2(Struct, omit_defaults=True):
     """The JSON object on the broker."""
 
     version: Literal[2]
     entries: BeatState
+    lock: LockRecord | None = None
 
 
-def write_beat_state(state: BeatState) -> bytes:
-    return msgspec.json.encode(_Version2(2, state))
+def write_beat_state(state: BeatState, lock: LockRecord | None = None) -> bytes:
+    return msgspec.json.encode(_Version2(2, state, lock))
+
+
+def read_lock(stored: bytes | None) -> LockRecord | None:
+    return _decode(stored, _Version2).lock if stored else None
 
 
 def read_beat_state(stored: bytes | None) -> BeatState:

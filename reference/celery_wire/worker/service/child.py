@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from celery_wire.beat.scheduler import Beat
+from celery_wire.beat.base import Beat
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import brief
 from celery_wire.worker.processes import in_child

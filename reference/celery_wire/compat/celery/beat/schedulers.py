@@ -1,0 +1,64 @@
+"""Finding, making and discarding a Celery app's scheduler."""
+
+import logging
+import shelve
+from multiprocessing.util import Finalize
+from types import SimpleNamespace
+from typing import Any
+
+from celery import beat
+from celery.utils.imports import load_extension_class_names, symbol_by_name
+
+from celery_wire.beat.base import BeatOptions
+from celery_wire.compat.celery.beat.schedule_file import ScheduleFile
+from celery_wire.errors import ConfigurationError
+
+logger = logging.getLogger(__name__)
+
+
+def scheduler_class(celery: Any, options: BeatOptions) -> Any:
+    name = options.scheduler or celery.conf.beat_scheduler or beat.PersistentScheduler
+    try:
+        return symbol_by_name(name, dict(load_extension_class_names("celery.beat_schedulers")))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigurationError(f"cannot load the scheduler {name!r}: {error}") from None
+
+
+def has_own_store(kind: Any) -> bool:
+    """Whether its entries come from a store that replicas share, and not from memory or a file."""
+    local = beat.Scheduler.schedule, beat.PersistentScheduler.schedule
+    return getattr(kind, "schedule", None) not in local
+
+
+def comes_from(kind: Any, package: str) -> bool:
+    return any(base.__module__.partition(".")[0] == package for base in kind.__mro__)
+
+
+def make_service(celery: Any, kind: Any, options: BeatOptions, is_read_only: bool = False) -> Any:
+    """A `celery.beat.Service`. It makes its scheduler when that is first used."""
+    if getattr(kind, "persistence", None) is shelve:
+        persistence = SimpleNamespace(open=lambda path, **_: ScheduleFile(path, is_read_only))
+        names = {"persistence": persistence, "__module__": kind.__module__}
+        kind = type(kind.__name__, (kind,), names)
+    arguments = {"max_interval": options.max_interval, "scheduler_cls": kind}
+    if hasattr(beat, "BeatPidbox"):  # Since Celery 5.7.
+        remote_control = False if options.is_embedded else options.remote_control
+        arguments |= {"remote_control": remote_control, "hostname": options.hostname}
+    elif options.remote_control:
+        raise ConfigurationError("--enable-remote-control needs Celery 5.7")
+    return celery.Beat.Service(app=celery, schedule_filename=options.schedule_filename, **arguments)
+
+
+def close(scheduler: Any, saving: bool) -> None:
+    """Without `saving` it stores nothing, as another beat may have stored later runs."""
+    if not saving:
+        scheduler.sync = lambda: None
+    for value in vars(scheduler).values():
+        if isinstance(value, Finalize):  # django-celery-beat would save again at exit.
+            value.cancel()
+    try:
+        scheduler.close()
+        if connection := vars(scheduler).pop("connection", None):  # Before Celery 5.7.
+            connection.release()
+    except Exception as error:
+        logger.warning("Beat could not close its scheduler: %r", error)
