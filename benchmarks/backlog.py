@@ -10,6 +10,7 @@ from celery_conform.servers import Server
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.parking_queues import PARKING_STEPS, parking_queues_of
 from celery_wire.brokers.redis.keys import Keys
+from celery_wire.settings import Settings
 
 QUEUE = "celery"
 _BATCH = 1000
@@ -38,7 +39,7 @@ def count_parked(server: Server) -> int:
     """On RabbitMQ, only those that are days from due."""
     if server.name == "redis":
         with redis.Redis.from_url(server.url) as client:
-            return int(client.zcard(Keys("").parked(QUEUE)))
+            return int(client.zcard(Keys(Settings()).parked(QUEUE)))
     names = [each.name for each in parking_queues_of(QUEUE, ()) if each.step == PARKING_STEPS[-1]]
     with Connection(server.url) as connection:
         return sum(topology.count_messages(connection.channel(), name) or 0 for name in names)

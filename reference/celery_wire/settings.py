@@ -15,6 +15,7 @@ from celery_wire.protocol.routing import Queue
 
 Seconds = Annotated[float, Meta(gt=0, lt=2**32)]
 Positive = Annotated[int, Meta(gt=0)]
+Name = Annotated[str, Meta(min_length=1)]
 
 _ENVIRONMENT = {"broker_url": "CELERY_BROKER_URL", "result_backend": "CELERY_RESULT_BACKEND"}
 _PREFIX = "CELERY_WIRE_"
@@ -24,10 +25,21 @@ class Settings(Struct, frozen=True, kw_only=True):
     """An app's settings, which `app.conf` holds."""
 
     broker_url: str | None = None
+    broker_write_url: str | None = None
     broker_key_prefix: str = ""
     broker_timeout: Seconds = 5.0
     broker_startup_timeout: Seconds = 10.0
     visibility_timeout: Seconds = 3600.0
+    control_exchange: Name = "celery"
+    event_exchange: Name = "celeryev"
+
+    redis_priority_steps: Annotated[tuple[int, ...], Meta(min_length=1)] = (0, 3, 6, 9)
+    redis_separator: Name = "\x06\x16"
+    redis_queue_order: Literal["round_robin", "priority", "sorted"] = "round_robin"
+    redis_unacked_key: Name = "unacked"
+    redis_unacked_index_key: Name = "unacked_index"
+    redis_fanout_prefix: str = "/{db}."
+    redis_fanout_patterns: bool = True
 
     result_backend: str | None = None
     result_key_prefix: str = ""
@@ -42,7 +54,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     task_protocol: Literal[1, 2] = 2
     task_serializer: str = "json"
     task_compression: str | None = None
-    task_default_queue: Annotated[str, Meta(min_length=1)] = "celery"
+    task_default_queue: Name = "celery"
     task_queues: tuple[Queue, ...] = ()
     task_routes: dict[str, dict[str, Any]] = {}
     task_acks_late: bool = True

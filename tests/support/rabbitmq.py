@@ -23,6 +23,15 @@ class VirtualHost:
         listing = self._call("GET", f"{kind}/{self._name}?disable_stats=true").json()
         return {each["name"] for each in listing}
 
+    def topology(self):
+        """Every queue, exchange and binding, each as text that has all of its declaration."""
+        fields = "name source destination routing_key type durable auto_delete exclusive arguments"
+        return {
+            repr([kind, *map(each.get, fields.split())])
+            for kind in ("queues", "exchanges", "bindings")
+            for each in self._call("GET", f"{kind}/{self._name}?disable_stats=true").json()
+        }
+
     def ready(self, queue):
         """How many messages wait in the queue. The management API would be seconds behind."""
         with pika.BlockingConnection(pika.URLParameters(self._url)) as connection:

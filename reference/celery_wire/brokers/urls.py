@@ -8,14 +8,14 @@ from urllib.parse import parse_qsl, urlsplit
 from celery_wire.errors import ConfigurationError
 
 AMQP_SCHEMES = ("amqp", "amqps", "pyamqp")
-REDIS_SCHEMES = ("redis", "rediss", "sentinel")
+REDIS_SCHEMES = ("redis", "rediss", "sentinel", "redis+socket")
 _TLS_SCHEMES = ("amqps", "rediss", "sentinel")
 _FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 def split_urls(urls: str) -> list[str]:
     """Several nodes of one broker are given as URLs with semicolons between."""
-    return re.split(r";\s*(?=\w+://)", urls)
+    return re.split(r";\s*(?=[\w+]+://)", urls)
 
 
 def redact(urls: str) -> str:
@@ -35,9 +35,9 @@ def _redact(url: str) -> str:
 def check_url(what: str, urls: str, schemes: Sequence[str]) -> str:
     """Return the scheme."""
     first, *others = [_check_url(what, url, schemes) for url in split_urls(urls)]
-    family = AMQP_SCHEMES if first in AMQP_SCHEMES else ("sentinel",)
-    if others and not {first, *others} <= set(family):
-        raise bad_url(what, urls, "a list must be all of RabbitMQ nodes, or all of sentinels")
+    family = AMQP_SCHEMES if first in AMQP_SCHEMES else (first,)
+    if not set(others) <= set(family):
+        raise bad_url(what, urls, "a list must be all of RabbitMQ nodes, or all of one scheme")
     return first
 
 

@@ -112,10 +112,11 @@ class BaseApp:
     def queue_names(self) -> list[str]:
         """Every queue that the settings or the tasks name."""
         options = [*self.conf.task_routes.values(), *(t.options for t in self.tasks.values())]
-        routed = [
-            self.router.route({"queue": o["queue"]}).routing_key for o in options if "queue" in o
-        ]
-        return sorted({self.conf.task_default_queue, *self.router.queues, *routed})
+        routes = [self.router.route({"queue": o["queue"]}) for o in options if "queue" in o]
+        routed = [route.routing_key for route in routes if not route.exchange]
+        # A broadcast queue has another name in each process.
+        named = [name for name, queue in self.router.queues.items() if not queue.is_broadcast]
+        return sorted({self.conf.task_default_queue, *named, *routed})
 
     def override(self, **settings: Any) -> None:
         """Replace the URLs or the worker's settings, as a command line does."""

@@ -16,7 +16,7 @@ from celery_wire.deadline import Deadline
 from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.control import requests
 from celery_wire.protocol.control.commands import listed
-from celery_wire.protocol.control.requests import CONTROL_EXCHANGE, REPLY_EXCHANGE, Command, ReplyTo
+from celery_wire.protocol.control.requests import Command, ReplyTo, control_exchange, reply_exchange
 from celery_wire.protocol.safety.revocation import revocation_of
 from celery_wire.protocol.text import brief
 
@@ -98,7 +98,9 @@ class Control:
             pattern,
             matcher or ("glob" if pattern else None),
             ticket,
-            ReplyTo(REPLY_EXCHANGE.name, routing_key) if reply else None,
+            ReplyTo(reply_exchange(self._app.conf.control_exchange).name, routing_key)
+            if reply
+            else None,
         )
         try:
             request.is_for("")
@@ -110,12 +112,12 @@ class Control:
         )
         is_recorded = self._record(request)
         if not reply:
-            app.broker.broadcast(CONTROL_EXCHANGE, "", message)
+            app.broker.broadcast(control_exchange(app.conf.control_exchange), "", message)
             return Sent(None, is_recorded)
         # The reply queue is bound before the request is sent (CTRL-014), and removed afterwards
         # (CTRL-019).
         with closing(app.broker.listen_for_replies(routing_key, timeout)) as listener:
-            app.broker.broadcast(CONTROL_EXCHANGE, "", message)
+            app.broker.broadcast(control_exchange(app.conf.control_exchange), "", message)
             deadline = Deadline(timeout)
             replies: list[dict[str, Any]] = []
             while not _complete(replies, nodes, limit) and (remaining := deadline.remaining):

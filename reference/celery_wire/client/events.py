@@ -12,7 +12,7 @@ from celery_wire.client.base_app import BaseApp
 from celery_wire.deadline import Deadline
 from celery_wire.errors import BrokerUnavailable, CeleryWireError, EncodeError
 from celery_wire.protocol.events import messages
-from celery_wire.protocol.events.messages import EVENT_EXCHANGE, Event
+from celery_wire.protocol.events.messages import Event, event_exchange
 from celery_wire.protocol.events.monitor_state import State
 from celery_wire.protocol.routing import Route
 from celery_wire.protocol.task import TaskMessage
@@ -31,7 +31,8 @@ class Receiver:
     def __init__(self, app: BaseApp, handlers: Handlers | None = None) -> None:
         self._app = app
         self._handlers = handlers or {}
-        self._listener: Listener | None = app.broker.subscribe(EVENT_EXCHANGE, "#")
+        self._exchange = event_exchange(app.conf.event_exchange)
+        self._listener: Listener | None = app.broker.subscribe(self._exchange, "#")
         self._arrived: deque[Event] = deque()
         self.should_stop = False
 
@@ -79,7 +80,7 @@ class Receiver:
 
     def _receive(self, timeout: float) -> None:
         try:
-            self._listener = self._listener or self._app.broker.subscribe(EVENT_EXCHANGE, "#")
+            self._listener = self._listener or self._app.broker.subscribe(self._exchange, "#")
             arrived = self._listener.receive(timeout)
         except BrokerUnavailable as error:
             if self._listener:
@@ -119,7 +120,7 @@ class Events:
             written = messages.write_event(event, self._app.limits)
         except EncodeError as error:
             raise EncodeError(f"the event {kind} {error}") from None
-        self._app.broker.broadcast(EVENT_EXCHANGE, *written)
+        self._app.broker.broadcast(event_exchange(self._app.conf.event_exchange), *written)
 
     def task_sent(self, task: TaskMessage, route: Route) -> None:
         """Announce a task that has been published (EVENT-011)."""

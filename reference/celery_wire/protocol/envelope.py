@@ -14,21 +14,10 @@ from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, HEADER_SIZE_LIMIT, 
 from celery_wire.protocol.salvage import salvage_envelope
 from celery_wire.protocol.text import brief
 
-_PRIORITY_STEPS = (0, 3, 6, 9)
-SEPARATOR = "\x06\x16"
 # Parsing takes time for each byte, and up to 100 bytes of memory for each JSON value.
 _SMALL_BYTES = 2**21
 _SMALL_VALUES = 4096
 _LONGEST_HEADER = 2**16
-
-
-def priority_lists(queue: str) -> list[str]:
-    """The lists that make up a queue, most urgent first."""
-    return [f"{queue}{SEPARATOR}{step}" if step else queue for step in _PRIORITY_STEPS]
-
-
-def priority_list(queue: str, priority: int) -> str:
-    return priority_lists(queue)[min(priority, 9) // 3] if priority >= 3 else queue
 
 
 def wrap(message: Message, exchange: str, routing_key: str, tag: str) -> bytes:

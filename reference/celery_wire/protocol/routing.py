@@ -15,12 +15,25 @@ class Exchange(Struct, frozen=True):
     """An exchange, which routes a message to the queues that are bound to it."""
 
     name: str
-    type: Literal["direct", "topic", "fanout"] = "direct"
+    type: Literal["direct", "topic", "fanout", "headers"] = "direct"
     durable: bool = True
+    auto_delete: bool = False
+    arguments: dict[str, Any] | None = None
+    # Someone else declares it. With `passive`, it is an error if they have not.
+    no_declare: bool = False
+    passive: bool = False
+
+
+class Binding(Struct, frozen=True):
+    """Which of an exchange's messages a queue gets."""
+
+    exchange: Exchange
+    routing_key: str = ""
+    arguments: dict[str, Any] | None = None
 
 
 class Queue(Struct, frozen=True):
-    """A durable queue. By default it is bound, by its name, to a direct exchange of its name."""
+    """By default it is durable, and bound by its name to a direct exchange of its name."""
 
     name: str
     exchange: Exchange | None = None
@@ -28,6 +41,16 @@ class Queue(Struct, frozen=True):
     max_priority: int | None = None
     type: Literal["classic", "quorum"] = "classic"
     queue_arguments: dict[str, Any] = {}
+    binding_arguments: dict[str, Any] | None = None
+    consumer_arguments: dict[str, Any] | None = None
+    # Besides the one to `exchange`.
+    bindings: tuple[Binding, ...] = ()
+    durable: bool = True
+    exclusive: bool = False
+    auto_delete: bool = False
+    # Someone else declares it, with its exchanges and bindings.
+    no_declare: bool = False
+    alias: str | None = None
 
     @property
     def bound_exchange(self) -> Exchange:
@@ -36,6 +59,22 @@ class Queue(Struct, frozen=True):
     @property
     def binding_key(self) -> str:
         return self.name if self.routing_key is None else self.routing_key
+
+    @property
+    def all_bindings(self) -> list[Binding]:
+        """Without that to the default exchange, which every queue has."""
+        first = Binding(self.bound_exchange, self.binding_key, self.binding_arguments)
+        return [binding for binding in (first, *self.bindings) if binding.exchange.name]
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether RabbitMQ deletes it when its last consumer has gone."""
+        return self.exclusive or self.auto_delete
+
+    @property
+    def is_broadcast(self) -> bool:
+        """Whether it is of the kind through which each worker gets its own copy of a task."""
+        return self.is_temporary and self.bound_exchange.type == "fanout"
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -87,7 +126,7 @@ class Route(Struct, frozen=True):
 
     @classmethod
     def to(cls, queue: Queue) -> "Route":
-        return cls("", queue.name, (queue,))
+        return cls("", queue.name, () if queue.is_temporary else (queue,))
 
 
 class Send(Struct, frozen=True):
@@ -111,6 +150,10 @@ class Router:
         """The configured queue of this name, or else one with the defaults."""
         return self.queues.get(name) or Queue(name)
 
+    def direct_queues(self, node: str) -> list[Queue]:
+        """The queues that the worker of this name consumes whichever others it is given."""
+        return []
+
     def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """`options` over those of the first entry in `task_routes` that matches."""
         if not self._routes:
@@ -133,14 +176,20 @@ class Router:
             queue = self.queue(self._default_queue if queue is None else queue)
         if not isinstance(queue.name, str) or not queue.name:
             raise ConfigurationError(f"a queue needs a name, not {queue.name!r}")
-        if not exchange and key in (None, queue.binding_key):
+        if not exchange and key in (None, queue.binding_key) and not queue.is_broadcast:
             return Route.to(queue)
         name = exchange or queue.bound_exchange.name
         return self._through(name, queue.binding_key if key is None else key, queue)
 
     def _through(self, exchange: str, key: str, *named: Queue) -> Route:
         known = {queue.name: queue for queue in (self.queue(self._default_queue), *named)}
-        bound = [q for q in (self.queues | known).values() if q.bound_exchange.name == exchange]
+        # A temporary queue that a producer declared would have no consumer, and so never end.
+        bound = [
+            queue
+            for queue in (self.queues | known).values()
+            if not queue.is_temporary
+            and any(b.exchange.name == exchange for b in queue.all_bindings)
+        ]
         return Route(exchange, key, tuple(bound))
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 from celery import Celery, _state, bootsteps
-from kombu import Exchange, Queue, binding
-from kombu.common import Broadcast
+from kombu import Queue
 
 from celery_wire import ConfigurationError
 from celery_wire.compat.celery import CeleryApp, conf
@@ -34,21 +33,10 @@ def celery_app(task=None, **settings):
         ({"task_serializer": "yaml"}, "task_serializer"),
         ({"task": {"serializer": "pickle"}}, "the serializer of job"),
         ({"task_compression": "zstd"}, "task_compression"),
-        ({"broker_transport_options": {"priority_steps": range(10)}}, "priority_steps"),
-        ({"broker_transport_options": {"sep": ":"}}, "'sep'"),
-        ({"broker_host": "elsewhere.invalid"}, "broker_host"),
-        ({"broker_read_url": "redis://elsewhere.invalid"}, "broker_read_url"),
-        ({"control_exchange": "other"}, "control_exchange"),
-        ({"worker_direct": True}, "worker_direct"),
         ({"worker_pool": "eventlet"}, "worker_pool"),
         ({"task_acks_on_failure_or_timeout": False}, "task_acks_on_failure_or_timeout"),
         ({"task": {"acks_late": True, "acks_on_timeout": False}}, "acks_on_timeout of job"),
         ({"task": {"Strategy": "batches:strategy"}}, "the Strategy of job"),
-        ({"task_queues": [Broadcast("all")]}, "task_queues"),
-        ({"task_queues": [Queue("q", Exchange("all", "fanout"))]}, "fanout"),
-        ({"task_queues": [Queue("q", durable=False)]}, "transient"),
-        ({"task_queues": [Queue("q", [binding(Exchange("a"), "b")])]}, "bindings"),
-        ({"task_queues": [Queue("q", Exchange("a", arguments={"x": 1}))]}, "arguments"),
     ],
 )
 def test_an_unsafe_setting_is_refused_by_name(settings, named):
@@ -63,10 +51,7 @@ def test_an_unsafe_setting_is_refused_by_name(settings, named):
         ({"task_track_started": True, "broker_connection_retry_on_startup": True}, []),
         ({"worker_prefetch_multiplier": 1}, []),
         ({"worker_prefetch_multiplier": 0}, ["worker_prefetch_multiplier"]),
-        ({"broker_connection_retry": False}, ["broker_connection_retry"]),
         ({"worker_state_db": "state"}, ["worker_state_db"]),
-        ({"event_exchange": "other"}, ["event_exchange"]),
-        ({"broker_transport_options": {"other": 1}}, ["broker_transport_options['other']"]),
         ({"task": {"Request": "shop:Request"}}, ["the Request class of job"]),
     ],
 )

@@ -71,7 +71,7 @@ class RedisBackend:
 
     def wait(self, task_id: str, timeout: float) -> Result:
         with self._server.reachable():
-            connection: Any = self._server.pool.get_connection()
+            connection: Any = self._server.take_connection()
             try:
                 connection.send_command("SUBSCRIBE", self._key(task_id))
                 try:

@@ -71,4 +71,6 @@ class Layout:
 
 def _address(url: str) -> tuple[str | None, int]:
     parts = urlsplit(split_urls(url)[0])
+    if parts.scheme == "redis+socket":
+        return parts.path, 0
     return "127.0.0.1" if parts.hostname == "localhost" else parts.hostname, parts.port or 6379

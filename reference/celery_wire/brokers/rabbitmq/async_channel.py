@@ -92,9 +92,17 @@ class Channel:
         self._is_closing = True
         return closed
 
-    def exchange_declare(self, name: str, kind: str, durable: bool, auto_delete: bool) -> None:
-        flags = False, durable, auto_delete, False, False
-        self.call(spec.Exchange.Declare, "BssbbbbbF", 0, name, kind, *flags, {})
+    def exchange_declare(
+        self,
+        name: str,
+        kind: str,
+        durable: bool,
+        auto_delete: bool,
+        passive: bool = False,
+        arguments: dict[str, Any] | None = None,
+    ) -> None:
+        flags = passive, durable, auto_delete, False, False
+        self.call(spec.Exchange.Declare, "BssbbbbbF", 0, name, kind, *flags, arguments or {})
 
     def queue_declare(
         self,

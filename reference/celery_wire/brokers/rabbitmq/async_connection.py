@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
 
-from amqp import spec
+from amqp import sasl, spec
 
 from celery_wire.brokers.rabbitmq import frames
 from celery_wire.brokers.rabbitmq.async_channel import Channel, read_fields
@@ -122,8 +122,7 @@ class AsyncConnection(Connection):
     def _on_method(self, method: Method, payload: bytes) -> None:
         match method:
             case spec.Connection.Start:
-                login = f"\0{self._node['userid']}\0{self._node['password']}"
-                self._send(spec.Connection.StartOk, "FsSs", _CLIENT, "PLAIN", login, "en_US")
+                self._send(spec.Connection.StartOk, "FsSs", _CLIENT, *_login(self._node), "en_US")
             case spec.Connection.Tune:
                 self._tune(*read_fields("BlB", payload))
             case spec.Connection.OpenOk:
@@ -179,6 +178,7 @@ async def _connect_to(address: Address, number: int) -> AsyncConnection:
                 place.hostname or "",
                 place.port or 0,
                 ssl=_tls_context(node["ssl"]) if node["ssl"] else None,
+                server_hostname=node["ssl"]["server_hostname"] if node["ssl"] else None,
             )
             await connection.open()
     except BaseException as error:
@@ -190,6 +190,12 @@ async def _connect_to(address: Address, number: int) -> AsyncConnection:
     return connection
 
 
+def _login(node: dict[str, Any]) -> tuple[str, bytes]:
+    method = node["login_method"]
+    credentials = () if method == "EXTERNAL" else (node["userid"], node["password"])
+    return method, getattr(sasl, method)(*credentials).start(None)
+
+
 def _tls_context(options: dict[str, Any]) -> ssl.SSLContext:
     # Not the default context: from Python 3.13 it is stricter than the blocking connection's.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -199,6 +205,8 @@ def _tls_context(options: dict[str, Any]) -> ssl.SSLContext:
         context.load_verify_locations(options["ca_certs"])
     else:
         context.load_default_certs()
+    if "ciphers" in options:
+        context.set_ciphers(options["ciphers"])
     if "certfile" in options:
         context.load_cert_chain(options["certfile"], options.get("keyfile"))
     return context

@@ -18,7 +18,7 @@ from celery_wire.brokers.rabbitmq.listener import QueueListener
 from celery_wire.brokers.rabbitmq.publications import broadcast_of, publication_of
 from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.revocations import RabbitRevocations
-from celery_wire.protocol.control.requests import REPLY_EXCHANGE, REPLY_LIFETIME
+from celery_wire.protocol.control.requests import REPLY_LIFETIME, reply_exchange
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.settings import Settings
@@ -29,6 +29,7 @@ class RabbitBroker:
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url, settings.broker_timeout)
+        self._replies = reply_exchange(settings.control_exchange)
         self._publisher = Publisher(self._address)
         self._admin = RabbitAdmin(self._address, self._publisher)
         self.admin: QueueAdmin = self._admin
@@ -56,7 +57,7 @@ class RabbitBroker:
         return self._inbox(topology.inbox_name(exchange), exchange, pattern)
 
     def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
-        return self._inbox(f"{routing_key}.{REPLY_EXCHANGE.name}", REPLY_EXCHANGE, routing_key)
+        return self._inbox(f"{routing_key}.{self._replies.name}", self._replies, routing_key)
 
     def _inbox(self, name: str, exchange: Exchange, binding_key: str) -> QueueListener:
         def declare(channel: Any) -> None:

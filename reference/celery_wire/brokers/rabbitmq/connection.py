@@ -26,7 +26,9 @@ HEARTBEAT_SECONDS = 10
 _CLOSE_TIMEOUT = 1.0
 
 _NO_PROPERTIES = b"\0\0"
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_ciphers")
+_VERIFY_OPTIONS = ("ssl_cert_reqs", "ssl_check_hostname", "ssl_server_hostname")
+LOGIN_METHODS = ("PLAIN", "AMQPLAIN", "EXTERNAL")
 
 
 class Address:
@@ -72,17 +74,20 @@ class Address:
 def _node_options(url: str) -> dict[str, Any]:
     scheme, host, port, user, password, virtual_host, query = url_to_parts(url)
     secure = scheme == "amqps"
-    known = ("heartbeat", *(_TLS_OPTIONS if secure else ()))
+    known = ("heartbeat", "login_method", *(_TLS_OPTIONS + _VERIFY_OPTIONS if secure else ()))
     if unknown := [name for name in query if name not in known]:
         raise bad_url("broker", url, f"{scheme}:// has no option {unknown[0]!r}")
     if not query.get("heartbeat", "0").isdecimal():
         raise bad_url("broker", url, "heartbeat must be whole seconds")
+    if (login_method := query.get("login_method", "PLAIN")) not in LOGIN_METHODS:
+        raise bad_url("broker", url, f"login_method must be one of {', '.join(LOGIN_METHODS)}")
     host = host or "localhost"
     bracketed = f"[{host}]" if ":" in host else host
     return {
         "host": f"{bracketed}:{port or (5671 if secure else 5672)}",
         "userid": user or "guest",
         "password": password or "guest",
+        "login_method": login_method,
         "virtual_host": virtual_host or "/",
         "ssl": secure and _tls_options(host, query),
         "heartbeat": int(query.get("heartbeat", HEARTBEAT_SECONDS)),
@@ -91,10 +96,11 @@ def _node_options(url: str) -> dict[str, Any]:
 
 def _tls_options(host: str, query: Mapping[str, str]) -> dict[str, Any]:
     verify = query.get("ssl_cert_reqs", "").lower().removeprefix("cert_") != "none"
+    checks_name = verify and query.get("ssl_check_hostname", "").lower() != "false"
     return {
         **{name.removeprefix("ssl_"): query[name] for name in _TLS_OPTIONS if name in query},
         # py-amqp checks the host name only when it is given one.
-        "server_hostname": host if verify else None,
+        "server_hostname": query.get("ssl_server_hostname", host) if checks_name else None,
         "cert_reqs": ssl.CERT_REQUIRED if verify else ssl.CERT_NONE,
     }
 

@@ -18,7 +18,7 @@ from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
 from celery_wire.brokers.rabbitmq.parking import RabbitParking
 from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
 from celery_wire.brokers.rabbitmq.prefetch import RabbitPrefetch
-from celery_wire.brokers.rabbitmq.publications import stream_record
+from celery_wire.brokers.rabbitmq.publications import requeued_copy, stream_record
 from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
 from celery_wire.brokers.rabbitmq.record_queues import grace_left, is_deleted
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
@@ -53,6 +53,9 @@ class RabbitConsumer:
         self._records = StartRecords(address)
         self._parking = RabbitParking(address, publisher)
         self._unparked = UnparkedTasks(self._receive)
+        # For temporary queues: the tasks that are not due, and the at-most-once tasks that run.
+        self._never_parked = UnparkedTasks(self._receive, can_ever_park=False)
+        self._unrecorded: dict[Delivery, Incoming] = {}
         self._connection: AsyncConnection | None = None
         self._subscription: QueueSubscription | None = None
         self._held: dict[Delivery, Held] = {}
@@ -72,7 +75,9 @@ class RabbitConsumer:
     async def connect(self) -> None:
         self._disconnect()
         self._connection = connection = await connect(self._address)
-        self._subscription = QueueSubscription(connection, self._receive, self._declared.quorum)
+        self._subscription = QueueSubscription(
+            connection, self._receive, self._declared.quorum, self._declared.consumer_arguments
+        )
         self._parking.start()
 
     async def run(self) -> NoReturn:
@@ -96,7 +101,8 @@ class RabbitConsumer:
         self._queues, self._prefetch.limit, self._parking.queues = names, limit, set(names)
         self._apply_prefetch()
         if has_changed and self._subscription:
-            self._subscription.restore(self._unparked.remove(lambda held: held.queue not in names))
+            for waiting in (self._unparked, self._never_parked):
+                self._subscription.restore(waiting.remove(lambda held: held.queue not in names))
 
     async def has_peers(self) -> bool:
         channel, queues = self._open_connection().channel(), self._shared_queues()
@@ -114,6 +120,7 @@ class RabbitConsumer:
             self._subscription.ack(held)
         else:
             self._records.remove(delivery)
+            self._unrecorded.pop(delivery, None)
 
     def flush(self) -> None:
         # Records go first, which leaves the least time for a crash to lose a task.
@@ -125,8 +132,12 @@ class RabbitConsumer:
         is_connected = self._connection and self._connection.is_open
         if held := self._held.get(delivery) if is_connected else None:
             self.ack(delivery)
-            self._records.add(delivery, held.message)
-        answer(held is not None or self._records.original_of(delivery) is not None)
+            if held.queue in self._declared.temporary:
+                self._unrecorded[delivery] = held.message
+            else:
+                self._records.add(delivery, held.message)
+        has_mark = held or delivery in self._unrecorded or self._records.original_of(delivery)
+        answer(bool(has_mark))
 
     def unmark(self, delivery: Delivery) -> None:
         """An acknowledgement cannot be taken back. `restore` sends a copy if it has to."""
@@ -147,6 +158,9 @@ class RabbitConsumer:
         for each in parkings:
             if original := self._original_of(each.delivery):
                 original.add_headers(each.headers)
+                if each.delivery.queue in self._declared.temporary:
+                    await self._keep_in_temporary_queue(each, original)
+                    continue
                 wait, priority = each.until - now, original.properties.get("priority")
                 place = ParkingQueue.for_wait(_source(each.delivery), wait, priority)
                 copies[each.delivery] = place, original
@@ -204,6 +218,7 @@ class RabbitConsumer:
         self._held, self._held_bytes, self._queues = {}, 0, []
         self._declared.refused.clear()
         self._unparked.remove(lambda _: True)
+        self._never_parked.remove(lambda _: True)
         self._unquarantined = set()
         self._in_grace.cancel()
 
@@ -215,7 +230,10 @@ class RabbitConsumer:
         raise self._address.unavailable("not connected")
 
     def _shared_queues(self) -> list[str]:
-        return [queue for queue in self._queues if queue not in self._declared.single_active]
+        return [queue for queue in self._queues if not self._keeps_its_consumer(queue)]
+
+    def _keeps_its_consumer(self, queue: str) -> bool:
+        return queue in self._declared.single_active or queue in self._declared.temporary
 
     def _apply_prefetch(self) -> None:
         if not self._subscription:
@@ -223,10 +241,9 @@ class RabbitConsumer:
         waiting = len(self._unparked) + len(self._unquarantined) + len(self._in_grace)
         waiting += min(self._publisher.held_up, _MOST_HELD_UP)
         self._subscription.set(self._shared_queues(), self._prefetch.messages(waiting))
-        single, limit = self._declared.single_active, self._prefetch.limit
-        self._subscription.set_single(
-            [queue for queue in self._queues if queue in single], limit.steady or limit.messages
-        )
+        single, limit = [*filter(self._keeps_its_consumer, self._queues)], self._prefetch.limit
+        self._subscription.set_single(single, limit.steady or limit.messages)
+        self._subscription.make_room_for_waiting(self._declared.temporary)
 
     def _receive(self, held: Held) -> None:
         incoming = held.message
@@ -237,7 +254,8 @@ class RabbitConsumer:
             held.queue,
             incoming.exchange,
             incoming.routing_key,
-            redelivered,
+            # Another worker's SUCCESS says nothing of this worker's copy of a broadcast.
+            redelivered and held.queue not in self._declared.broadcast,
             incoming.defect,
         )
         delivery = from_its_queue(delivery)
@@ -273,7 +291,9 @@ class RabbitConsumer:
 
     def _original_of(self, delivery: Delivery) -> Incoming | None:
         held = self._held.get(delivery)
-        return held.message if held else self._records.original_of(delivery)
+        if held:
+            return held.message
+        return self._unrecorded.get(delivery) or self._records.original_of(delivery)
 
     def _keeps_order(self, delivery: Delivery) -> bool:
         """No other worker would get it from a single active consumer, and it may lose its place."""
@@ -293,6 +313,19 @@ class RabbitConsumer:
         if (held := self._release(parking.delivery)) and self._subscription:
             if held.queue in self._queues:
                 self._unparked.add(held, parking.until or time.time() + UPKEEP_INTERVAL)
+            else:
+                self._subscription.restore([held])
+
+    async def _keep_in_temporary_queue(self, parking: Parking, original: Incoming) -> None:
+        """Parking queues would outlast the queue that they are for."""
+        delivery = parking.delivery
+        if delivery in self._unrecorded:
+            await self._publisher.publish([requeued_copy(delivery.queue, original)])
+            self.ack(delivery)
+        elif (held := self._release(delivery)) and self._subscription:
+            if held.queue in self._queues:
+                self._never_parked.add(held, parking.until)
+                self._apply_prefetch()
             else:
                 self._subscription.restore([held])
 

@@ -10,13 +10,14 @@ When a node is lost, a quorum queue takes back what its consumers held, but not 
 consumers held. So a retired channel keeps a placeholder consumer for those deliveries: one with
 the same tag, and with a prefetch limit that they already use up.
 
-A single active consumer would hand its queue to another worker if it were cancelled. Its channel
-uses the transaction too, but goes on consuming.
+A single active consumer would hand its queue to another worker if it were cancelled, and a
+temporary queue would be deleted. Their channels use the transaction too, but go on consuming.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
 
 from amqp import spec
 from msgspec import Struct
@@ -42,7 +43,13 @@ class Held(Struct, frozen=True):
 class ConsumerChannel:
     """Consumes until it is retired, and then only settles what it still holds."""
 
-    def __init__(self, connection: AsyncConnection, on_message: Callable[[Held], None]) -> None:
+    def __init__(
+        self,
+        connection: AsyncConnection,
+        on_message: Callable[[Held], None],
+        arguments: Mapping[str, dict[str, Any]],
+    ) -> None:
+        """`arguments` has the app's own consumer arguments for each queue."""
         # The delivery tags held, with when each arrived, oldest first.
         self.tags: dict[int, float] = {}
         # Those of them that wait for their ETA in the worker.
@@ -50,6 +57,9 @@ class ConsumerChannel:
         self.is_retired = False
         self._is_in_transaction = False
         self._on_message = on_message
+        self._arguments = arguments
+        # The consumers that make up for the deliveries that wait, with the limit of each.
+        self._extra: dict[str, int] = {}
         self._channel = connection.channel()
         self._channel.on_message = self._deliver
         # RabbitMQ has taken back all that the channel held, which only reconnecting sorts out.
@@ -82,11 +92,21 @@ class ConsumerChannel:
     def consume(self, queues: Sequence[str], prefetch: int, quorum: Container[str]) -> None:
         self._channel.qos(prefetch)
         for queue in queues:
-            tag = f"celery-wire.{self._channel.number}.{len(self._queues)}"
-            self._queues[tag] = queue
+            tag = self._new_tag(queue)
             if queue in quorum:
                 self._quorum_consumers.add(tag)
-            self._channel.consume(queue, tag, _CONSUMER_ARGUMENTS)
+            self._consume(tag)
+
+    def make_room_for_waiting(self, queue: str) -> None:
+        """Keep tasks that wait for their ETA from using up the prefetch of its one queue."""
+        if (missing := len(self.waiting) - sum(self._extra.values())) > 0:
+            # The sum at least doubles, so there are few consumers however many tasks wait.
+            tag = self._new_tag(queue)
+            self._extra[tag] = max(missing, sum(self._extra.values()))
+            self._channel.qos(self._extra[tag])
+            self._consume(tag)
+        while self._extra and not self.tags:
+            self._channel.cancel(self._extra.popitem()[0])
 
     def retire(self) -> None:
         self.is_retired = True
@@ -118,6 +138,15 @@ class ConsumerChannel:
     def close(self) -> None:
         self._channel.close()
 
+    def _new_tag(self, queue: str) -> str:
+        tag = f"celery-wire.{self._channel.number}.{len(self._queues)}"
+        self._queues[tag] = queue
+        return tag
+
+    def _consume(self, tag: str) -> None:
+        queue = self._queues[tag]
+        self._channel.consume(queue, tag, _CONSUMER_ARGUMENTS | self._arguments.get(queue, {}))
+
     def _settle(self, acks: Sequence[int], restores: Sequence[int], rejects: Sequence[int]) -> None:
         for tag in (*acks, *restores, *rejects):
             del self.tags[tag]
@@ -138,7 +167,7 @@ class ConsumerChannel:
             self._channel.ack(next(reversed(self.tags)), multiple=True)
         for tag in set(self._holders.values()) - self._placeholders if self.is_retired else ():
             self._channel.qos(1)
-            self._channel.consume(self._queues[tag], tag, _CONSUMER_ARGUMENTS)
+            self._consume(tag)
             self._placeholders.add(tag)
 
     def _deliver(self, message: Incoming) -> None:

@@ -19,6 +19,13 @@ class Kind(Enum):
     MISCONFIGURED = auto()
 
 
+# From 4.3 RabbitMQ refuses, by default, a queue that is neither durable nor exclusive.
+NO_TRANSIENT_QUEUES = "transient_nonexcl_queues"
+TRANSIENT_ADVICE = (
+    "it is neither durable nor exclusive, which this RabbitMQ does not allow. Make it one of the "
+    f"two, or set deprecated_features.permit.{NO_TRANSIENT_QUEUES} = true in rabbitmq.conf"
+)
+
 # The first row that is part of the text decides.
 _ERRORS = (
     # A limit on connections, channels, queues or exchanges. Others may give theirs up.
@@ -26,6 +33,7 @@ _ERRORS = (
     ("ACCESS_REFUSED - Login was refused", Kind.MISCONFIGURED),
     ("NOT_ALLOWED - access to vhost", Kind.MISCONFIGURED),
     ("NOT_ALLOWED - vhost", Kind.MISCONFIGURED),
+    (NO_TRANSIENT_QUEUES, Kind.MISCONFIGURED),
     ("ACCESS_REFUSED", Kind.REFUSED),
     # Arguments that differ from the queue's, a message over the size limit, or a bad property.
     ("PRECONDITION_FAILED", Kind.REFUSED),

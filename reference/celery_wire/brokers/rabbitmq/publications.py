@@ -44,7 +44,7 @@ def publication_of(send: Send) -> Publication:
             raise SendRefused(f"{brief(name, 80)} is longer than the 255 bytes that AMQP allows")
     needs = [
         (
-            (queue.name, queue.bound_exchange, queue.binding_key),
+            (queue.name, queue.bound_exchange.name, queue.binding_key),
             partial(topology.declare_task_queue, queue=queue),
         )
         for queue in route.declare
@@ -55,7 +55,9 @@ def publication_of(send: Send) -> Publication:
 
 
 def broadcast_of(exchange: Exchange, routing_key: str, message: Message) -> Publication:
-    needs = [(exchange, partial(topology.declare_exchange, exchange=exchange))]
+    needs = [
+        ((exchange.name, exchange.type), partial(topology.declare_exchange, exchange=exchange))
+    ]
     return Publication(exchange.name, routing_key, to_amqp(message), needs=needs)
 
 
@@ -80,6 +82,12 @@ def parking_record(record: ParkingRecord) -> Publication:
 def parked_copy(place: ParkingQueue, original: Incoming) -> Publication:
     copy = Outgoing.of(original.body, copied_properties(original, {}))
     return Publication.into(place.name, place.arguments, copy)
+
+
+def requeued_copy(queue: str, original: Incoming) -> Publication:
+    """For a temporary queue, which may have ended meanwhile."""
+    copy = Outgoing.of(original.body, copied_properties(original, {}))
+    return Publication("", queue, copy, mandatory=False)
 
 
 # It reaches no queue. Only RabbitMQ's reaction to it matters.

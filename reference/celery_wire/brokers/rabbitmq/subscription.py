@@ -1,7 +1,10 @@
 """Consuming some queues on one connection, with a prefetch that can change (AMQP-011)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
+from typing import Any
 
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection
 from celery_wire.brokers.rabbitmq.consumer_channel import ConsumerChannel, Held
@@ -25,9 +28,10 @@ class QueueSubscription:
         connection: AsyncConnection,
         on_message: Callable[[Held], None],
         quorum_queues: Container[str] = (),
+        arguments: Mapping[str, dict[str, Any]] = MappingProxyType({}),
     ) -> None:
         self._connection = connection
-        self._on_message = on_message
+        self._new_channel = partial(ConsumerChannel, connection, on_message, arguments)
         self._quorum_queues = quorum_queues
         self._queues: list[str] = []
         self._prefetch = 0
@@ -48,14 +52,19 @@ class QueueSubscription:
         self._top_up()
 
     def set_single(self, queues: Sequence[str], prefetch: int) -> None:
-        """Queues with a single active consumer get one consumer each, whose limit then stays."""
+        """For queues whose consumer must not be cancelled. Each gets one, whose limit stays."""
         for queue in self._single.keys() - {*queues}:
             self._retired.append(channel := self._single.pop(queue))
             channel.retire()
         for queue in queues:
             if queue not in self._single and prefetch:
-                self._single[queue] = ConsumerChannel(self._connection, self._on_message)
+                self._single[queue] = self._new_channel()
                 self._single[queue].consume([queue], prefetch, ())
+
+    def make_room_for_waiting(self, queues: Container[str]) -> None:
+        for queue, channel in self._single.items():
+            if queue in queues:
+                channel.make_room_for_waiting(queue)
 
     def ack(self, held: Held) -> None:
         self._acks.append(held)
@@ -106,7 +115,7 @@ class QueueSubscription:
         if self._consumers >= MOST_CONSUMERS:
             self._retire()
         if (missing := self._missing()) > 0:
-            self._active = self._active or ConsumerChannel(self._connection, self._on_message)
+            self._active = self._active or self._new_channel()
             self._active.consume(self._queues, missing, self._quorum_queues)
             self._consumers, self._granted = self._consumers + 1, self._granted + missing
 

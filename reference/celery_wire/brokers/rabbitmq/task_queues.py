@@ -1,14 +1,15 @@
 """Declaring the queues that a worker consumes, and what their arguments mean for consuming."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import structs
 
 from celery_wire.brokers.rabbitmq import topology
-from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection
+from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
 from celery_wire.brokers.rabbitmq.connection import Address
-from celery_wire.brokers.rabbitmq.errors import is_lasting
-from celery_wire.errors import ConfigurationError, SendRefused
+from celery_wire.brokers.rabbitmq.errors import NO_TRANSIENT_QUEUES, TRANSIENT_ADVICE, is_lasting
+from celery_wire.errors import BrokerUnavailable, ConfigurationError, SendRefused
 from celery_wire.protocol.routing import Queue, cut_off_queue, is_cut_off_queue
 
 
@@ -20,7 +21,11 @@ class TaskQueues:
         self.single_active: set[str] = set()
         # Their delivery limits leave no room for a requeue.
         self.without_requeue: set[str] = set()
-        # Cut-off queues that RabbitMQ has refused on this connection.
+        # They end with their last consumer. Nothing is declared for them that would outlast it.
+        self.temporary: set[str] = set()
+        self.broadcast: set[str] = set()
+        self.consumer_arguments: dict[str, dict[str, Any]] = {}
+        # Cut-off queues that RabbitMQ has refused on this connection, or that are not wanted.
         self.refused: set[str] = set()
         self._address = address
 
@@ -30,18 +35,45 @@ class TaskQueues:
         replicated = {cut_off_queue(queue.name).name for queue in queues if _is_quorum(queue)}
         typed = [structs.replace(q, type="quorum") if q.name in replicated else q for q in queues]
         try:
+            for queue in queues:
+                await self._check(connection, queue)
             await self._declare(connection, [q for q in typed if not is_cut_off_queue(q.name)])
         except SendRefused as error:
             if not is_lasting(error):
                 raise self._address.unavailable(str(error)) from None
             cause = str(error).removeprefix("RabbitMQ refused: ")
             raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
+        unwanted = {cut_off_queue(name).name for name in self.temporary}
+        self.refused |= unwanted
+        typed = [queue for queue in typed if queue.name not in unwanted]
         try:
             await self._declare(connection, [q for q in typed if is_cut_off_queue(q.name)])
         except SendRefused as error:
             self.refused |= {queue.name for queue in queues if is_cut_off_queue(queue.name)}
             return str(error)
         return None
+
+    async def _check(self, connection: AsyncConnection, queue: Queue) -> None:
+        """Find out what would otherwise end the consumer's connection."""
+        if queue.no_declare:
+            channel = connection.channel()
+            channel.queue_declare(queue.name, passive=True)
+            try:
+                await channel.close()
+            except SendRefused as error:
+                if "NOT_FOUND - no queue" in str(error):
+                    raise ConfigurationError(f"no_declare is set, but {error}") from None
+        elif not (queue.durable or queue.exclusive):
+            other = await connect(self._address)
+            try:
+                topology.declare_without_bindings(channel := other.channel(), queue)
+                await channel.close()
+            except BrokerUnavailable as error:
+                if NO_TRANSIENT_QUEUES not in str(error):
+                    raise
+                raise ConfigurationError(f"queue {queue.name!r}: {TRANSIENT_ADVICE}") from None
+            finally:
+                await other.close()
 
     async def _declare(self, connection: AsyncConnection, queues: Sequence[Queue]) -> None:
         channel = connection.channel()
@@ -51,6 +83,11 @@ class TaskQueues:
                 topology.bind_cut_off_queue(channel, queue.name)
                 # This tries the right to read it. A refused consumer would end the connection.
                 channel.renew_lease(queue.name)
+            self.consumer_arguments[queue.name] = queue.consumer_arguments or {}
+            if queue.is_temporary:
+                self.temporary.add(queue.name)
+            if queue.is_broadcast:
+                self.broadcast.add(queue.name)
             if _is_quorum(queue):
                 self.quorum.add(queue.name)
             if queue.arguments.get("x-single-active-consumer"):

@@ -18,17 +18,43 @@ OWN_EXCHANGE = Exchange("celery-wire.direct", "direct")
 CUT_OFF_EXCHANGE = "celery-wire.cut-off"
 
 
+def is_ours_to_declare(exchange: Exchange) -> bool:
+    """RabbitMQ has its own exchanges already, and lets nobody declare them."""
+    return not (exchange.no_declare or exchange.name.startswith("amq."))
+
+
 def declare_exchange(channel: Any, exchange: Exchange) -> None:
-    channel.exchange_declare(
-        exchange.name, exchange.type, durable=exchange.durable, auto_delete=False
-    )
+    if is_ours_to_declare(exchange):
+        channel.exchange_declare(
+            exchange.name,
+            exchange.type,
+            passive=exchange.passive,
+            durable=exchange.durable,
+            auto_delete=exchange.auto_delete,
+            arguments=exchange.arguments,
+        )
 
 
 def declare_task_queue(channel: Any, queue: Queue) -> None:
-    declare_durable(channel, queue.name, queue.arguments)
-    if queue.bound_exchange.name:
-        declare_exchange(channel, queue.bound_exchange)
-        channel.queue_bind(queue.name, queue.bound_exchange.name, queue.binding_key)
+    if queue.no_declare:
+        return
+    declare_without_bindings(channel, queue)
+    for binding in queue.all_bindings:
+        exchange = binding.exchange
+        declare_exchange(channel, exchange)
+        channel.queue_bind(
+            queue.name, exchange.name, binding.routing_key, arguments=binding.arguments
+        )
+
+
+def declare_without_bindings(channel: Any, queue: Queue) -> None:
+    channel.queue_declare(
+        queue.name,
+        durable=queue.durable,
+        exclusive=queue.exclusive,
+        auto_delete=queue.auto_delete,
+        arguments=queue.arguments,
+    )
 
 
 def bind_cut_off_queue(channel: Any, name: str) -> None:
@@ -70,13 +96,13 @@ def declare_inbox(
 
 
 def count_messages(channel: Any, name: str) -> int | None:
-    """The messages that are ready in a queue, or None if there is no such queue.
+    """The messages that are ready in a queue, or None if it is absent or exclusive.
 
     For a quorum queue that takes over 250 ms to answer, RabbitMQ says 0.
     """
     try:
         return int(channel.queue_declare(name, passive=True).message_count)
-    except amqp.NotFound:
+    except (amqp.NotFound, amqp.ResourceLocked):
         return None  # RabbitMQ has closed the channel, and py-amqp has opened it again.
 
 
@@ -93,3 +119,4 @@ PARKING_STREAM = "celery-wire.parking", stream_arguments("7D")
 REVOKED_STREAM = "celery-wire.revoked", stream_arguments("90D")
 # A worker reads all of this one, so its size is limited too. It has room for 100,000 starts.
 ATTEMPTS_STREAM = "celery-wire.attempts", stream_arguments("7D") | {"x-max-length-bytes": 2**24}
+STREAMS = QUEUES_STREAM, PARKING_STREAM, REVOKED_STREAM, ATTEMPTS_STREAM

@@ -1,13 +1,15 @@
 """Tasks that wait in the worker, as they do in Celery's, because RabbitMQ will not park them.
 
-That is so in an alarm, at a limit, and for a user who lacks a permission. Their messages stay
-unacknowledged, so a crash loses none.
+That is so in an alarm, at a limit, and for a user who lacks a permission. Tasks of a temporary
+queue always wait here. Their messages stay unacknowledged, so a crash loses none unless their
+queue ends with the worker.
 """
 
 import asyncio
 import heapq
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -24,14 +26,15 @@ _MOST_AT_ONCE = 200
 class UnparkedTasks:
     """Passes each message on again when it is due, or as soon as it can be parked."""
 
-    def __init__(self, receive: Callable[[Held], None]) -> None:
+    def __init__(self, receive: Callable[[Held], None], can_ever_park: bool = True) -> None:
         self._receive = receive
         # When each is due, and a number that keeps the order of those due together.
         self._heap: list[tuple[float, int, Held]] = []
         self._numbers = itertools.count()
-        self._can_park = True
+        self._can_park = can_ever_park
         self._has_warned = False
-        self._failed_at = self._retry_at = 0.0
+        self._failed_at = 0.0
+        self._retry_at = 0.0 if can_ever_park else math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:

@@ -9,9 +9,9 @@ from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.entries import entry_suffix, read_entry
 from celery_wire.brokers.redis.keys import Keys, glob_escape
 from celery_wire.protocol import envelope
-from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.safety.quarantine import Quarantined, read_label
+from celery_wire.settings import Settings
 
 # A listing of parked tasks stops after this many bytes (SAFE-016).
 _MOST_BYTES_LISTED = 16 * 2**20
@@ -22,11 +22,12 @@ class RedisAdmin:
 
     lists_parked = True
 
-    def __init__(self, server: Server, keys: Keys, limits: Limits) -> None:
+    def __init__(self, server: Server, keys: Keys, settings: Settings) -> None:
         self._server = server
         self._client = server.client
         self._keys = keys
-        self._limits = limits
+        self._limits = settings.limits
+        self._not_of_tasks = b".pidbox", f".{settings.event_exchange}".encode()
 
     def queues(self) -> list[str]:
         with self._server.reachable():
@@ -34,11 +35,11 @@ class RedisAdmin:
             for key in self._client.scan_iter(
                 glob_escape(self._keys.bindings("")) + "*", 10_000, "set"
             ):
-                if not key.endswith((b".pidbox", b".celeryev")):
+                if not key.endswith(self._not_of_tasks):
                     members = (
                         member.decode(errors="replace") for member in self._client.smembers(key)
                     )
-                    names.update(member.rpartition(envelope.SEPARATOR)[2] for member in members)
+                    names.update(member.split(self._keys.separator, 2)[-1] for member in members)
         return sorted(names)
 
     def counts(self, queue: str) -> Counts:

@@ -12,7 +12,7 @@ from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.async_publisher import AsyncPublisher
 from celery_wire.brokers.redis.consumer import RedisConsumer
 from celery_wire.brokers.redis.envelopes import Envelopes
-from celery_wire.brokers.redis.keys import Keys, glob_escape
+from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
 from celery_wire.brokers.redis.pushes import broadcast_command
 from celery_wire.brokers.redis.revocations import record_arguments
@@ -36,7 +36,7 @@ class AsyncRedisBroker:
         self._settings = settings
         self._offload = offload
         self._endpoint = Endpoint("broker", url, settings.broker_timeout, BrokerUnavailable)
-        self._keys = Keys(settings.broker_key_prefix)
+        self._keys = Keys(settings)
         self._tasks = AsyncPublisher(self._endpoint, self._keys)
         self._control = AsyncPublisher(self._endpoint, self._keys)
         self.attempts: AttemptStore = RedisAttempts(self._tasks.connection, self._keys)
@@ -65,7 +65,7 @@ class AsyncRedisBroker:
     ) -> "ChannelSubscription":
         envelopes = Envelopes(self._settings.limits, self._offload)
         subscription = ChannelSubscription(await self._endpoint.connect(), envelopes, on_message)
-        await subscription.open(self._keys.channel(self._endpoint.database, exchange.name))
+        await subscription.open(self._keys.channel_pattern(self._endpoint.database, exchange.name))
         return subscription
 
     async def record_revocation(self, revocation: Revocation, latest_due: float) -> float:
@@ -139,10 +139,10 @@ class ChannelSubscription:
         self._arrived: asyncio.Queue[bytes] = asyncio.Queue()
         connection.on_push = lambda push: self._arrived.put_nowait(push[-1])
 
-    async def open(self, channel: str) -> None:
+    async def open(self, pattern: str) -> None:
         try:
             with _optional():
-                await self._connection.execute("PSUBSCRIBE", glob_escape(channel))
+                await self._connection.execute("PSUBSCRIBE", pattern)
         except BaseException:
             self.close()
             raise

@@ -8,7 +8,7 @@ from celery_wire.brokers.redis.admin import RedisAdmin
 from celery_wire.brokers.redis.beat_store import RedisBeatStore
 from celery_wire.brokers.redis.bindings import Bindings
 from celery_wire.brokers.redis.client import Server
-from celery_wire.brokers.redis.keys import Keys, glob_escape
+from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.listeners import ChannelListener, ListListener, ReplyListener
 from celery_wire.brokers.redis.pushes import Push, broadcast_command, push_commands, pushes_of
 from celery_wire.brokers.redis.revocations import RedisRevocations
@@ -24,10 +24,10 @@ class RedisBroker:
     def __init__(self, url: str, settings: Settings) -> None:
         self._settings = settings
         self._server = Server("broker", url, settings.broker_timeout, BrokerUnavailable)
-        self._keys = Keys(settings.broker_key_prefix)
+        self._keys = Keys(settings)
         self._bindings = Bindings(self._keys)
         self.revocations: RevocationStore = RedisRevocations(self._server, self._keys)
-        self.admin: QueueAdmin = RedisAdmin(self._server, self._keys, settings.limits)
+        self.admin: QueueAdmin = RedisAdmin(self._server, self._keys, settings)
         self.location = self._server.location
 
     def publish(self, sends: Sequence[Send]) -> None:
@@ -60,9 +60,8 @@ class RedisBroker:
             return int(self._server.client.execute_command(*words))
 
     def subscribe(self, exchange: Exchange, pattern: str) -> Subscription:
-        channel = self._keys.channel(self._server.database, exchange.name)
-        suffix = f"/{pattern.replace('#', '*')}" if pattern else ""
-        return ChannelListener(self._server, glob_escape(channel) + suffix, self._settings)
+        channels = self._keys.channel_pattern(self._server.database, exchange.name, pattern)
+        return ChannelListener(self._server, channels, self._settings)
 
     def listen_for_replies(self, routing_key: str, seconds: float) -> Listener:
         return ReplyListener(self._server, self._keys, routing_key, seconds, self._settings)

@@ -39,6 +39,22 @@ async def check_keys(endpoint: Endpoint, keys: Iterable[str]) -> None:
     await _check(endpoint, {f"the key {key!r}": ["EVAL", "-", "1", key] for key in keys})
 
 
+async def check_channel(endpoint: Endpoint, command: str, channel: str, *values: str) -> None:
+    await _check(endpoint, {f"{command} on {channel!r}": [command, channel, *values]})
+
+
+async def can_check(endpoint: Endpoint) -> bool:
+    """Without MULTI, the other checks pass whatever the user may do."""
+    connection = await endpoint.connect()
+    try:
+        await connection.send("MULTI")
+    except ReplyError:
+        return False
+    finally:
+        connection.fail("the connection was closed")
+    return True
+
+
 async def _check(endpoint: Endpoint, commands: dict[str, list[str]]) -> None:
     """Redis checks each command as it joins a transaction, which is then never run."""
     connection = await endpoint.connect()
@@ -64,15 +80,19 @@ async def warn_of_eviction(connection: RedisConnection, location: str, has_tasks
     except ReplyError as error:
         return logger.info("Redis does not say whether it evicts keys: %s", cause_of(error))
     memory = dict(line.split(":", 1) for line in lines if ":" in line)
-    policy = memory.get("maxmemory_policy", "noeviction")
-    if policy == "noeviction" or memory.get("maxmemory") == "0":
+    if risk := eviction_risk(memory, has_tasks):
+        logger.warning("Redis at %s %s", location, risk)
+    return None
+
+
+def eviction_risk(info: dict[str, str], has_tasks: bool) -> str | None:
+    """What INFO's fields mean, as a sentence without its subject. None if nothing is evicted."""
+    policy = info.get("maxmemory_policy", "noeviction")
+    if policy == "noeviction" or info.get("maxmemory") == "0":
         return None
     # A volatile policy evicts only keys that expire, and no queue or claim does.
     if has_tasks and not policy.startswith("volatile"):
         at_risk = "whole queues of tasks"
     else:
         at_risk = "results, and the counts that chords wait for, if it holds any"
-    return logger.warning(
-        "Redis at %s has maxmemory-policy %s. When it is full it can evict %s. Use noeviction",
-        *(location, policy, at_risk),
-    )
+    return f"has maxmemory-policy {policy}. When it is full it can evict {at_risk}. Use noeviction"

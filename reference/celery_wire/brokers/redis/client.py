@@ -3,17 +3,17 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from socket import socket
 from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import DefaultParser
+from redis.connection import AbstractConnection, DefaultParser
 from redis.retry import Retry
 from redis.sentinel import Sentinel, SentinelConnectionPool, SentinelManagedConnection
 
-from celery_wire.brokers.redis.options import Options, read_options
+from celery_wire.brokers.redis.options import Nodes, Options, read_options
 from celery_wire.brokers.redis.replies import Errors, KeepsCode, Kind, cause_of, kind_of
 from celery_wire.brokers.urls import bad_url, redact
 
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 NO_REPLICA_WAIT = "Writes do not wait for a replica, so a failover can lose them: %s"
 # A connection that reads or broadcasts asks this often whether its server is still the primary.
 _ROLE_INTERVAL = 5
+# Before 5.3, redis-py's pools require the name of a command. Later ones warn of it.
+_COMMAND_NAME = ("_",) if redis.VERSION < (5, 3) else ()
 
 
 class Server:
@@ -46,10 +48,14 @@ class Server:
         """A connection outside the pool, not yet open."""
         return self.pool.connection_class(**self.pool.connection_kwargs)
 
+    def take_connection(self) -> Any:
+        """An open connection of the pool, which the caller releases."""
+        return self.pool.get_connection(*_COMMAND_NAME)
+
     def execute(self, commands: Sequence[Sequence[Any]]) -> None:
         """Send commands that write, and wait until a replica, if there is one, has them."""
         # WAIT covers only the writes of its own connection, so one connection is held throughout.
-        connection = self.pool.get_connection()
+        connection = self.take_connection()
         try:
             if refused := _send_all(connection, commands):
                 connection.disconnect()
@@ -155,13 +161,18 @@ class _Parser(KeepsCode, DefaultParser):  # type: ignore[misc, valid-type]
     pass
 
 
-class _Connection(redis.Connection):
+class _LeavesReplicas(AbstractConnection):
     """Leaves a server that has become a replica, which says so only to those who write.
 
     Its results may be out of date, and a broadcast to it does not reach the primary's subscribers.
     """
 
     _ask_role_at = 0.0
+
+    def on_connect(self) -> None:
+        """Older versions of redis-py call this one, and newer ones the next."""
+        self._ask_role_at = time.monotonic() + _ROLE_INTERVAL
+        super().on_connect()  # type: ignore[no-untyped-call]
 
     def on_connect_check_health(self, check_health: bool = True) -> None:
         self._ask_role_at = time.monotonic() + _ROLE_INTERVAL
@@ -174,6 +185,33 @@ class _Connection(redis.Connection):
                 self.disconnect()  # type: ignore[no-untyped-call]
                 self.connect()  # type: ignore[no-untyped-call]
         super().check_health()  # type: ignore[no-untyped-call]
+
+
+class _Connection(_LeavesReplicas, redis.Connection):
+    """With a list of URLs, it goes to the server that answered last, or to the next that does."""
+
+    def __init__(self, nodes: Nodes | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)  # type: ignore[no-untyped-call]
+        self._nodes = nodes
+
+    def _connect(self) -> Any:
+        if not self._nodes:
+            return super()._connect()  # type: ignore[no-untyped-call]
+        *others, last = self._nodes.in_order()
+        for address in others:
+            with suppress(OSError):
+                return self._connect_to(self._nodes, address)
+        return self._connect_to(self._nodes, last)
+
+    def _connect_to(self, nodes: Nodes, address: tuple[str, int]) -> Any:
+        self.host, self.port = address
+        connected = super()._connect()  # type: ignore[no-untyped-call]
+        nodes.current = address
+        return connected
+
+
+class _SocketConnection(_LeavesReplicas, redis.UnixDomainSocketConnection):
+    pass
 
 
 class _MasterConnection(SentinelManagedConnection, _Connection):
@@ -199,10 +237,14 @@ def _pool(options: Options) -> redis.ConnectionPool:
     no_retry = {"retry": Retry(NoBackoff(), 0)}
     arguments: dict[str, Any] = {"max_connections": 2**31, **options.connection, **no_retry}
     arguments["parser_class"] = _Parser
+    if options.is_unix_socket:
+        return redis.ConnectionPool(connection_class=_SocketConnection, **arguments)
     if not (found_by := options.sentinels):
         kind = _TlsConnection if options.uses_tls else _Connection
-        return redis.ConnectionPool(connection_class=kind, **arguments)
+        return redis.ConnectionPool(connection_class=kind, nodes=options.nodes, **arguments)
     # Each new connection asks the sentinels who the master is.
-    sentinel = Sentinel(found_by.addresses, sentinel_kwargs=found_by.connection | no_retry)
+    sentinel = Sentinel(
+        found_by.addresses, found_by.min_others, sentinel_kwargs=found_by.connection | no_retry
+    )
     arguments["connection_class"] = _TlsMasterConnection if options.uses_tls else _MasterConnection
     return SentinelConnectionPool(found_by.master_name, sentinel, **arguments)  # type: ignore[no-untyped-call]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from celery_wire.brokers.nonblocking import Offload, Parking, PrefetchLimit
 from celery_wire.brokers.redis import checks, scripts
 from celery_wire.brokers.redis.async_publisher import AsyncPublisher
+from celery_wire.brokers.redis.broadcasts import Broadcasts, without_fanout
 from celery_wire.brokers.redis.entries import write_entry
 from celery_wire.brokers.redis.envelopes import Envelopes
 from celery_wire.brokers.redis.held import Held, HeldClaims
@@ -77,7 +78,7 @@ class RedisConsumer:
     ) -> None:
         self._endpoint = endpoint
         self._publisher = publisher
-        self._keys = keys = Keys(settings.broker_key_prefix)
+        self._keys = keys = Keys(settings)
         self._visibility_timeout = settings.visibility_timeout
         self._on_delivery = on_delivery
         self._envelopes = Envelopes(settings.limits, offload)
@@ -85,7 +86,8 @@ class RedisConsumer:
         self._held = HeldClaims()
         self._marks = Marks(self._leases, self._held)
         self._has_work = asyncio.Event()
-        self._lists = WatchedLists(keys, self._has_work.set)
+        self._lists = WatchedLists(keys, settings.redis_queue_order, self._has_work.set)
+        self._broadcasts = Broadcasts(endpoint, keys, self._envelopes, self._has_work.set)
         self._restorer = Restorer(
             keys, self._leases, self._held, self._lists, self._envelopes, publisher.lookup
         )
@@ -128,7 +130,8 @@ class RedisConsumer:
         try:
             lost = (each.wait_lost() for each in self._open)
             wake = self._lists.wake_without_tracking(self._open.notices)
-            await first_of(*lost, self._claim_for_ever(), self._renew_for_ever(), wake)
+            work = self._claim_for_ever(), self._renew_for_ever(), self._broadcasts.run()
+            await first_of(*lost, *work, wake)
         finally:
             self._disconnect()
 
@@ -141,12 +144,14 @@ class RedisConsumer:
                 raise ConfigurationError(*error.args) from None
             self._checked_queues |= names
         with suppress(BrokerBlocked):
-            await self._publisher.declare(queues, again=True)
+            await self._publisher.declare(map(without_fanout, queues), again=True)
+        await self._broadcasts.declare(queues)
 
     def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
         if list(queues) != self._queues:
             self._queues = list(queues)
             self._lists.watch(queues)
+            self._broadcasts.subscribe(queues)
         self._limit = limit
         self._has_work.set()
 
@@ -156,6 +161,8 @@ class RedisConsumer:
 
     def ack(self, delivery: Delivery) -> None:
         self._held.ack(delivery)
+        if self._broadcasts.held and self._broadcasts.held.pop(delivery, None) is not None:
+            self._has_work.set()
 
     def flush(self) -> None:
         self._marks.send(self._connections.leases if self._connections else None)
@@ -166,17 +173,19 @@ class RedisConsumer:
         if held := self._held.get(delivery):
             self._marks.add(held, answer)
         else:
-            answer(False)
+            answer(delivery in self._broadcasts.held)
 
     def unmark(self, delivery: Delivery) -> None:
         if held := self._held.get(delivery):
             self._marks.add(held, None)
 
     async def restore(self, deliveries: Sequence[Delivery]) -> None:
+        self._broadcasts.restore(deliveries)
         if claims := [held for each in deliveries if (held := self._held.get(each))]:
             await self._restorer.restore_held(self._open.scripts, claims)
 
     async def park(self, parkings: Sequence[Parking]) -> None:
+        await self._broadcasts.park(parkings)
         pairs = [(held, each) for each in parkings if (held := self._held.get(each.delivery))]
         for batch in scripts.in_batches(pairs, lambda pair: len(pair[0].raw)):
             claims, entries = [], []
@@ -194,13 +203,17 @@ class RedisConsumer:
                 self._lists.parked_in(held.list.key, parking.until)
 
     async def quarantine(self, delivery: Delivery, label: Label, rejected: bool = False) -> None:
-        if held := self._held.get(delivery):
-            fields: dict[str, str | bytes] = {**write_label(label), "original": held.raw}
-            keys = self._keys.queues, self._keys.quarantine(delivery.queue)
-            values = [word for pair in fields.items() for word in pair]
-            await self._run(scripts.QUARANTINE, keys, values, tag=held.tag, queue=delivery.queue)
-            self._held.remove([held])
-            self._has_work.set()
+        held = self._held.get(delivery)
+        if (raw := held.raw if held else self._broadcasts.held.get(delivery)) is None:
+            return
+        fields: dict[str, str | bytes] = {**write_label(label), "original": raw}
+        keys = self._keys.queues, self._keys.quarantine(delivery.queue)
+        values = [word for pair in fields.items() for word in pair]
+        tag = held.tag if held else False
+        await self._run(scripts.QUARANTINE, keys, values, tag=tag, queue=delivery.queue)
+        self._held.remove([held] if held else [])
+        self._broadcasts.held.pop(delivery, None)
+        self._has_work.set()
 
     async def take_over(self) -> None:
         await self._take_over(await self._renew(wants_lapsed=True))
@@ -233,6 +246,7 @@ class RedisConsumer:
         for connection in self._connections or ():
             connection.fail("the connection was closed")
         self._connections = None
+        self._broadcasts.disconnect()
 
     async def _wait_out_errors(self, step: Callable[[], Awaitable[T]]) -> T:
         """An error reply leaves the connections and the claims as they are. `run` sees a loss."""
@@ -266,7 +280,10 @@ class RedisConsumer:
             await self._restorer.restore_taken_over(self._open.scripts)
         if self._lists.next_due <= (now := time.time()):
             await self._promote([each for each, due in self._lists.due.items() if due <= now])
-        if not ((room := self._room()) or self._held.acks):
+        while self._broadcasts.has_due and self._room():
+            if delivery := await self._broadcasts.take():
+                self._on_delivery(delivery)
+        if not ((room := self._room() if self._lists.ready else 0) or self._held.acks):
             return False
         await self._ack_and_claim(room)
         return True
@@ -274,17 +291,17 @@ class RedisConsumer:
     def _room(self) -> int:
         limit, held = self._limit, self._held
         allowed = limit.messages if held.bytes < limit.bytes else min(limit.minimum, limit.messages)
-        room = min(allowed - len(held), scripts.MESSAGES_A_SCRIPT)
-        return max(room, 0) if self._lists.ready else 0
+        room = min(allowed - len(held) - len(self._broadcasts.held), scripts.MESSAGES_A_SCRIPT)
+        return max(room, 0)
 
     async def _ack_and_claim(self, room: int) -> None:
-        lists = sorted(self._lists.ready, key=lambda each: each.step) if room else []
+        lists = sorted(self._lists.ready, key=lambda each: each.rank) if room else []
         if room:
             # Before asking, so that a report of a new message during the script is not lost.
             self._lists.ready = {}
         acks = list(self._held.acks)
         keys = [each.key for each in lists]
-        described: list[tuple[Any, ...]] = [(each.step, each.suffix) for each in lists]
+        described: list[tuple[Any, ...]] = [(each.rank, each.suffix) for each in lists]
         for position, each in enumerate(lists if self._lists.overdue else ()):
             if each in self._lists.overdue:
                 keys.append(each.parked_key)

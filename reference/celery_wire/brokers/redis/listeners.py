@@ -11,8 +11,7 @@ from celery_wire.brokers.redis.client import Server, is_on_replica, socket_of
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import BrokerUnavailable
 from celery_wire.protocol import envelope
-from celery_wire.protocol.control.requests import REPLY_EXCHANGE, REPLY_LIFETIME
-from celery_wire.protocol.envelope import SEPARATOR
+from celery_wire.protocol.control.requests import REPLY_LIFETIME, reply_exchange
 from celery_wire.protocol.message import Message
 from celery_wire.settings import Settings
 
@@ -79,11 +78,11 @@ class ReplyListener:
     def __init__(
         self, server: Server, keys: Keys, routing_key: str, seconds: float, settings: Settings
     ) -> None:
-        exchange = REPLY_EXCHANGE.name
+        exchange = reply_exchange(settings.control_exchange).name
         queue = f"{routing_key}.{exchange}"
         self._server = server
         self._limits = settings.limits
-        self._binding = SEPARATOR.join((routing_key, "", queue))
+        self._binding = keys.separator.join((routing_key, "", queue))
         self._bindings, self._list = keys.bindings(exchange), keys.list(queue, 0)
         self._deadlines = keys.own("reply-deadlines")
         bound_for = math.ceil(min(seconds, 86400)) + 10

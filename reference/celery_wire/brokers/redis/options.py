@@ -16,6 +16,20 @@ class Sentinels(Struct, frozen=True):
     addresses: list[tuple[str, int]]
     master_name: str
     connection: dict[str, Any]
+    # A sentinel that knows fewer others than this is not believed.
+    min_others: int
+
+
+class Nodes:
+    """The addresses of a list of URLs, and which of them answered last."""
+
+    def __init__(self, addresses: list[tuple[str, int]]) -> None:
+        self.current = addresses[0]
+        self._addresses = addresses
+
+    def in_order(self) -> list[tuple[str, int]]:
+        first = self._addresses.index(self.current)
+        return self._addresses[first:] + self._addresses[:first]
 
 
 class Options(Struct, frozen=True):
@@ -23,43 +37,68 @@ class Options(Struct, frozen=True):
 
     connection: dict[str, Any]
     uses_tls: bool
-    sentinels: Sentinels | None
+    sentinels: Sentinels | None = None
+    nodes: Nodes | None = None
 
     @property
     def database(self) -> int:
         return int(self.connection.get("db", 0))
 
+    @property
+    def is_unix_socket(self) -> bool:
+        return "path" in self.connection
+
 
 def read_options(what: str, url: str, timeout: float) -> Options:
-    first = split_urls(url)[0]
-    if not re.fullmatch(r"/?\d*/?", urlsplit(first).path):
+    first, *others = split_urls(url)
+    connection = _read_url(what, first, timeout)
+    if first.startswith("sentinel:"):
+        return _through_sentinels(what, url, connection)
+    uses_tls, nodes = first.startswith("rediss:"), None
+    if others:
+        listed = [_read_url(what, each, timeout) for each in (first, *others)]
+        nodes = Nodes([(each.pop("host", "localhost"), each.pop("port", 6379)) for each in listed])
+        if "path" in connection or any(each != listed[0] for each in listed):
+            raise bad_url(what, url, "the URLs of a list may differ only in their hosts and ports")
+    return Options(_normalize_tls(connection, uses_tls), uses_tls, nodes=nodes)
+
+
+def _read_url(what: str, url: str, timeout: float) -> dict[str, Any]:
+    is_unix_socket = url.startswith("redis+socket:")
+    if not (is_unix_socket or re.fullmatch(r"/?\d*/?", urlsplit(url).path)):
         raise bad_url(what, url, "its path must be a database number")
+    known = re.sub("^sentinel:", "redis:", re.sub(r"^redis\+socket:", "unix:", url))
     try:
         connection: dict[str, Any] = {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
-            "socket_keepalive": True,
-            **parse_url(re.sub("^sentinel:", "redis:", first)),  # type: ignore[no-untyped-call]
+            **({} if is_unix_socket else {"socket_keepalive": True}),
+            **parse_url(known),  # type: ignore[no-untyped-call]
             "protocol": 2,
             # Task ids and queue names come from JSON, which allows lone surrogates.
             "encoding_errors": "surrogatepass",
         }
+        # Celery's name for the database, in the URL of a socket.
+        connection["db"] = int(connection.pop("virtual_host", connection.get("db", 0)))
     except ValueError as error:
         raise bad_url(what, url, str(error)) from None
+    if is_unix_socket and "path" not in connection:
+        raise bad_url(what, url, "it must have the socket's path")
     connection.pop("connection_class", None)
-    _normalize_cert_reqs(connection)
-    if not first.startswith("sentinel:"):
-        return Options(connection, first.startswith("rediss:"), None)
+    return connection
+
+
+def _through_sentinels(what: str, url: str, connection: dict[str, Any]) -> Options:
     tls = {name: value for name, value in connection.items() if name.startswith("ssl_")}
     uses_tls = bool(to_bool(connection.pop("ssl", bool(tls))))  # type: ignore[no-untyped-call]
-    dropped = ("host", "port", "master_name", *(() if uses_tls else tls))
+    dropped = ("host", "port", "master_name", "min_other_sentinels", *(() if uses_tls else tls))
     connection = {
         name: value
         for name, value in connection.items()
         if name not in dropped and not name.startswith("sentinel_")
     }
     sentinels = _sentinels(what, url, connection["socket_timeout"], {"ssl": uses_tls, **tls})
-    return Options(connection, uses_tls, sentinels)
+    return Options(_normalize_tls(connection, uses_tls), uses_tls, sentinels)
 
 
 def _sentinels(what: str, urls: str, timeout: float, masters_tls: dict[str, Any]) -> Sentinels:
@@ -72,16 +111,23 @@ def _sentinels(what: str, urls: str, timeout: float, masters_tls: dict[str, Any]
     # A sentinel that hangs must leave time to ask the next.
     connection = {"socket_timeout": timeout / 5, "socket_connect_timeout": timeout / 5}
     try:
+        min_others = int(named.get("min_other_sentinels", 0))
         connection |= masters_tls | parse_url(f"redis://?{urlencode(own)}")  # type: ignore[no-untyped-call]
     except ValueError as error:
         raise bad_url(what, urls, str(error)) from None
     implied = masters_tls["ssl"] or any(name.startswith("ssl_") for name in own)
     connection["ssl"] = bool(to_bool(own.get("ssl", implied)))  # type: ignore[no-untyped-call]
-    _normalize_cert_reqs(connection)
+    _normalize_tls(connection, bool(connection["ssl"]))
     addresses = [(node.hostname or "localhost", node.port or 26379) for node in nodes]
-    return Sentinels(addresses, named["master_name"], connection)
+    return Sentinels(addresses, named["master_name"], connection, min_others)
 
 
-def _normalize_cert_reqs(connection: dict[str, Any]) -> None:
+def _normalize_tls(connection: dict[str, Any], uses_tls: bool) -> dict[str, Any]:
     if "ssl_cert_reqs" in connection:  # Celery's URLs say CERT_REQUIRED.
         connection["ssl_cert_reqs"] = connection["ssl_cert_reqs"].lower().removeprefix("cert_")
+    if str(connection.get("ssl_min_version")).isdecimal():
+        connection["ssl_min_version"] = int(connection["ssl_min_version"])
+    if uses_tls:  # Before version 6, redis-py checks no host name unless it is told to.
+        verifies = connection.get("ssl_cert_reqs") != "none"
+        connection["ssl_check_hostname"] = verifies and connection.get("ssl_check_hostname", True)
+    return connection

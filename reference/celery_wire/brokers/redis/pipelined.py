@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -25,6 +26,7 @@ from celery_wire.brokers.redis.replies import Errors, KeepsCode, Kind, cause_of,
 from celery_wire.brokers.redis.scripts import Script
 from celery_wire.brokers.transport import Connection, future_of_no_concern
 from celery_wire.brokers.urls import redact
+from celery_wire.errors import CeleryWireError
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class RedisConnection(Connection):
         # Gets what is published to a channel that this connection subscribes to.
         self.on_push: Callable[[list[Any]], None] | None = None
         self._endpoint = endpoint
-        self._address = opened.host, opened.port
+        self._address = getattr(opened, "host", None), getattr(opened, "port", None)
         self._reader = hiredis.Reader(replyError=ReplyError)
         self._waiting: deque[asyncio.Future[Any]] = deque()
         self._scripts: set[str] = set()
@@ -179,7 +181,9 @@ class Endpoint:
     async def master(self) -> tuple[str, int]:
         assert self.sentinels
         options = self.sentinels.connection | {"retry": Retry(NoBackoff(), 0)}
-        sentinels: Any = Sentinel(self.sentinels.addresses, sentinel_kwargs=options)
+        sentinels: Any = Sentinel(
+            self.sentinels.addresses, self.sentinels.min_others, sentinel_kwargs=options
+        )
         try:
             host, port = await sentinels.discover_master(self.sentinels.master_name)
         except (redis.RedisError, OSError) as error:
@@ -190,17 +194,35 @@ class Endpoint:
         return host, port
 
     async def connect(self) -> RedisConnection:
+        """With a list of URLs, to the server that answered last, or else to the next that does."""
+        try:
+            if not (nodes := self._options.nodes):
+                return await self._connect_to(await self.master() if self.sentinels else None)
+            *others, last = nodes.in_order()
+            for address in others:
+                with suppress(redis.ConnectionError, redis.TimeoutError, OSError):
+                    return await self._connect_to(address)
+            return await self._connect_to(last)
+        except (redis.RedisError, OSError) as error:
+            if isinstance(error, CeleryWireError):
+                raise
+            raise self.errors.translate(error, is_send=False) from None
+
+    async def _connect_to(self, address: tuple[str, int] | None) -> RedisConnection:
         options = self._options.connection | {"retry": Retry(NoBackoff(), 0)}
         options.pop("max_connections", None)
-        if self.sentinels:
-            options["host"], options["port"] = await self.master()
-        kind: Any = (
-            redis.asyncio.SSLConnection if self._options.uses_tls else redis.asyncio.Connection
-        )
+        if address:
+            options["host"], options["port"] = address
+        kind: Any = redis.asyncio.Connection
+        if self._options.is_unix_socket:
+            kind = redis.asyncio.UnixDomainSocketConnection
+        elif self._options.uses_tls:
+            kind = redis.asyncio.SSLConnection
         opened = kind(**options, parser_class=_Parser)
-        try:
-            await opened.connect()
-        except (redis.RedisError, OSError) as error:
-            raise self.errors.translate(error, is_send=False) from None
+        await opened.connect()
+        if address and (nodes := self._options.nodes) and address != nodes.current:
+            # Claims, leases and reports of changes must all be on one server.
+            nodes.current = address
+            self.disconnect("another server of the list has taken its place")
         self._connections.add(connection := RedisConnection(self, opened))
         return connection

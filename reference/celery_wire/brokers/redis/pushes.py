@@ -61,9 +61,8 @@ def push_commands(pushes: Iterable[Push]) -> list[list[Any]]:
 def broadcast_command(
     keys: Keys, database: int, exchange: Exchange, routing_key: str, message: Message
 ) -> list[Any]:
-    channel = keys.channel(database, exchange.name) + (f"/{routing_key}" if routing_key else "")
     return [
         "PUBLISH",
-        channel,
+        keys.channel(database, exchange.name, routing_key),
         envelope.wrap(message, exchange.name, routing_key, str(uuid.uuid4())),
     ]

@@ -16,7 +16,7 @@ from celery_wire.brokers.redis.entries import entry_suffix
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.pipelined import RedisConnection, ReplyError
 from celery_wire.brokers.redis.replies import Kind, cause_of, kind_of
-from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.routing import Queue, is_cut_off_queue
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +33,15 @@ class PriorityList(Struct, frozen=True, eq=False):
     key: str
     parked_key: str
     queue: str
-    # 0 for a queue's most urgent list.
-    step: int
+    # Lists with a lower rank are served first, and those of one rank take turns.
+    rank: int
     suffix: str
 
 
 class WatchedLists:
     """The lists of the subscribed queues, and which of them are worth a look."""
 
-    def __init__(self, keys: Keys, on_change: Callable[[], None]) -> None:
+    def __init__(self, keys: Keys, queue_order: str, on_change: Callable[[], None]) -> None:
         self.is_tracking = False
         # Lists that may have messages, those that were served longest ago first.
         self.ready: dict[PriorityList, None] = {}
@@ -51,6 +51,7 @@ class WatchedLists:
         # Lists with tasks that are due, but stay parked behind others that fell due earlier.
         self.overdue: set[PriorityList] = set()
         self._keys = keys
+        self._queue_order = queue_order
         self._on_change = on_change
         self._lists: dict[str, PriorityList] = {}
         self._by_wire_key: dict[bytes, PriorityList] = {}
@@ -63,10 +64,14 @@ class WatchedLists:
         return min(self.due.values(), default=math.inf)
 
     def watch(self, queues: Sequence[Queue]) -> None:
+        places = _places([queue.name for queue in queues], self._queue_order)
+        # As in kombu, a message's priority counts for more than its queue's place.
         self._lists = {
-            key: PriorityList(key, self._keys.parked(key), q.name, step, entry_suffix(q.name))
-            for q in queues
-            for step, key in enumerate(self._keys.lists(q.name))
+            key: PriorityList(
+                key, self._keys.parked(key), name, step * len(places) + place, entry_suffix(name)
+            )
+            for name, place in places.items()
+            for step, key in enumerate(self._keys.lists(name))
         }
         self._by_wire_key = {
             _on_the_wire(key): each
@@ -179,6 +184,14 @@ class WatchedLists:
             elif each:
                 self.parked_changed.add(each)
         return self._on_change()
+
+
+def _places(names: list[str], queue_order: str) -> dict[str, int]:
+    if queue_order == "round_robin":
+        return dict.fromkeys(names, 0)
+    ordered = sorted(names) if queue_order == "sorted" else names
+    # No backlog may delay the failure of a task that was cut off.
+    return {name: 0 if is_cut_off_queue(name) else place for place, name in enumerate(ordered)}
 
 
 def _on_the_wire(key: str) -> bytes:

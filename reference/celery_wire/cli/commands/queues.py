@@ -64,9 +64,9 @@ def migrate(app: App, source_url: str, destination_url: str, names: str) -> None
 
     if source_url == destination_url:
         raise click.UsageError("FROM and TO are the same broker")
-    source_settings = structs.replace(app.conf, broker_url=source_url)
+    source_settings = structs.replace(app.conf, broker_url=source_url, broker_write_url=None)
     source = open_broker(source_settings)
-    destination = open_broker(structs.replace(app.conf, broker_url=destination_url))
+    destination = open_broker(structs.replace(source_settings, broker_url=destination_url))
     migration = Migration(source_settings, source, destination, app.router.queue)
     has_no_workers = migration.reclaim_held(
         lambda: click.echo(

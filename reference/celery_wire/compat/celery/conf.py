@@ -49,13 +49,6 @@ _ONLY_IF_ON = (
 _OF_THE_WORKER = re.compile(r"(worker|control|event|broker)_|task_retry_on_worker_lost")
 _OF_THE_PRODUCER = ("broker_pool_limit", "broker_pool_acquire_timeout")
 _UNSAFE = {
-    **{
-        f"broker_{part}": f"give the {part} in the broker's URL"
-        for part in ("transport", "host", "port", "user", "password", "vhost")
-    },
-    "broker_login_method": "we log in with the URL's user and password",
-    "control_exchange": "revokes sent there would go unheard",
-    "worker_direct": "tasks sent straight to this worker would never run",
     "task_acks_on_failure_or_timeout": "failed tasks would be acknowledged, not rejected",
     "task_acks_on_failure": "failed tasks would be acknowledged, not rejected",
     "task_acks_on_timeout": "timed-out tasks would be acknowledged, not put back",
@@ -135,7 +128,7 @@ def unsafe_settings(celery: Any) -> Iterator[str]:
 
 def ignored_settings(celery: Any) -> Iterator[str]:
     conf = celery.conf
-    honoured = {*_SAME, *_TRANSLATED, *_OF_THE_PRODUCER, *_UNSAFE}
+    honoured = {*_SAME, *_TRANSLATED, *_OF_THE_PRODUCER, *_UNSAFE, *broker_conf.SETTINGS}
     honoured |= {name for name in _ONLY_IF_ON if conf[name]}
     for name in DEFAULTS:
         if _OF_THE_WORKER.match(name) and name not in honoured and _is_changed(conf, name):

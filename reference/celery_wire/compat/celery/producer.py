@@ -126,12 +126,15 @@ def _as_send(
 
 
 def _declared(theirs: Any, is_amqp: bool) -> Queue:
-    if isinstance(theirs, entity.Queue) and not (theirs.exchange and theirs.exchange.no_declare):
+    if isinstance(theirs, entity.Queue) and not theirs.on_declared:
         queue = routing.to_queue(theirs)
-        kind = queue.bound_exchange.type
-        is_known = kind in ("direct", "topic") or (is_amqp and kind == "fanout")
-        # On Redis, kombu renews such a queue's lifetime with each message.
-        if is_known and (is_amqp or "x-expires" not in queue.arguments):
+        exchanges = [binding.exchange for binding in queue.all_bindings]
+        kinds = ("direct", "topic", "fanout", "headers") if is_amqp else ("direct", "topic")
+        is_known = all(each.type in kinds and not each.auto_delete for each in exchanges)
+        # Our publisher declares a queue once. kombu declares a temporary one with each message,
+        # and on Redis renews a queue's lifetime.
+        lasts = not queue.is_temporary and (is_amqp or "x-expires" not in queue.arguments)
+        if is_known and lasts and queue.durable:
             return queue
     raise ConfigurationError(f"only kombu can declare {theirs!r}")
 

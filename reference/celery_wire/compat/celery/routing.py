@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from celery.utils.nodenames import worker_direct
 from kombu.transport.base import to_rabbitmq_queue_arguments
 
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.routing import Exchange, Queue, Router
+from celery_wire.protocol.routing import Binding, Exchange, Queue, Router
 
 _QUEUE_LIMITS = ("expires", "message_ttl", "max_length", "max_length_bytes", "max_priority")
 
@@ -25,6 +26,11 @@ class CeleryRouter(Router):
         except KeyError:
             raise ConfigurationError(f"queue {name!r} is not among the app's task_queues") from None
 
+    def direct_queues(self, node: str) -> list[Queue]:
+        if not self._celery.conf.worker_direct:
+            return []
+        return [to_queue(self._celery.amqp.queues.select_add(worker_direct(node)))]
+
     def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in options.items() if value is not None}
         routed = self._celery.amqp.router.route(given, task_name)
@@ -35,24 +41,40 @@ class CeleryRouter(Router):
 
 
 def to_queue(queue: Any) -> Queue:
-    if queue.bindings or queue.auto_delete or queue.exclusive or not queue.durable:
-        raise ConfigurationError(
-            f"task_queues: {queue.name!r} is a broadcast or transient queue, or has several "
-            "bindings, and we consume only durable queues with one"
-        )
-    exchange = queue.exchange
-    if queue.binding_arguments or (exchange and (exchange.arguments or exchange.auto_delete)):
-        raise ConfigurationError(
-            f"task_queues: we cannot declare the binding or the exchange of {queue.name!r}, "
-            "as it has arguments or is auto-deleted"
-        )
+    """What kombu would declare for this Queue of its own."""
     limits = {name: getattr(queue, name) for name in _QUEUE_LIMITS}
     arguments = to_rabbitmq_queue_arguments(queue.queue_arguments or {}, **limits)
+    bindings = [
+        Binding(_to_exchange(each.exchange), each.routing_key or "", each.arguments or None)
+        for each in queue.bindings
+    ]
     return Queue(
         queue.name,
-        Exchange(exchange.name, exchange.type, exchange.durable) if exchange else Exchange(""),
-        queue.routing_key,
+        _to_exchange(queue.exchange),
+        queue.routing_key or "",
         queue_arguments=dict(arguments or {}),
+        binding_arguments=queue.binding_arguments or None,
+        consumer_arguments=queue.consumer_arguments or None,
+        bindings=tuple(sorted(bindings, key=repr)),  # kombu has them in a set.
+        durable=bool(queue.durable),
+        exclusive=bool(queue.exclusive),
+        auto_delete=bool(queue.auto_delete),
+        no_declare=bool(queue.no_declare),
+        alias=queue.alias,
+    )
+
+
+def _to_exchange(exchange: Any) -> Exchange:
+    if exchange is None:
+        return Exchange("")
+    return Exchange(
+        exchange.name,
+        exchange.type,
+        bool(exchange.durable),
+        bool(exchange.auto_delete),
+        exchange.arguments or None,
+        bool(exchange.no_declare),
+        bool(exchange.passive),
     )
 
 
@@ -70,7 +92,8 @@ def declare_delayed_delivery(celery: Any) -> None:
             native_delayed_delivery.declare_native_delayed_delivery_exchanges_and_queues(
                 connection, kind
             )
-            for queue in routed:
+            # A temporary queue belongs to the connection that consumes it.
+            for queue in (each for each in routed if not each.auto_delete):
                 queue(connection.default_channel).declare()
                 native_delayed_delivery.bind_queue_to_native_delayed_delivery_exchange(
                     connection, queue

@@ -13,9 +13,6 @@ from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.routing import Exchange, Route, Send
 
-# Every peer must declare these with the same types and flags (CTRL-021, CTRL-022).
-CONTROL_EXCHANGE = Exchange("celery.pidbox", "fanout", durable=False)
-REPLY_EXCHANGE = Exchange("reply.celery.pidbox", "direct", durable=False)
 # The seconds for which an unread reply is kept (CTRL-020).
 REPLY_LIFETIME = 300
 # A request with more values than this would take too much of a worker's main process's memory.
@@ -110,6 +107,16 @@ def read_command(message: Message, limits: Limits) -> tuple[Command, str | None]
     if _has_too_many_values(command):
         raise DecodeError(f"it has more than {_MOST_VALUES} values")
     return command, fault
+
+
+def control_exchange(namespace: str) -> Exchange:
+    """Every peer must declare it with the same type and flags (CTRL-021)."""
+    return Exchange(f"{namespace}.pidbox", "fanout", durable=False)
+
+
+def reply_exchange(namespace: str) -> Exchange:
+    """Every peer must declare it with the same type and flags (CTRL-022)."""
+    return Exchange(f"reply.{namespace}.pidbox", "direct", durable=False)
 
 
 def write_reply(

@@ -12,7 +12,6 @@ from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import shorten
 from celery_wire.protocol.times import format_time
 
-EVENT_EXCHANGE = Exchange("celeryev", "topic")
 HEARTBEAT_INTERVAL = 2.0
 
 # Events are open-ended: workers and applications add types and fields.
@@ -64,6 +63,10 @@ def task_fields(task: TaskMessage) -> dict[str, Any]:
         "root_id": task.root_id or task.id,
         "parent_id": task.parent_id,
     }
+
+
+def event_exchange(name: str) -> Exchange:
+    return Exchange(name, "topic")
 
 
 def write_event(event: Event, limits: Limits | None = None) -> tuple[str, Message]:

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+from msgspec import structs
 
 from celery_wire.brokers.urls import redact, split_urls
 from celery_wire.client.request import describe_delivery
@@ -203,26 +204,23 @@ def _masked(value: Any) -> Any:
 
 
 def _describe_queue(queue: Queue) -> dict[str, Any]:
-    exchange = queue.bound_exchange
     return {
         "name": queue.name,
-        "exchange": {
-            "name": exchange.name,
-            "type": exchange.type,
-            "durable": exchange.durable,
-            "auto_delete": False,
-            "arguments": None,
-        },
+        "exchange": structs.asdict(queue.bound_exchange),
         "routing_key": queue.binding_key,
         "queue_arguments": queue.arguments or None,
-        "binding_arguments": None,
-        "consumer_arguments": None,
-        "durable": True,
-        "exclusive": False,
-        "auto_delete": False,
+        "binding_arguments": queue.binding_arguments,
+        "consumer_arguments": queue.consumer_arguments,
+        "durable": queue.durable,
+        "exclusive": queue.exclusive,
+        "auto_delete": queue.auto_delete,
         "no_ack": False,
-        "alias": None,
-        "bindings": [],
+        "no_declare": queue.no_declare,
+        "alias": queue.alias,
+        "bindings": [
+            structs.asdict(binding) | {"exchange": structs.asdict(binding.exchange)}
+            for binding in queue.bindings
+        ],
         "max_priority": queue.max_priority,
     }
 

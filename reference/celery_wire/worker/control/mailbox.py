@@ -17,7 +17,7 @@ from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError
 from celery_wire.outage import Outage
 from celery_wire.protocol import encoding, envelope, intake
 from celery_wire.protocol.control import commands, requests
-from celery_wire.protocol.control.requests import CONTROL_EXCHANGE, Command
+from celery_wire.protocol.control.requests import Command
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.text import brief
@@ -52,6 +52,7 @@ class Mailbox:
         self._app = app
         self._hostname = hostname
         self._broker = broker
+        self._exchange = requests.control_exchange(app.conf.control_exchange)
         self._revocations = revocations
         self._handlers = handlers
         self._offload = offload
@@ -103,12 +104,12 @@ class Mailbox:
         message = requests.write_command(probe, "json", self._app.clock.tick(), 0, Limits())
         # A broker that is full must still get its worker, since only workers can empty it.
         with suppress(BrokerBlocked):
-            return await self._broker.broadcast(CONTROL_EXCHANGE, "", message)
+            return await self._broker.broadcast(self._exchange, "", message)
         return 0
 
     async def _subscribe(self) -> BroadcastListener | None:
         try:
-            listener = await self._broker.listen(CONTROL_EXCHANGE, self._on_message)
+            listener = await self._broker.listen(self._exchange, self._on_message)
         except BrokerBlocked as error:
             if not self._is_refused:
                 logger.warning("Control commands go unheard for now: %s", error)

@@ -79,6 +79,7 @@ class ConsumerConnection:
     async def remove_queue(self, name: str) -> None:
         async with self._changing:
             self.queues = [queue for queue in self.queues if queue.name != name]
+            self._declared.pop(name, None)  # A temporary queue ends with its consumer.
             self._subscribe()
 
     def set_limit(self, limit: PrefetchLimit) -> None:

@@ -15,7 +15,7 @@ from celery_wire.brokers.nonblocking import AsyncBroker
 from celery_wire.client.app import App
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.events import messages
-from celery_wire.protocol.events.messages import EVENT_EXCHANGE, HEARTBEAT_INTERVAL, Event
+from celery_wire.protocol.events.messages import HEARTBEAT_INTERVAL, Event
 from celery_wire.protocol.intake import for_display
 from celery_wire.worker.core import reports
 from celery_wire.worker.core.claims import Core
@@ -47,6 +47,7 @@ class EventSender:
         self.task_events = app.conf.worker_send_task_events
         self._app = app
         self._broker = broker
+        self._exchange = messages.event_exchange(app.conf.event_exchange)
         self._core = core
         self._hostname = hostname
         self._version = version("celery-wire")
@@ -116,7 +117,7 @@ class EventSender:
         try:
             is_of_tasks = _is_of_a_task(batch[0])
             written = messages.write_batch(batch) if is_of_tasks else messages.write_event(batch[0])
-            await self._broker.broadcast(EVENT_EXCHANGE, *written)
+            await self._broker.broadcast(self._exchange, *written)
         except BrokerUnavailable:
             return False
         except CeleryWireError as error:

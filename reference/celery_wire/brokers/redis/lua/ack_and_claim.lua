@@ -1,7 +1,7 @@
 -- Acknowledge `acks` (REDIS-016), then claim up to `room` messages, stopping once they add up to
 -- `bytes`. Keys: the lists to claim from, most urgent first, then some of their parked sets.
--- `lists` gives each list's priority step, the suffix of its entries, and the position of its
--- parked set if that has tasks that are due. Lists of one step take turns, so that no queue
+-- `lists` gives each list's rank, the suffix of its entries, and the position of its
+-- parked set if that has tasks that are due. Lists of one rank take turns, so that no queue
 -- starves another. Returns the positions of the lists that are empty, and a tag, a position and an
 -- envelope for each message.
 for first = 1, #request.acks, 1000 do  -- Lua can pass only so many arguments to a call.
@@ -59,8 +59,8 @@ end
 
 local position = 1
 while position <= #request.lists and room > 0 and bytes > 0 do
-    local step, turns, turn = request.lists[position][1], {}, 1
-    while position <= #request.lists and request.lists[position][1] == step do
+    local rank, turns, turn = request.lists[position][1], {}, 1
+    while position <= #request.lists and request.lists[position][1] == rank do
         turns[#turns + 1] = position
         position = position + 1
     end
