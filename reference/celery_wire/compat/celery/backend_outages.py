@@ -115,11 +115,16 @@ def _works(backend: Any, error: Exception, writes: bool) -> bool:
 
 def _reconnect(backend: Any, error: Exception) -> None:
     """After a failover, an open connection stays with the old primary."""
-    backend.on_backend_retryable_error(error)
+    if invalidate := getattr(backend, "on_backend_retryable_error", None):  # Since Celery 5.6.
+        invalidate(error)
     if isinstance(backend, RedisBackend):
         backend.client.connection_pool.disconnect(inuse_connections=False)
-    if (database := sys.modules.get("django.db")) and isinstance(error, database.Error):
-        database.connections.close_all()
+    # Django keeps a broken connection. The backend may have wrapped the error in one of its own.
+    if database := sys.modules.get("django.db"):
+        for connection in database.connections.all():
+            is_suspect = connection.errors_occurred or isinstance(error, database.Error)
+            if is_suspect and not connection.in_atomic_block:
+                connection.close()
 
 
 def _unavailable(backend: Any, error: Exception) -> BackendUnavailable:

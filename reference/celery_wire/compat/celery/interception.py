@@ -4,7 +4,7 @@ Nothing here changes a call that is made outside an Outbox, or a `delay` in a ta
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from celery import Task, signals
@@ -12,6 +12,7 @@ from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from kombu import pools
 
+from celery_wire.compat.celery.backend_outages import call_until_answered
 from celery_wire.compat.celery.outbox import Outbox
 from celery_wire.compat.celery.producer import Producer, is_sending, sending
 from celery_wire.compat.celery.waiting_backend import make_wait
@@ -28,6 +29,8 @@ def install(celery: Any) -> None:
         celery.amqp._retry_publish = _sends(celery, publish, saves=True)
 
     new_backend = celery._get_backend  # Each thread has a backend of its own.
+    # Making one can need the server, as when SQLAlchemy's checks its tables.
+    new_backend = partial(call_until_answered, celery.backend, new_backend, writes=False)
     celery._get_backend = lambda: _adapted(celery, new_backend())
     for owner in (celery, *celery.tasks.values()):
         _adapted(celery, owner.backend)

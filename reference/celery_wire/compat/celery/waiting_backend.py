@@ -15,6 +15,7 @@ from celery import states
 from celery.backends.base import BaseKeyValueStoreBackend
 from celery.backends.redis import RedisBackend
 
+from celery_wire.compat.celery import django_chords
 from celery_wire.compat.celery.backend_outages import call_until_answered
 from celery_wire.compat.celery.outbox import Outbox
 from celery_wire.compat.celery.redis_backend import adapt_client
@@ -106,8 +107,11 @@ def _join_chord(
     if not ((outbox := Outbox.current()) and request.group and request.id):
         join()
     elif not isinstance(backend, BaseKeyValueStoreBackend):
-        with time_limits_paused():  # A database's join is one transaction, if it has one at all.
-            call_until_answered(backend, join, writes=True)
+        with time_limits_paused():
+            if django_chords.has_counter(backend):
+                django_chords.join_or_poll(backend, join, request)
+            else:
+                call_until_answered(backend, join, writes=True)
     else:
         token = _is_joining.set(True)
         try:
