@@ -28,8 +28,9 @@ from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core.actions import Action, Disposition, Settle, Step
 from celery_wire.worker.core.claims import Core
 from celery_wire.worker.core.state import Claim
+from celery_wire.worker.facilities import Facilities
 from celery_wire.worker.pool.child.base import decode
-from celery_wire.worker.runtime import Facilities, NativeRuntime
+from celery_wire.worker.runtime import NativeRuntime
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ class InProcess:
         self._core = core = Core({}, app.limits, app.conf.task_max_attempts)
         runtime = _MemoryRuntime(app, backend)
         self._executor = runtime.executor("test", core.policies)
-        facilities = Facilities(self._publish, inline, _once, _once)
+        facilities = Facilities(self._publish, inline, _once, _once, lambda *_: None)
         self._outcomes = runtime.outcome_store(core.policies, facilities)
 
     def publish(self, sends: Sequence[Send]) -> None:
@@ -111,7 +112,9 @@ class InProcess:
                 self._perform(core.finished(claim, self._execute(claim)))
 
     def _execute(self, claim: Claim) -> Outcome:
-        if isinstance(decoded := decode(claim.delivery, self._app.limits), Outcome):
+        if isinstance(
+            decoded := decode(claim.delivery, self._app.limits, self._executor.decoder), Outcome
+        ):
             return decoded
         if not claim.is_async:
             return self._executor.run(*decoded, nullcontext)

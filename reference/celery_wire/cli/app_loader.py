@@ -38,6 +38,14 @@ def find_app(location: str) -> object:
     return next(iter(found))
 
 
+def default_celery_app() -> object:
+    """The app that Celery's command uses without -A, which reads the module `celeryconfig`."""
+    sys.path.insert(0, os.getcwd())
+    if not (celery := _import("celery")):
+        raise click.UsageError("name the app with -A, or install Celery to use its configuration")
+    return celery.current_app._get_current_object()
+
+
 def _import(name: str) -> ModuleType | None:
     """None if the module itself is missing. An error inside it is raised with its own traceback."""
     if not all(name.split(".")):

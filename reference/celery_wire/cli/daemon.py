@@ -4,13 +4,12 @@ import functools
 import grp
 import os
 import pwd
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-_DETACH_FLAGS = ("--detach", "-D")
+from celery_wire.worker.processes import command_line
 
 
 def daemon_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -26,7 +25,7 @@ def daemon_options(command: Callable[..., None]) -> Callable[..., None]:
         **options: Any,
     ) -> None:
         if detach:
-            return _detach(executable or sys.executable)
+            return command_line.detach(executable)
         if umask:
             os.umask(_read_umask(umask))
         _drop_privileges(uid, gid)
@@ -37,24 +36,10 @@ def daemon_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--umask"),
         click.option("--gid", help="Run as this group."),
         click.option("--uid", help="Run as this user."),
-        click.option(*_DETACH_FLAGS, is_flag=True, help="Run in the background."),
+        click.option(*command_line.DETACH_FLAGS, is_flag=True, help="Run in the background."),
     ):
         run = option(run)
     return run
-
-
-def _detach(python: str) -> None:
-    """Start this command again, in a session of its own and without a terminal."""
-    words = [word for word in sys.orig_argv[1:] if word not in _DETACH_FLAGS]
-    streams = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
-    # Not a command that detaches again.
-    names = "CELERY_WORKER_DETACH", "CELERY_BEAT_DETACH"
-    environment = {name: value for name, value in os.environ.items() if name not in names}
-    os.chdir(click.get_current_context().meta.get("started_in", "."))
-    try:
-        os.posix_spawnp(python, [python, *words], environment, file_actions=streams, setsid=True)
-    except OSError as error:
-        raise click.ClickException(f"cannot start {python}: {error.strerror}") from None
 
 
 def _read_umask(text: str) -> int:

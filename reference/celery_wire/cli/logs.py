@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 
-from celery_wire.cli.log_stream import StderrHandler
 from celery_wire.cli.pidfile import expand_path
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable
+from celery_wire.worker.observers.log_stream import StderrHandler
 
-_LEVELS = ("debug", "info", "warning", "error", "critical")
+_LEVELS = ("debug", "info", "warning", "error", "critical", "fatal")
 
 
 def log_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -46,7 +46,7 @@ class _TextFormatter(logging.Formatter):
         return "\n  ".join(map(printable, super().format(record).rstrip("\n").split("\n")))
 
 
-class _JsonFormatter(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     """Formats a record as one line of JSON."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -71,12 +71,19 @@ def set_up_logging(
 
     The app's own handlers stay. If it has any, ours is added only for a log file or for JSON.
     """
+    if celery := getattr(app, "celery", None):
+        from celery_wire.compat.celery import logs
+
+        logs.prepare(JsonFormatter() if log_format == "json" else None)
+        path = str(expand_path(logfile, node)) if logfile else None
+        no_color = click.get_current_context().obj.no_color
+        return logs.set_up_for_beat(celery, loglevel, path, no_color)
     root = logging.getLogger()
     root.setLevel(loglevel.upper())
     # At debug level, py-amqp logs twice a second.
     logging.getLogger("amqp").setLevel(max(root.level, logging.INFO))
     if root.handlers and not logfile and log_format == "text":
-        return
+        return None
     handlers: list[logging.Handler] = []
 
     def name_the_task(record: logging.LogRecord) -> bool:
@@ -89,7 +96,7 @@ def set_up_logging(
     def attach() -> None:
         path = expand_path(logfile, node, app.process_index) if logfile else None
         handler = _file_handler(path) if path else StderrHandler()
-        handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
+        handler.setFormatter(JsonFormatter() if log_format == "json" else _TextFormatter())
         handler.addFilter(name_the_task)
         if handlers:
             root.removeHandler(handlers.pop())

@@ -1,12 +1,13 @@
 """The `celery-wire` command."""
 
+import os
 from typing import Any
 
 import click
 
 from celery_wire.cli.app_options import AppOptions, app_options
-from celery_wire.cli.commands import beat, control, events, multi, quarantine, queues, tasks
-from celery_wire.cli.commands.worker import health, worker
+from celery_wire.cli.commands import beat, check, control, events, multi, quarantine, queues, tasks
+from celery_wire.cli.commands.worker import health, run, worker
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import printable
 
@@ -23,17 +24,37 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @app_options
+@click.option("--workdir", envvar="CELERY_WORKDIR", type=click.Path(exists=True, file_okay=False))
+@click.option("--config", envvar="CONFIG_MODULE", metavar="MODULE", help="A Celery app's settings.")
+@click.option("--loader", envvar="LOADER", metavar="NAME", help="A Celery app's loader.")
+@click.option("--skip-checks", envvar="SKIP_CHECKS", is_flag=True, help="Skip Django's checks.")
+@click.option("-C", "--no-color", is_flag=True)
+@click.option("-q", "--quiet", envvar="CELERY_QUIET", is_flag=True, help="Print no banner.")
 @click.version_option(package_name="celery-wire")
 @click.pass_context
 def main(
-    context: click.Context, app: str | None, broker: str | None, result_backend: str | None
+    context: click.Context,
+    /,
+    workdir: str | None,
+    config: str | None,
+    loader: str | None,
+    skip_checks: bool,
+    no_color: bool,
+    **options: Any,
 ) -> None:
     """Run and manage workers that speak Celery's protocol."""
-    context.obj = AppOptions(app, broker, result_backend)
+    if workdir:
+        os.chdir(workdir)
+    for_celery = {"CONFIG_MODULE": config, "LOADER": loader, "SKIP_CHECKS": skip_checks and "true"}
+    os.environ.update({f"CELERY_{name}": value for name, value in for_celery.items() if value})
+    no_color |= any(map(os.environ.get, ("NO_COLOR", "CELERY_NO_COLOR")))
+    context.obj = AppOptions(no_color=no_color, **options)
 
 
 for command in (
     worker,
+    run,
+    check.check,
     health,
     multi.multi,
     queues.queues,

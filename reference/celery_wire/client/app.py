@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
+from types import ModuleType
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from celery_wire.client.canvas import Signature
@@ -76,6 +77,11 @@ class App(Producer):
     def user_tasks(self) -> dict[str, Task[..., Any]]:
         """The registered tasks by name, without built-in ones such as `celery.accumulate`."""
         return {name: task for name, task in self.tasks.items() if not name.startswith("celery.")}
+
+    def register_tasks_of(self, module: ModuleType) -> None:
+        """For a module that a running worker has just imported."""
+        # Reloading the app's own module makes a second app, which has the new tasks.
+        self.tasks |= {v.name: v for v in vars(module).values() if issubclass(type(v), Task)}
 
     @overload
     def task(

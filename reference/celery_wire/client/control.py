@@ -107,6 +107,11 @@ class Control:
         except ValueError as error:
             raise ConfigurationError(str(error)) from None
         app, expires = self._app, time.time() + timeout
+        # Celery's worker exits when it gets a command in a format that it does not accept.
+        if app.limits.foreign and app.conf.task_serializer not in app.limits.accept:
+            raise ConfigurationError(
+                "this app accepts neither json nor msgpack: send its commands with `celery`"
+            )
         message = requests.write_command(
             request, app.conf.task_serializer, app.clock.tick(), expires, app.limits
         )

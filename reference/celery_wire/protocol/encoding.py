@@ -99,6 +99,12 @@ class Limits(Struct, frozen=True):
     accept: frozenset[str] = frozenset(SERIALIZERS)
     size: int = 64 * 2**20
     depth: int = 200
+    # Content types that are accepted too, and that only a Celery app's own code can decode.
+    foreign: frozenset[str] = frozenset()
+
+
+# `decode`, or in a child process a Celery app's equivalent.
+Decoder = Callable[[Message, Limits], Any]
 
 
 def serializer_name(name: str) -> str:

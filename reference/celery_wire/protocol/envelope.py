@@ -4,13 +4,20 @@ import base64
 import binascii
 from collections.abc import Container
 from typing import Any
+from uuid import UUID
 
 from msgspec import structs
 
 from celery_wire.errors import DecodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
-from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, HEADER_SIZE_LIMIT, Delivery, Message
+from celery_wire.protocol.message import (
+    HEADER_DEPTH_LIMIT,
+    HEADER_SIZE_LIMIT,
+    Delivery,
+    Message,
+    other_properties,
+)
 from celery_wire.protocol.salvage import salvage_envelope
 from celery_wire.protocol.text import brief
 
@@ -63,7 +70,7 @@ def unwrap(raw: bytes, queue: str, limits: Limits) -> Delivery:
         _text(envelope, "content-type"),
         _text(envelope, "content-encoding"),
         headers,
-        _text(properties, "correlation_id"),
+        _text(properties, "correlation_id") or _uuid(properties, "correlation_id"),
         _text(properties, "reply_to"),
         priority if isinstance(priority, int) else 0,
     )
@@ -74,6 +81,7 @@ def unwrap(raw: bytes, queue: str, limits: Limits) -> Delivery:
         _text(delivery_info, "routing_key") or queue,
         redelivered=bool(delivery_info.get("redelivered") or headers.get("redelivered")),
         defect=defect,
+        properties=other_properties(properties),
     )
 
 
@@ -93,15 +101,17 @@ def unwrap_headers(raw: bytes, queue: str, limits: Limits, wanted: Container[str
         if name in wanted and len(repr(value)) <= _LONGEST_HEADER
     }
     message = structs.replace(delivery.message, body=b"", headers=headers)
-    return structs.replace(delivery, message=message)
+    return structs.replace(delivery, message=message, properties=None)
 
 
 def opened(delivery: Delivery, limits: Limits) -> Delivery:
     """The delivery with its whole message, if that was left in the envelope."""
     if delivery.envelope is None:
         return delivery
-    message = unwrap(delivery.envelope, delivery.queue, limits).message
-    return structs.replace(delivery, message=message, envelope=None)
+    whole = unwrap(delivery.envelope, delivery.queue, limits)
+    return structs.replace(
+        delivery, message=whole.message, envelope=None, properties=whole.properties
+    )
 
 
 def amend(raw: bytes, limits: Limits, headers: dict[str, Any], redelivered: bool = False) -> bytes:
@@ -152,3 +162,8 @@ def _object(parent: dict[str, Any], key: str) -> dict[str, Any]:
 def _text(parent: dict[str, Any], key: str) -> str | None:
     value = parent.get(key)
     return value if isinstance(value, str) and value else None
+
+
+def _uuid(parent: dict[str, Any], key: str) -> str | None:
+    value = parent.get(key)
+    return str(value) if type(value) is UUID else None

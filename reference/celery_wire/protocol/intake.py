@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from celery_wire.errors import CeleryWireError, DecodeError, InvalidTaskError
 from celery_wire.protocol import encoding, envelope
-from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.encoding import Decoder, Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.safety.headers import SEEN_HEADER, START_AT_HEADER
 from celery_wire.protocol.task import TaskMessage
@@ -39,33 +39,36 @@ def is_small(delivery: Delivery) -> bool:
 
 
 def quick_intake(delivery: Delivery, limits: Limits) -> Intake | None:
-    """None if a large body has to be decoded, which `full_intake` does."""
+    """None if a child process has to decode the body, which `full_intake` does."""
     if "task" in delivery.message.headers and not delivery.defect:
         try:
             return Intake(read_headers(delivery.message, limits))
         except CeleryWireError:
             pass
-    return full_intake(delivery, limits) if is_small(delivery) else None
+    is_ours = is_small(delivery) and delivery.message.content_type not in limits.foreign
+    return full_intake(delivery, limits) if is_ours else None
 
 
-def full_intake(delivery: Delivery, limits: Limits) -> Intake:
+def full_intake(delivery: Delivery, limits: Limits, decode: Decoder = encoding.decode) -> Intake:
     """Never raises, and what it returns is small however large the body is (TASK-031)."""
     message = envelope.opened(delivery, limits).message
     try:
         if delivery.defect:
             raise DecodeError(delivery.defect)
-        return _small_intake(read_task(message, limits), None)
+        return _small_intake(read_task(message, limits, decode), None)
     except Exception as error:
         known = error if isinstance(error, CeleryWireError) else InvalidTaskError(brief(error))
         cause = known.with_traceback(None)
     return _small_intake(salvage_task(message, limits) or UNIDENTIFIED, cause)
 
 
-def with_body(delivery: Delivery, task: TaskMessage, limits: Limits) -> TaskMessage:
+def with_body(
+    delivery: Delivery, task: TaskMessage, limits: Limits, decode: Decoder = encoding.decode
+) -> TaskMessage:
     """The task with as much of its body as can be read, so that its workflow can be told."""
     message = envelope.opened(delivery, limits).message
     with suppress(CeleryWireError):
-        return read_task(message, limits)
+        return read_task(message, limits, decode)
     return salvage_task(message, limits) or task
 
 
@@ -73,7 +76,7 @@ def for_display(
     delivery: Delivery, task: TaskMessage, limits: Limits, largest: int = encoding.SMALL_BODY
 ) -> TaskMessage:
     """The task with its arguments, or for a large body with their display text in their place."""
-    if is_small(delivery):
+    if task.serializer in encoding.SERIALIZERS and is_small(delivery):
         task = with_body(delivery, task, limits)
         if delivery.size <= largest and not task.compression:
             return task
@@ -106,6 +109,8 @@ def _small_intake(task: TaskMessage, error: CeleryWireError | None) -> Intake:
 def _without_body(task: TaskMessage) -> TaskMessage:
     # In protocol 1 the stamps are in the body, and can be as large as it is.
     has_small_stamps = len(repr(task.stamps)) <= _LONGEST_STAMPS
+    # An app's own serializer can put the app's objects there, which must stay in this process.
+    has_small_stamps &= task.protocol == 2 or task.serializer in encoding.SERIALIZERS
     return structs.replace(
         task,
         args=[],

@@ -8,6 +8,10 @@ from msgspec import Struct
 HEADER_DEPTH_LIMIT = 100
 # Bytes of headers, as JSON, that a writer may send. RabbitMQ has a lower limit of its own.
 HEADER_SIZE_LIMIT = 2**20
+# What every message has, on one broker or the other.
+_USUAL_PROPERTIES = frozenset(
+    ("content_type", "content_encoding", "application_headers", "delivery_mode", "priority")
+) | {"correlation_id", "reply_to", "delivery_info", "delivery_tag", "body_encoding"}
 
 
 class Message(Struct, frozen=True):
@@ -40,7 +44,17 @@ class Delivery(Struct, frozen=True, eq=False):
     # A Redis envelope that is too large to parse in a worker's main process. `message` then has
     # no body and only the protocol's own headers, and `envelope.opened` gives the whole of it.
     envelope: bytes | None = None
+    # Those that `message` has no field for, such as `app_id`. A Celery app's tasks can read them.
+    properties: dict[str, Any] | None = None
 
     @property
     def size(self) -> int:
         return len(self.envelope or self.message.body)
+
+
+def other_properties(properties: dict[str, Any]) -> dict[str, Any] | None:
+    is_persistent = properties.get("delivery_mode") != 1
+    if is_persistent and _USUAL_PROPERTIES.issuperset(properties):
+        return None
+    others = {name: value for name, value in properties.items() if name not in _USUAL_PROPERTIES}
+    return others if is_persistent else others | {"delivery_mode": 1}

@@ -19,3 +19,6 @@ class Policy(Struct, frozen=True):
     parameters: inspect.Signature | None = None
     bound: bool = False
     is_async: bool = False
+    sends_events: bool = True
+    # Whether a task that passes its hard time limit starts again, as after a crash.
+    repeats_after_timeout: bool = False

@@ -6,13 +6,14 @@ wrong type; fields that change what runs, or when, make the message invalid.
 
 from datetime import datetime
 from typing import Annotated, Any
+from uuid import UUID
 
 import msgspec
 from msgspec import Meta, Struct
 
 from celery_wire.errors import DecodeError, InvalidTaskError
 from celery_wire.protocol import encoding
-from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.encoding import Decoder, Limits
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.salvage import salvage_body
 from celery_wire.protocol.task import SignatureFields, TaskMessage
@@ -74,13 +75,13 @@ _NO_EMBED = _Embed()
 KNOWN_HEADERS = frozenset((*_Fields.__struct_fields__, *_TRANSIT_HEADERS))
 
 
-def read_task(message: Message, limits: Limits) -> TaskMessage:
+def read_task(message: Message, limits: Limits, decode: Decoder = encoding.decode) -> TaskMessage:
     """Raises DecodeError or InvalidTaskError, with a reason that names the field."""
-    body = encoding.decode(message, limits)
+    body = decode(message, limits)
     if "task" in message.headers:
-        protocol, fields = 2, _convert(message.headers, _Fields, "headers")
+        protocol, fields = 2, _fields(message.headers, "headers")
     elif isinstance(body, dict):
-        protocol, fields = 1, _convert(body, _Fields, "protocol 1 body")
+        protocol, fields = 1, _fields(body, "protocol 1 body")
     else:
         raise InvalidTaskError("there is no `task` header, and the body is no protocol 1 object")
     return _task(message, protocol, fields, *_split_body(body))
@@ -88,8 +89,16 @@ def read_task(message: Message, limits: Limits) -> TaskMessage:
 
 def read_headers(message: Message, limits: Limits) -> TaskMessage:
     """A protocol 2 task without its arguments and embed. The body is not looked at."""
-    encoding.accepted_serializer(message, limits)
-    return _task(message, 2, _convert(message.headers, _Fields, "headers"), [], {}, _NO_EMBED)
+    if message.content_type not in limits.foreign:
+        encoding.accepted_serializer(message, limits)
+    return _task(message, 2, _fields(message.headers, "headers"), [], {}, _NO_EMBED)
+
+
+def _fields(given: dict[str, Any], where: str) -> Any:
+    # Celery's producer sends an id as it was given, and typed JSON keeps a UUID's type.
+    if type(given.get("id")) is UUID:
+        given = given | {"id": str(given["id"])}
+    return _convert(given, _Fields, where)
 
 
 def _task(
@@ -101,7 +110,7 @@ def _task(
     embed: _Embed,
 ) -> TaskMessage:
     time_limit, soft_time_limit = fields.timelimit or (None, None)
-    nesting = fields.replaced_task_nesting
+    nesting, content_type = fields.replaced_task_nesting, message.content_type or ""
     return TaskMessage(
         id=fields.id,
         name=fields.task,
@@ -132,7 +141,7 @@ def _task(
         correlation_id=message.correlation_id,
         priority=message.priority,
         protocol=protocol,
-        serializer=encoding.SERIALIZER_NAMES[message.content_type or ""],
+        serializer=encoding.SERIALIZER_NAMES.get(content_type, content_type),
         compression=_text(message.headers.get("compression")),
     )
 
@@ -191,15 +200,15 @@ def _custom(headers: dict[str, Any]) -> dict[str, Any]:
 def _split_body(body: Any) -> tuple[list[Any], dict[str, Any], _Embed]:
     if isinstance(body, dict):  # Protocol 1, or its body under protocol 2 headers.
         args, kwargs, embed = body.get("args", []), body.get("kwargs", {}), body
-    elif isinstance(body, list) and len(body) == 3:
+    elif isinstance(body, list | tuple) and len(body) == 3:
         args, kwargs, embed = body
     else:
         raise InvalidTaskError(f"the body must be [args, kwargs, embed], not {brief(body, 80)}")
-    if not isinstance(args, list):
+    if not isinstance(args, list | tuple):
         raise InvalidTaskError(f"`args` must be an array, not {brief(args, 80)}")
     if not isinstance(kwargs, dict):
         raise InvalidTaskError(f"`kwargs` must be an object, not {brief(kwargs, 80)}")
-    return args, kwargs, _convert(embed or {}, _Embed, "embed")
+    return list(args), kwargs, _convert(embed or {}, _Embed, "embed")
 
 
 def _convert(value: Any, kind: type[Any], where: str) -> Any:
@@ -217,7 +226,9 @@ def _time(field: str, text: str | None) -> datetime | None:
 
 
 def _text(value: Any) -> str | None:
-    return value if isinstance(value, str) and value else None
+    if isinstance(value, str):
+        return value or None
+    return str(value) if type(value) is UUID else None
 
 
 def _listed(signatures: _Signatures) -> list[SignatureFields] | None:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+from msgspec import structs
+
 from celery_wire.beat.base import Beat
 from celery_wire.brokers import open_async_broker
 from celery_wire.brokers.nonblocking import Offload
@@ -23,19 +25,18 @@ from celery_wire.worker.control.mailbox import Mailbox
 from celery_wire.worker.core.actions import Action
 from celery_wire.worker.core.autoscale import Autoscaler
 from celery_wire.worker.core.claims import Core
+from celery_wire.worker.facilities import Facilities
 from celery_wire.worker.health import HealthFile
 from celery_wire.worker.io.retry import Retrier
 from celery_wire.worker.io.revocations import RevocationSync
 from celery_wire.worker.loop import Loop
 from celery_wire.worker.observers.events import EventSender
-from celery_wire.worker.observers.log import log_report
 from celery_wire.worker.pool.pool_set import PoolSet
 from celery_wire.worker.processes.children import Children
 from celery_wire.worker.processes.event_loop import ForkableLoop
 from celery_wire.worker.processes.offload import ForkingOffload
-from celery_wire.worker.runtime import Facilities, TaskRuntime
-from celery_wire.worker.service.child import ServiceWork
-from celery_wire.worker.service.hooks import WORKER_READY, WORKER_STOP, hooks_of
+from celery_wire.worker.runtime import TaskRuntime
+from celery_wire.worker.service.hooks import WORKER_READY, WORKER_STOP
 from celery_wire.worker.service.supervisor import Service
 
 logger = logging.getLogger(__name__)
@@ -67,46 +68,53 @@ class Worker:
         assert isinstance(event_loop, ForkableLoop)
         self.app, self.hostname, self.autoscaler = app, hostname, autoscaler
         self.restart_wanted = False
+        self._options = options = runtime.options
         policies = {name: task.policy for name, task in app.tasks.items()}
-        self.core = core = Core(policies, conf.limits, conf.task_max_attempts)
+        self.core = core = Core(policies, app.limits, conf.task_max_attempts)
 
         self._children = children = Children(event_loop)
         # Large bodies are decoded one at a time, so that only one of them is in memory.
         decode = ForkingOffload(children, most=1)
         self.offload: Offload = ForkingOffload(children, most=4)
-        backend_calls = runtime.backend_calls(hostname)
-        work = ServiceWork(runtime.service_started, hooks_of(app, hostname), backend_calls, beat)
-        self._service = Service(children, work, self.stop)
-        self._has_beat = beat is not None
-        self._stops_in_service = runtime.has_ready_hooks()
+        work, in_pool = runtime.service_work(hostname), options.shares_pool_process
+        with_beat = Service(children, structs.replace(work, beat=beat), self._on_command)
+        # Beat is not put in the pool's process, where a task could hold it up.
+        self._service = Service(children, work, self._on_command, True) if in_pool else with_beat
+        self._beat_service = with_beat if beat else None
+        self._stops_in_service = runtime.stops_in_service()
 
         self._broker = broker = open_async_broker(conf, decode)
         retry = Retrier()
-        facilities = Facilities(broker.publish, decode, retry, self._service.call)
-        self._outcomes = outcomes = runtime.outcome_store(core.policies, facilities)
+        using = Facilities(broker.publish, decode, retry, self._service.call, self._service.tell)
+        self._extensions = extensions = runtime.extensions(using)
+        self._outcomes = outcomes = runtime.outcome_store(core.policies, using)
         self._size = autoscaler.minimum if autoscaler else concurrency
         executor = runtime.executor(hostname, core.policies)
         make_pools = partial(PoolSet, children, executor, conf, size=self._size)
         self._loop = Loop(
-            core, conf, hostname, broker, outcomes, retry, decode, make_pools, self, autoscaler
+            core, conf, hostname, broker, outcomes, retry, extensions, make_pools, self, autoscaler
         )
         self.pools, self.connection = self._loop.pools, self._loop.connection
+        self.pools.main.service = self._service if in_pool else None
         self.connection.queues = list(queues)
-        self.revocations = RevocationSync(app, core, broker, outcomes, self.offload, retry)
-        self.events = EventSender(app, broker, core, hostname)
-        self._loop.observers += [log_report, self.events.task_event]
+        self.revocations = RevocationSync(
+            app, core, broker, outcomes, self.offload, retry, extensions.broadcast
+        )
+        self.events = EventSender(app, broker, core, hostname, options.heartbeat_interval)
+        self._loop.observers += [extensions.observe, self.events.task_event]
 
         controls, inspections = Commands(self), Inspections(self)
         handlers = {name: getattr(controls, name) for name in commands.CONTROL}
         handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
         self._mailbox = Mailbox(
-            app, hostname, broker, self.revocations, handlers, decode, self._service.call
+            app, hostname, broker, self.revocations, handlers, using, extensions, options
         )
 
         self._health = HealthFile(conf.worker_health_file)
         self._background = Background()
         self._ready_hooks: asyncio.Task[None] | None = None
         self._has_consumed = self._was_signalled = False
+        self._cold_delay = options.cold_shutdown_delay
         self._is_stopping, self._is_cold = asyncio.Event(), asyncio.Event()
         self._fault: asyncio.Future[NoReturn] = event_loop.create_future()
 
@@ -140,6 +148,9 @@ class Worker:
             logger.warning("Warm shutdown: waiting for %d running tasks", len(self.core.running))
             self._stop_starting()
 
+    def _on_command(self, method: str, arguments: dict[str, Any]) -> None:
+        self._mailbox.run_for_app(method, arguments)
+
     def _stop_starting(self) -> None:
         self.connection.stop_consuming()
         self.pools.main.withdraw()
@@ -148,10 +159,15 @@ class Worker:
 
     def _on_signal(self, number: int) -> None:
         asks_to_stop = number in (signal.SIGTERM, signal.SIGINT)
-        if number == signal.SIGQUIT or (asks_to_stop and self._was_signalled):
+        is_cold = number in self._options.cold_signals or (asks_to_stop and self._was_signalled)
+        if is_cold or asks_to_stop:
+            self._extensions.shutting_down(number, is_cold)
+        if is_cold:
             logger.warning("Cold shutdown: running tasks go back to their queues")
             self._stop_starting()
-            self._is_cold.set()
+            # A further signal ends the delay.
+            delay, self._cold_delay = self._cold_delay, 0
+            asyncio.get_running_loop().call_later(delay, self._is_cold.set)
             self.restart_wanted = False
         elif asks_to_stop:
             self._was_signalled, self.restart_wanted = True, False
@@ -166,9 +182,11 @@ class Worker:
         await self._mailbox.open()
 
     async def before_consuming(self) -> None:
-        self.events.worker_event("online")
+        if self._options.sends_heartbeats:
+            self.events.worker_event("online")
         if self._ready_hooks is None:
-            self._background.start(self.events.heartbeat_for_ever())
+            if self._options.sends_heartbeats:
+                self._background.start(self.events.heartbeat_for_ever())
             self._ready_hooks = self._background.start(self._start_service())
         # As under Celery, no task starts until the hooks have returned.
         await asyncio.shield(self._ready_hooks)
@@ -188,10 +206,12 @@ class Worker:
     # Running and stopping
 
     async def _start_service(self) -> None:
-        if self._has_beat:
-            self._background.start(self._service.keep_running())
+        if self._beat_service:
+            self._background.start(self._beat_service.keep_running())
         if self.app.on_worker_ready.functions:
             await self._call_hooks(WORKER_READY)
+        await self._extensions.start(self)
+        self._background.start(self._extensions.run(self))
 
     async def _call_hooks(self, name: str) -> None:
         try:
@@ -209,6 +229,7 @@ class Worker:
         if self.core.unfinished:
             # In this order: a task must be dead before another worker may have it.
             await self.pools.kill_tasks()
+            self._service.in_pool = False  # No pool process will come.
             self.perform(self.core.pool_killed())
         since, has_warned = time.monotonic(), False
         while self.core.settling or self.revocations.writes or self._mailbox.requests:
@@ -253,7 +274,8 @@ class Worker:
         self._loop.close()
         await self._loop.consumer.close()
         if self.connection.is_up:
-            self.events.worker_event("offline")  # EVENT-015
+            if self._options.sends_heartbeats:
+                self.events.worker_event("offline")  # EVENT-015
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.events.flush(), _LAST_EVENTS_TIMEOUT)
         await self._broker.close()
@@ -262,7 +284,12 @@ class Worker:
         await self._children.kill_all()
 
     async def _run_stop_hooks(self) -> None:
-        await self.pools.wait_closed()
+        # The pool's process stays for this. If it has been killed, a new child is forked.
+        is_in_pool, self._service.in_pool = self._service.in_pool, False
+        if not is_in_pool:
+            await self.pools.wait_closed()
+        elif self._beat_service:
+            await self._beat_service.close()
         if self._stops_in_service and self.app.on_worker_stop.functions:
             try:
                 await asyncio.wait_for(self._call_hooks(WORKER_STOP), _STOP_HOOK_TIMEOUT)

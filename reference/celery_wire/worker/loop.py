@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from celery_wire.brokers.nonblocking import AsyncBroker, Offload
+from celery_wire.brokers.nonblocking import AsyncBroker
 from celery_wire.concurrency import Background
 from celery_wire.errors import CeleryWireError, DecodeError
-from celery_wire.protocol.intake import Intake, full_intake
+from celery_wire.protocol.intake import Intake
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.workflows.outcomes import Outcome
@@ -21,8 +21,9 @@ from celery_wire.settings import Settings
 from celery_wire.worker.core.actions import Action, Disposition, Settle, Step
 from celery_wire.worker.core.autoscale import Autoscaler
 from celery_wire.worker.core.claims import Core
-from celery_wire.worker.core.reports import Report
+from celery_wire.worker.core.reports import Report, SoftLimitPassed
 from celery_wire.worker.core.state import Claim
+from celery_wire.worker.extensions import Extensions
 from celery_wire.worker.io.connection import ConnectionListener, ConsumerConnection
 from celery_wire.worker.io.outcome_store import OutcomeStore
 from celery_wire.worker.io.prefetching import Prefetching
@@ -53,7 +54,7 @@ class Loop:
         broker: AsyncBroker,
         outcomes: OutcomeStore,
         retry: Retry,
-        decode: Offload,
+        extensions: Extensions,
         make_pools: Callable[[PoolListener], PoolSet],
         connection_listener: ConnectionListener,
         autoscaler: Autoscaler | None,
@@ -65,8 +66,7 @@ class Loop:
         self.connection = ConsumerConnection(
             self.consumer, settings.broker_startup_timeout, connection_listener
         )
-        self._limits = settings.limits
-        self._decode = decode
+        self._extensions = extensions
         self._autoscaler = autoscaler
         self._redelivery = Redelivery(broker.attempts, outcomes, retry, self._on_checked)
         self._settlement = Settlement(
@@ -147,6 +147,9 @@ class Loop:
             self._redelivery.forget_attempts(claim, is_over=False)
         self.perform(self.core.finished(claim, outcome))
 
+    def soft_limit_passed(self, claim: Claim) -> None:
+        self.perform([(SoftLimitPassed(), claim)])
+
     def timed_out(self, claim: Claim) -> None:
         self.perform(self.core.timed_out(claim))
 
@@ -160,7 +163,9 @@ class Loop:
     # Inputs from the broker
 
     def _on_delivery(self, delivery: Delivery) -> None:
-        self.perform(self.core.received(delivery, time.time()))
+        watched, name = self._extensions.watched_tasks, delivery.message.headers.get("task")
+        is_watched = bool(watched) and (name if isinstance(name, str) else None) in watched
+        self.perform(self.core.received(delivery, time.time(), is_watched))
 
     def _on_checked(self, claim: Claim, has_succeeded: bool, counted: int) -> None:
         self.perform(self.core.checked(claim, has_succeeded, counted, time.time()))
@@ -181,7 +186,7 @@ class Loop:
     def _decode_in_child(self, claim: Claim) -> None:
         async def decode() -> None:
             try:
-                intake = await self._decode(partial(full_intake, claim.delivery, self._limits))
+                intake = await self._extensions.intake(claim.delivery)
             except CeleryWireError as error:
                 # Celery's producer repeats the id there, so its caller can still be told.
                 task = TaskMessage(id=claim.delivery.message.correlation_id or "", name="")

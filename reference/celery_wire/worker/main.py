@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from celery_wire.beat.base import BeatOptions
 from celery_wire.beat.main import beat_of
@@ -19,6 +20,9 @@ from celery_wire.worker.core.autoscale import Autoscaler
 from celery_wire.worker.pool.kinds import POOL_KINDS
 from celery_wire.worker.processes.in_child import STOP_SIGNALS, rare_collections
 
+if TYPE_CHECKING:
+    from celery_wire.worker.runtime import TaskRuntime
+
 
 def run_worker(
     app: App,
@@ -28,6 +32,7 @@ def run_worker(
     autoscale: tuple[int, int] | None = None,
     beat: bool = False,
     banner: bool = True,
+    runtime: "TaskRuntime | None" = None,
 ) -> bool:
     """Run tasks until a signal, in the main thread. True if SIGHUP asked for a restart."""
     if concurrency is not None and concurrency < 1:
@@ -46,17 +51,18 @@ def run_worker(
     from celery_wire.worker.lifecycle import Worker
     from celery_wire.worker.observers.log_handlers import handlers_in_thread
     from celery_wire.worker.processes.event_loop import ForkableLoop
-    from celery_wire.worker.runtime import runtime_of
+    from celery_wire.worker.runtime import NativeRuntime
 
-    runtime = runtime_of(app)
-    runtime.prepare(hostname)
+    runtime = runtime or NativeRuntime(app)
     consumed = [app.router.queue(name) for name in consumed_queues(app, queues)]
     consumed += [queue for queue in app.router.direct_queues(hostname) if queue not in consumed]
     autoscaler = Autoscaler(*autoscale) if autoscale else None
     scheduler = beat_of(app, BeatOptions(is_embedded=True)) if beat else None
     text = _banner(app, hostname, consumed, autoscaler.maximum if autoscaler else concurrency)
     if banner:
-        print(text, file=sys.stderr, flush=True)
+        print(text, file=sys.__stderr__, flush=True)
+    for line in runtime.options.differences:
+        print(printable(f"  differs from Celery: {line}"), file=sys.__stderr__, flush=True)
 
     async def work() -> bool:
         worker = Worker(app, runtime, hostname, concurrency, consumed, autoscaler, scheduler)
@@ -64,7 +70,7 @@ def run_worker(
         return worker.restart_wanted
 
     # Stop hooks run where the things that they stop were started.
-    stops_here = not runtime.has_ready_hooks()
+    stops_here = not runtime.stops_in_service()
     with _state_restored(app):
         with handlers_in_thread(), asyncio.Runner(loop_factory=ForkableLoop) as runner:
             restart_wanted = runner.run(work())

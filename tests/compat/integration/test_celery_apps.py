@@ -148,7 +148,7 @@ def test_tasks_behave_as_under_celery(broker_url, redis_url, project, journal):
     assert [name for name in (*WORKER_SIGNALS, *TASK_SIGNALS) if not journal.runs(name)] == []
     assert {run["id"] for run in journal.runs("task_failure")} == {flaky.id, hard.id}
     assert journal.runs("never") == []
-    assert "Not honoured" not in worker.log
+    assert "differs from Celery" not in worker.log
 
 
 def test_a_file_backend_and_a_message_that_it_cannot_store(redis_url, project):
@@ -164,15 +164,9 @@ def test_a_file_backend_and_a_message_that_it_cannot_store(redis_url, project):
 
 
 def test_outcomes_wait_for_an_absent_backend(redis_url, proxy_to, project, journal):
-    source = """
-@signals.celeryd_after_setup.connect
-def change(instance, **_):
-    instance.app.conf.worker_max_tasks_per_child = 5
-"""
     store = proxy_to(redis_url)
     no_patience = {"result_backend_transport_options": {"retry_policy": {"max_retries": 0}}}
-    worker = our_worker(project, celery_app(project, redis_url, store.url, source, **no_patience))
-    assert "worker_max_tasks_per_child, as a signal's handler changed it" in worker.log
+    worker = our_worker(project, celery_app(project, redis_url, store.url, **no_patience))
     client = celery_app(project, redis_url, redis_url)
     store.refuse()
     ran, unknown = client.send_task("record", ["once"]), client.send_task("unknown")
@@ -255,7 +249,7 @@ DJANGO = {
         CELERY_BROKER_TRANSPORT_OPTIONS = {"visibility_timeout": 600}
         CELERY_TASK_DEFAULT_QUEUE = "shop"
         CELERY_TIMEZONE = "Asia/Tokyo"
-        CELERY_WORKER_LOST_WAIT = 3
+        CELERY_WORKER_AUTOSCALER = "celery.worker.autoscale.Autoscaler"
         CELERY_BEAT_SCHEDULE = {
             "often": {"task": "shop.tasks.order", "schedule": 0.5, "args": ["by beat"]},
             "weekly": {"task": "shop.tasks.order", "schedule": crontab(30, 7, "mon"), "args": [""]},
@@ -294,7 +288,7 @@ def test_a_django_project(redis_url, project):
     worker = project.start(OURS, *target, "worker", "-c", "1", "-l", "info", "-B")
     listing = project.start(OURS, *target, "beat", "--list", "--json")
     worker.wait_for_log(" ready.")
-    assert "Not honoured from the Celery app: worker_lost_wait" in worker.log
+    assert "differs from Celery: worker_autoscaler" in worker.log
 
     client = project.app(redis_url, redis_url, library=CELERY, task_default_queue="shop")
     options = get(client.send_task("shop.tasks.order", ["tea"]))

@@ -301,7 +301,8 @@ def test_a_clean_shutdown_leaves_nothing_of_the_worker(
     else:
         vhost = request.getfixturevalue("vhost")
         shared = {"celery", "celery-wire.cut-off.celery", "celery-wire.revoked"}
-        wait_until(lambda: vhost.names("queues") <= shared | {"celery-wire.attempts"})
+        streams = {"celery-wire.attempts", "celery-wire.parking"}
+        wait_until(lambda: vhost.names("queues") <= shared | streams)
         assert {
             n for n in vhost.names("exchanges") if n.startswith("celery-wire.")
         } <= SHARED_EXCHANGES

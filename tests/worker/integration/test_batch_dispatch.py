@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from celery_wire.protocol import encoding
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.settings import Settings
@@ -24,6 +25,7 @@ class ById:
     """An executor that does what a task's id says."""
 
     soft_limit_error = InterruptedError
+    decoder = staticmethod(encoding.decode)
 
     def __init__(self, journal):
         self._journal = journal

@@ -138,6 +138,14 @@ def test_a_redelivered_task_runs_unless_it_has_succeeded(core, has_succeeded):
     assert started(core.dispatch(1, NOW)) == ([] if has_succeeded else ["one"])
 
 
+def test_a_slow_check_is_not_taken_for_a_wait_for_a_process(core):
+    """Such a task would be restored, come back as a redelivery, and be checked again."""
+    claim = only(Step.CHECK, core.received(delivery(redelivered=True), NOW))
+    assert core.longest_wait(NOW + 5) == 0
+    core.checked(claim, False, 0, NOW + 5)
+    assert core.longest_wait(NOW + 5.5) == 0.5
+
+
 def test_a_redelivered_task_that_has_waited_is_checked_again(core):
     claim, _ = redeliver(core)
     assert only(Step.CHECK, core.dispatch(1, NOW + 5)) is claim

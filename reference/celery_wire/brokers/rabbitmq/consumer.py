@@ -27,7 +27,7 @@ from celery_wire.brokers.rabbitmq.task_queues import TaskQueues
 from celery_wire.brokers.rabbitmq.unparked import UnparkedTasks
 from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerUnavailable, SendRefused
-from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.message import Delivery, other_properties
 from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue, is_cut_off_queue
 from celery_wire.protocol.safety.quarantine import Label
 
@@ -257,6 +257,7 @@ class RabbitConsumer:
             # Another worker's SUCCESS says nothing of this worker's copy of a broadcast.
             redelivered and held.queue not in self._declared.broadcast,
             incoming.defect,
+            properties=other_properties(incoming.properties),
         )
         delivery = from_its_queue(delivery)
         self._held[delivery] = held

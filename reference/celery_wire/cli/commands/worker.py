@@ -1,8 +1,9 @@
-"""`celery-wire worker`, which runs a worker, and `health`, which checks one."""
+"""`celery-wire worker` and `run`, which start a worker, and `health`, which checks one."""
 
-import logging
 import os
+import runpy
 import shlex
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -11,13 +12,16 @@ from typing import Any
 import click
 
 from celery_wire.cli.app_options import split_names, with_users_app
+from celery_wire.cli.celery_worker import prepare_pool, replace_celerys_worker, run_if_celery_app
+from celery_wire.cli.daemon import daemon_options
 from celery_wire.cli.logs import log_options, set_up_logging
 from celery_wire.cli.pidfile import expand_path, holding_pidfile
 from celery_wire.client.app import App
-from celery_wire.worker import patch_for_gevent, run_worker
+from celery_wire.worker import run_worker
 from celery_wire.worker.health import why_unhealthy
 from celery_wire.worker.main import consumed_queues, node_name
 from celery_wire.worker.pool.kinds import POOL_KINDS
+from celery_wire.worker.processes import command_line
 
 _COUNT = click.IntRange(min=1)
 _SECONDS = click.FloatRange(0, min_open=True)
@@ -36,7 +40,15 @@ _SETTINGS = (
     click.option("--health-file", "worker_health_file", metavar="PATH", help="See `health`."),
 )
 _HEALTH_VARIABLE = "CELERY_WIRE_WORKER_HEALTH_FILE"
-_POOL_VARIABLE = "CELERY_WIRE_WORKER_POOL"
+
+
+class _WorkerCommand(click.Command):
+    """Its options are those for a native app. A Celery app takes all of Celery's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if {"-h", "--help", "--reload"}.isdisjoint(args):
+            run_if_celery_app(ctx, args)
+        return super().parse_args(ctx, args)
 
 
 def _setting_options(command: Any) -> Any:
@@ -55,12 +67,6 @@ def _parse_range(_: click.Context, __: click.Parameter, text: str | None) -> tup
         raise click.BadParameter("give two whole numbers, as in 10,2") from None
 
 
-def _choose_pool(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    if (name or os.environ.get(_POOL_VARIABLE)) == "gevent":  # Before the app is imported.
-        patch_for_gevent()
-    return name
-
-
 def _supervise(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     """For --reload: run this command in a child process, and restart it when a file changes."""
     if wanted:
@@ -77,13 +83,12 @@ def _supervise(context: click.Context, _: click.Parameter, wanted: bool) -> None
         context.exit()
 
 
-@click.command()
+@click.command(cls=_WorkerCommand)
+@daemon_options
 @click.option("-n", "--hostname", help="The node's name, such as w1@%h. [default: celery@%h]")
 @click.option("-Q", "--queues", default="", help="Queues to consume, with commas between.")
 @click.option("-X", "--exclude-queues", default="", help="Queues not to consume.")
-@click.option(
-    "-P", "--pool", "worker_pool", type=click.Choice(list(POOL_KINDS)), callback=_choose_pool
-)
+@click.option("-P", "--pool", "worker_pool", type=click.Choice(list(POOL_KINDS)))
 @_setting_options
 @click.option("--autoscale", metavar="MAX,MIN", callback=_parse_range, help="In place of -c.")
 @click.option("-B", "--beat", is_flag=True, help="Also send periodic tasks.")
@@ -113,22 +118,40 @@ def worker(
     log_format: str,
     **settings: Any,
 ) -> None:
-    """Run the app's tasks."""
+    """Run the app's tasks. A Celery app also takes every option of `celery worker`."""
     node = node_name(hostname or "celery", socket.gethostname())
     if health_file := settings["worker_health_file"] or app.conf.worker_health_file:
         settings["worker_health_file"] = str(expand_path(health_file, node))
     app.override(**{name: value for name, value in settings.items() if value})
     set_up_logging(app, node, loglevel, logfile, log_format)
+    has_banner = log_format == "text" and not click.get_current_context().obj.quiet
     names = consumed_queues(app, split_names(queues), split_names(exclude_queues))
     with holding_pidfile(expand_path(pidfile, node) if pidfile else None):
         if purge:
             click.echo(f"Deleted {app.control.purge(names)} tasks.", err=True)
-        restart = run_worker(app, None, hostname, names, autoscale, beat, log_format == "text")
+        restart = run_worker(app, None, hostname, names, autoscale, beat, has_banner)
     if restart:
-        # What was purged at the start must not be purged again.
-        words = [word for word in sys.orig_argv[1:] if word != "--purge"]
-        logging.shutdown()
-        os.execv(sys.executable, [sys.executable, *words])
+        command_line.restart()
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("program")
+@click.argument("words", metavar="[ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
+def run(program: str, words: tuple[str, ...]) -> None:
+    """Run a Python program that starts a Celery worker itself, with our worker in its place.
+
+    PROGRAM is a script or an installed command, as in: celery-wire run airflow celery worker
+    """
+    path = program if os.path.isfile(program) else shutil.which(program)
+    if not path:
+        raise click.UsageError(f"there is no program {program!r}")
+    with open(path, "rb") as file:
+        if not (path.endswith(".py") or b"python" in file.read(256)):
+            raise click.UsageError(f"{path} is no Python script: name the script that it runs")
+    prepare_pool(words)
+    replace_celerys_worker()
+    sys.argv, sys.path[0] = [path, *words], os.path.dirname(os.path.abspath(path))
+    runpy.run_path(path, run_name="__main__")
 
 
 @click.command()

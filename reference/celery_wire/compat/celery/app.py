@@ -1,9 +1,11 @@
 """An App that stands in for a Celery app."""
 
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 from celery.backends.base import DisabledBackend
+from msgspec import structs
 
 from celery_wire.backends import Backend
 from celery_wire.beat.base import Beat, BeatOptions
@@ -11,11 +13,9 @@ from celery_wire.client.app import App
 from celery_wire.compat.celery import conf, routing
 from celery_wire.compat.celery.backend import CeleryBackend
 from celery_wire.compat.celery.beat import CeleryBeat
-from celery_wire.compat.celery.runtime import CeleryRuntime
-from celery_wire.protocol.routing import DESTINATION_OPTIONS
-from celery_wire.worker.runtime import TaskRuntime
-
-_TASK_OPTIONS = ("time_limit", "soft_time_limit", *DESTINATION_OPTIONS, "priority", "expires")
+from celery_wire.compat.celery.decoding import accepted_content_types
+from celery_wire.compat.celery.tasks import CeleryTask
+from celery_wire.protocol.encoding import SERIALIZER_NAMES
 
 
 class CeleryApp(App):
@@ -24,49 +24,33 @@ class CeleryApp(App):
     def __init__(self, celery: Any, with_tasks: bool) -> None:
         self.celery = celery
         if with_tasks:  # First, as the modules of its tasks can change its settings.
-            _import_modules(celery)
-            conf.refuse_unsafe(celery)
+            import_modules(celery)
         super().__init__(celery.main, **conf.translate(celery))
+        foreign = frozenset(accepted_content_types(celery) - SERIALIZER_NAMES.keys())
+        self.limits = structs.replace(self.limits, foreign=foreign)
         self.router = routing.CeleryRouter(celery)
         if with_tasks:
-            self._register_tasks()
-
-    @cached_property
-    def runtime(self) -> TaskRuntime:
-        return CeleryRuntime(self.celery, self)
+            self.register_tasks_of(None)
 
     @cached_property
     def backend(self) -> Backend | None:
-        _import_modules(self.celery)  # A backend can be made of Django's models.
+        import_modules(self.celery)  # A backend can be made of Django's models.
         is_disabled = isinstance(self.celery.backend, DisabledBackend)
         return None if is_disabled else CeleryBackend(self.celery)
 
-    def _register_tasks(self) -> None:
-        celery = self.celery
-        for name, task in celery.tasks.items():
-            options = {o: value for o in _TASK_OPTIONS if (value := getattr(task, o, None))}
-            for option in options.keys() & {"queue", "exchange"}:
-                options[option] = getattr(options[option], "name", options[option])
-            if task.rate_limit and not celery.conf.worker_disable_rate_limits:
-                options["rate_limit"] = task.rate_limit
-            options |= {"acks_late": bool(task.acks_late), "ignore_result": task.ignore_result}
-            self.task(name=name, **options)(_caller(task))
+    def register_tasks_of(self, module: ModuleType | None) -> None:
+        """Celery has registered those of every module already."""
+        for name, theirs in self.celery.tasks.items():
+            self.tasks[name] = CeleryTask(self, theirs)
+            self._send_options[name] = self.tasks[name].send_options
 
     def make_beat(self, options: BeatOptions) -> Beat:
         return CeleryBeat(self.celery, self, options)
 
 
-def _import_modules(celery: Any) -> None:
+def import_modules(celery: Any) -> None:
     """As Celery's worker does, and only once. For Django, this sets it up."""
     celery.set_current()
     celery.set_default()
     celery.loader.init_worker()
     celery.finalize()
-
-
-def _caller(task: Any) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return task(*args, **kwargs)
-
-    call.__module__ = type(task).__module__
-    return call

@@ -9,6 +9,8 @@ from celery_wire.backends.base import Chords
 from celery_wire.backends.waiting import poll_until_ready
 from celery_wire.brokers.urls import redact
 from celery_wire.compat.celery.backend_outages import reachable
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.encoding import SERIALIZER_NAMES
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.results import Record, Result
 
@@ -21,7 +23,7 @@ class CeleryBackend:
 
     def __init__(self, celery: Any) -> None:
         self._celery = celery
-        self.location = redact(str(celery.conf.result_backend))
+        self.location = redact(str(celery.backend.as_uri()))
         self.shared = not isinstance(celery.backend, RPCBackend)
 
     def reply_to(self) -> None:
@@ -31,6 +33,11 @@ class CeleryBackend:
         assert not records, "the outcomes of a Celery app's tasks are stored by Celery"
 
     def read(self, task_id: str) -> Result:
+        if not set(self._celery.backend.accept) <= SERIALIZER_NAMES.keys():
+            raise ConfigurationError(
+                "this app accepts results that are neither json nor msgpack, which our commands "
+                "never decode: read them with `celery result`"
+            )
         with reachable(self._celery.backend, writes=False):
             meta = self._celery.backend.get_task_meta(task_id, cache=False)
         value = meta.get("result")

@@ -1,152 +1,95 @@
-"""Celery's settings in our terms, and which of them we cannot honour."""
+"""Each of Celery's settings: what becomes of it, and those that we read in our own terms."""
 
-import re
-from collections.abc import Iterator
 from typing import Any
 
-from celery import Task, signals
 from celery.app.defaults import DEFAULTS
 
-from celery_wire.compat.celery import broker_conf
-from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.encoding import COMPRESSIONS, SERIALIZER_NAMES, SERIALIZERS
+from celery_wire.compat.celery import beat, broker_conf
+from celery_wire.compat.celery.decoding import accepted_content_types
+from celery_wire.compat.celery.support import WORKS, Support, differs, no_effect, refused
+from celery_wire.protocol.encoding import SERIALIZER_NAMES
 
-# These mean the same to us.
-_SAME = (
-    "task_default_queue",
-    "task_time_limit",
-    "task_soft_time_limit",
-    "task_ignore_result",
-    "task_protocol",
-    "worker_concurrency",
-    "worker_max_tasks_per_child",
-    "worker_max_memory_per_child",
-    "worker_send_task_events",
-    "worker_pool_restarts",
+POOLS_NOTE = "we have the pools prefork, threads, solo and gevent"
+_POOL_MODULES = {"prefork": "prefork", "thread": "threads", "solo": "solo", "gevent": "gevent"}
+_POOL_NAMES = {name: name for name in _POOL_MODULES.values()} | {"processes": "prefork"}
+# Celery's own code reads all that start so: its producer, its tracer or a result backend.
+_READ_BY_CELERY = (
+    *("result_", "security_", "arangodb_", "azureblockblob_", "cache_", "cassandra_", "gcs_"),
+    *("cosmosdbsql_", "couchbase_", "database_", "elasticsearch_", "mongodb_", "redis_", "s3_"),
 )
-_TRANSLATED = (
-    "broker_url",
-    "broker_read_url",
-    "broker_write_url",
-    "broker_use_ssl",
-    "broker_transport_options",
-    "broker_heartbeat",
-    "broker_connection_timeout",
-    "broker_native_delayed_delivery_queue_type",
-    "worker_pool",
-    "worker_disable_prefetch",
-    "worker_disable_rate_limits",
-    # We always do this.
-    "worker_deduplicate_successful_tasks",
-)
-# Honoured, unless they are off or zero.
-_ONLY_IF_ON = (
-    "broker_connection_retry",
-    "broker_connection_retry_on_startup",
-    "worker_prefetch_multiplier",
-)
-# What concerns a worker. All else is read by Celery's tracer, producer, backend or beat.
-_OF_THE_WORKER = re.compile(r"(worker|control|event|broker)_|task_retry_on_worker_lost")
-_OF_THE_PRODUCER = ("broker_pool_limit", "broker_pool_acquire_timeout")
-_UNSAFE = {
-    "task_acks_on_failure_or_timeout": "failed tasks would be acknowledged, not rejected",
-    "task_acks_on_failure": "failed tasks would be acknowledged, not rejected",
-    "task_acks_on_timeout": "timed-out tasks would be acknowledged, not put back",
+_THAT_WORK = """
+    accept_content enable_utc imports include timezone
+
+    task_acks_late task_allow_error_cb_on_chord_header task_always_eager task_annotations
+    task_compression task_create_missing_queues task_create_missing_queue_exchange_type
+    task_create_missing_queue_type task_default_delivery_mode task_default_exchange
+    task_default_exchange_type task_default_priority task_default_queue task_default_queue_type
+    task_default_rate_limit task_default_routing_key task_eager_propagates task_ignore_result
+    task_inherit_parent_priority task_protocol task_publish_retry task_publish_retry_policy
+    task_queue_max_priority task_queues task_remote_tracebacks task_repr_maxlevels task_routes
+    task_send_sent_event task_serializer task_soft_time_limit task_store_eager_result
+    task_store_errors_even_if_ignored task_time_limit task_track_started
+    task_acks_on_failure task_acks_on_failure_or_timeout task_acks_on_timeout
+    task_reject_on_worker_lost task_retry_on_worker_lost
+
+    worker_concurrency worker_deduplicate_successful_tasks worker_disable_prefetch
+    worker_disable_rate_limits worker_enable_remote_control worker_hijack_root_logger
+    worker_log_color worker_log_datefmt worker_log_format worker_max_memory_per_child
+    worker_max_tasks_per_child worker_pool worker_pool_restarts worker_prefetch_multiplier
+    worker_redirect_stdouts worker_redirect_stdouts_level worker_send_task_events
+    worker_soft_shutdown_timeout worker_state_db worker_task_log_datefmt worker_task_log_format
+    worker_timer worker_timer_precision
+"""
+# Each applies only where the app has changed the setting. `features` looks at tasks' own options.
+SETTINGS: dict[str, Support] = {
+    **dict.fromkeys(_THAT_WORK.split(), WORKS),
+    **{name: WORKS for name in DEFAULTS if name.startswith(_READ_BY_CELERY)},
+    "worker_agent": refused("the agent would never be started"),
+    "worker_autoscaler": differs("our own autoscaler is used, which follows the number of tasks"),
+    "worker_cancel_long_running_tasks_on_connection_loss": differs(
+        "tasks run on when the connection is lost, and their outcomes are stored"
+    ),
+    "worker_consumer": refused("that class would receive no message"),
+    "worker_detect_quorum_queues": no_effect("we never use a global prefetch"),
+    "worker_enable_prefetch_count_reduction": no_effect("running tasks always count towards it"),
+    "worker_enable_soft_shutdown_on_idle": no_effect("an idle worker holds no ETA task"),
+    "worker_eta_task_limit": no_effect("tasks wait for their ETA on the broker"),
+    "worker_lost_wait": no_effect("we know at once that a process has died"),
+    "worker_pool_putlocks": no_effect("a task is sent only to a process that is free"),
+    "worker_pool_start_method": differs("pool processes are always forked"),
+    "worker_proc_alive_timeout": no_effect("a process has 60 s to start, and longer after that"),
+    **broker_conf.SETTINGS,
+    **beat.SETTINGS,
 }
-_UNSENT_SIGNALS = (
-    "task_received",
-    "task_unknown",
-    "task_rejected",
-    "heartbeat_sent",
-    "worker_before_create_process",
-    "worker_shutting_down",
-)
-_ACKS_OPTIONS = ("acks_on_failure_or_timeout", "acks_on_failure", "acks_on_timeout")
 
 
 def translate(celery: Any) -> dict[str, Any]:
+    """`startup` adds those that Celery's command line can change."""
     conf = celery.conf
-    settings = {name: conf[name] for name in _SAME if conf[name]}
-    settings |= broker_conf.translate(celery)
-    settings |= {
-        "accept_content": [name for name in conf.accept_content if _is_ours(name)],
-        "task_acks_late": bool(conf.task_acks_late),
-        "timezone": str(conf.timezone or "UTC"),
-    }
-    if _is_ours(conf.task_serializer):
-        settings["task_serializer"] = conf.task_serializer
-    if conf.worker_pool in ("threads", "solo", "gevent"):
-        settings["worker_pool"] = conf.worker_pool
-    if conf.worker_disable_prefetch:
+    accepted = [
+        SERIALIZER_NAMES[t] for t in sorted(accepted_content_types(celery)) if t in SERIALIZER_NAMES
+    ]
+    same = "task_default_queue", "task_ignore_result", "task_protocol", "worker_pool_restarts"
+    settings = {name: conf[name] for name in same if conf[name]} | broker_conf.translate(celery)
+    settings |= {"accept_content": accepted, "timezone": str(conf.timezone or "UTC")}
+    # For what our commands send.
+    preferred = SERIALIZER_NAMES.get(conf.task_serializer, conf.task_serializer)
+    settings["task_serializer"] = preferred if preferred in accepted else [*accepted, "json"][0]
+    settings["task_acks_late"] = bool(conf.task_acks_late)
+    if conf.get("worker_disable_prefetch"):
         settings["worker_prefetch_multiplier"] = 1
-    elif _is_changed(conf, "worker_prefetch_multiplier") and conf.worker_prefetch_multiplier:
+    elif is_changed(conf, "worker_prefetch_multiplier") and conf.worker_prefetch_multiplier:
         settings["worker_prefetch_multiplier"] = conf.worker_prefetch_multiplier
     return settings
 
 
-def snapshot(celery: Any) -> dict[str, Any]:
-    """What a worker reads once, to tell whether it has changed since."""
-    return translate(celery) | {
-        "task_default_rate_limit": celery.conf.task_default_rate_limit,
-        "task_queues": list(celery.amqp.queues.consume_from),
-    }
+def pool_name(pool: Any) -> str | None:
+    """Ours for one of Celery's, which is given as a name or as a class."""
+    if isinstance(pool, str) and ":" not in pool:
+        return _POOL_NAMES.get(pool)
+    module = pool.partition(":")[0] if isinstance(pool, str) else pool.__module__
+    return _POOL_MODULES.get(module.removeprefix("celery.concurrency."))
 
 
-def refuse_unsafe(celery: Any) -> None:
-    if unsafe := list(unsafe_settings(celery)):
-        raise ConfigurationError(f"this Celery app cannot be run safely. {'; '.join(unsafe)}")
-
-
-def unsafe_settings(celery: Any) -> Iterator[str]:
-    """Each with the reason why we will not start."""
-    conf = celery.conf
-    for name, reason in _UNSAFE.items():
-        if _is_changed(conf, name) and not (name.startswith("task_acks") and conf[name]):
-            yield f"{name}: {reason}"
-    serializers = {"task_serializer": [conf.task_serializer], "accept_content": conf.accept_content}
-    compressions = {"task_compression": conf.task_compression}
-    for name, task in celery.tasks.items():
-        if task.serializer != conf.task_serializer:
-            serializers[f"the serializer of {name}"] = [task.serializer]
-        compressions[f"the compression of {name}"] = getattr(task, "compression", None)
-        if task.Strategy != Task.Strategy:
-            yield f"the Strategy of {name}: it takes messages in its own way, which we would skip"
-        for option in _ACKS_OPTIONS if task.acks_late else ():
-            if getattr(task, option) is False:
-                yield f"{option} of {name}: {_UNSAFE[f'task_{option}']}"
-                break
-    for setting, names in serializers.items():
-        for name in filter(lambda name: not _is_ours(name), names):
-            yield f"{setting}: we read only json and msgpack, so tasks in {name} would not run"
-    for setting, name in compressions.items():
-        if name and name not in COMPRESSIONS:
-            yield f"{setting}: we cannot read {name}"
-    yield from broker_conf.refusals(celery)
-    if conf.worker_pool not in ("prefork", "processes", "threads", "solo", "gevent"):
-        yield "worker_pool: we have prefork, threads, solo and gevent"
-
-
-def ignored_settings(celery: Any) -> Iterator[str]:
-    conf = celery.conf
-    honoured = {*_SAME, *_TRANSLATED, *_OF_THE_PRODUCER, *_UNSAFE, *broker_conf.SETTINGS}
-    honoured |= {name for name in _ONLY_IF_ON if conf[name]}
-    for name in DEFAULTS:
-        if _OF_THE_WORKER.match(name) and name not in honoured and _is_changed(conf, name):
-            yield name
-    yield from broker_conf.ignored_options(celery)
-    for name in _UNSENT_SIGNALS:
-        if getattr(signals, name).receivers:
-            yield f"the signal {name}"
-    for name, task in celery.tasks.items():
-        if task.Request != Task.Request:
-            yield f"the Request class of {name}"
-    if any(celery.steps.values()):
-        yield "the app's bootsteps"
-
-
-def _is_changed(conf: Any, name: str) -> bool:
+def is_changed(conf: Any, name: str) -> bool:
     return name in DEFAULTS and conf.get(name) != DEFAULTS[name]
-
-
-def _is_ours(serializer: str) -> bool:
-    return serializer in SERIALIZERS or serializer in SERIALIZER_NAMES

@@ -1,22 +1,28 @@
 """Running a Celery app's tasks in a pool process, through Celery's own tracer."""
 
 import logging
-import multiprocessing.util
 import os
+import pickle
 import traceback
-from typing import Any, NoReturn
+from contextlib import suppress
+from typing import Any, Literal, NoReturn
 
 from celery import _state, exceptions, signals, states
+from celery.app import trace
 from celery.app.task import Context
-from celery.app.trace import build_tracer
 from msgspec import structs
 
 from celery_wire.client.app import App
-from celery_wire.client.request import Request
+from celery_wire.compat.celery import children, decoding, interception
 from celery_wire.compat.celery.outbox import Outbox
-from celery_wire.compat.celery.outcomes import request_fields, store_failure
+from celery_wire.compat.celery.outcomes import store_failure
+from celery_wire.compat.celery.producer import stop_sending
 from celery_wire.compat.celery.relay import RelayClient
-from celery_wire.protocol.message import Delivery
+from celery_wire.compat.celery.request_fields import request_fields
+from celery_wire.compat.celery.service.requests import tasks_with_own_request
+from celery_wire.compat.celery.tasks import acknowledges
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.effects import Effects
@@ -37,19 +43,28 @@ class CeleryExecutor:
         self._relay = relay
         self._hostname = hostname
 
+    def decoder(self, message: Message, limits: Limits, /) -> Any:
+        return decoding.decode(message, self._app.limits)  # These have the app's own formats too.
+
     def process_started(self, index: int) -> None:
-        celery = self._celery
-        self._app.process_index = index
-        self._app.on_process_start.notify()
-        drop_inherited_connections()
-        _state._set_task_join_will_block(self._app.conf.worker_pool in ("prefork", "solo"))
+        celery, pool = self._celery, self._app.conf.worker_pool
+        children.drop_inherited_connections()
+        if pool == "prefork":
+            children.become_pool_process(celery, self._hostname, index)
+        _state._set_task_join_will_block(pool in ("prefork", "solo"))
         celery.loader.init_worker_process()
-        for name, task in celery.tasks.items():
-            task.__trace__ = build_tracer(name, task, celery.loader, self._hostname, app=celery)
         signals.worker_process_init.send(sender=self._hostname)
+        # Only now, and looked up now, as Sentry replaces this function whenever it is started.
+        with interception.successors_noticed(celery):
+            for name, task in celery.tasks.items():
+                task.__trace__ = trace.build_tracer(
+                    name, task, celery.loader, self._hostname, app=celery
+                )
+        self._with_own_request = tasks_with_own_request(celery)
 
     def process_ending(self) -> None:
         signals.worker_process_shutdown.send(sender=self._hostname, pid=os.getpid(), exitcode=0)
+        children.flush_telemetry()
 
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
         theirs = self._celery.tasks[task.name]
@@ -69,7 +84,7 @@ class CeleryExecutor:
     ) -> Outcome:
         fields = request_fields(task, self._hostname, delivery)
         try:
-            with self._app.running(Request(task, delivery, self._hostname)), interruptible():
+            with interruptible():
                 if delivery.redelivered and task.chord:
                     outbox.restore()
                 returned, info, runtime, shown = theirs.__trace__(
@@ -82,21 +97,32 @@ class CeleryExecutor:
                 # The tracer has tried to store the failure, and that or `on_failure` has raised.
                 return Outcome("failed", summary=brief(error), traceback=traceback.format_exc())
             return Outcome("died", summary=f"was left by {brief(error)}")
+        finally:
+            stop_sending()
         if info is None:
             return Outcome("succeeded", summary=shown or "", runtime=runtime or 0.0)
-        if info.state == states.IGNORED:
-            return Outcome("ignored")
-        if info.state == states.REJECTED:
-            return _rejected(theirs, fields, info.retval)
-        trace = getattr(returned, "traceback", None)
-        if info.state == states.RETRY:
-            return Outcome("retried", summary=brief(info.retval.exc), traceback=trace)
-        return Outcome("failed", summary=brief(info.retval), traceback=trace)
+        outcome = _unsuccessful(theirs, fields, info, getattr(returned, "traceback", None))
+        if task.name in self._with_own_request:
+            with suppress(Exception):
+                return structs.replace(outcome, exception_info=pickle.dumps(returned))
+        return outcome
 
     async def run_async(
         self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible
     ) -> NoReturn:
         raise TypeError("Celery has no async tasks")
+
+
+def _unsuccessful(task: Any, fields: dict[str, Any], info: Any, traceback: str | None) -> Outcome:
+    if info.state == states.IGNORED:
+        return Outcome("ignored")
+    if info.state == states.REJECTED:
+        return _rejected(task, fields, info.retval)
+    if info.state == states.RETRY:
+        return Outcome("retried", summary=brief(info.retval.exc), traceback=traceback)
+    is_rejected = task.acks_late and not acknowledges(task, "failure")
+    kind: Literal["rejected", "failed"] = "rejected" if is_rejected else "failed"
+    return Outcome(kind, summary=brief(info.retval), traceback=traceback)
 
 
 def _rejected(task: Any, fields: dict[str, Any], rejection: Any) -> Outcome:
@@ -107,8 +133,3 @@ def _rejected(task: Any, fields: dict[str, Any], rejection: Any) -> Outcome:
     except Exception:
         logger.exception("The rejection of %s could not be stored", fields["id"])
     return Outcome("rejected", summary=brief(rejection))
-
-
-def drop_inherited_connections() -> None:
-    """This is how Celery, kombu and the backends drop the connections of the parent."""
-    multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]

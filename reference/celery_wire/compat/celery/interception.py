@@ -3,19 +3,29 @@
 Nothing here changes a call that is made outside an Outbox, or a `delay` in a task's own code.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any
 
-from celery import Task, signals
+from celery import Task, canvas, signals
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from kombu import pools
 
 from celery_wire.compat.celery.backend_outages import call_until_answered
 from celery_wire.compat.celery.outbox import Outbox
-from celery_wire.compat.celery.producer import Producer, is_sending, sending
+from celery_wire.compat.celery.producer import (
+    Producer,
+    is_sending,
+    sending,
+    start_sending,
+    stop_sending,
+)
 from celery_wire.compat.celery.waiting_backend import make_wait
+
+_is_joining = ContextVar("is_joining", default=False)
 
 
 def install(celery: Any) -> None:
@@ -27,6 +37,7 @@ def install(celery: Any) -> None:
     # Celery sends callbacks, a chain's next step and a chord's body through this, since 5.7.
     if publish := getattr(celery.amqp, "_retry_publish", None):
         celery.amqp._retry_publish = _sends(celery, publish, saves=True)
+    canvas.Signature.delay = _sends_chord_body(celery, canvas.Signature.delay)
 
     new_backend = celery._get_backend  # Each thread has a backend of its own.
     # Making one can need the server, as when SQLAlchemy's checks its tables.
@@ -34,6 +45,62 @@ def install(celery: Any) -> None:
     celery._get_backend = lambda: _adapted(celery, new_backend())
     for owner in (celery, *celery.tasks.values()):
         _adapted(celery, owner.backend)
+
+
+@contextmanager
+def successors_noticed(celery: Any) -> Iterator[None]:
+    """Build tracers within this. Before 5.7 they send successors through nothing of their own.
+
+    But each makes a signature first, with the function that it found when it was built.
+    """
+    plain = canvas.maybe_signature
+
+    def maybe_signature(*args: Any, **kwargs: Any) -> Any:
+        start_sending(celery)
+        return plain(*args, **kwargs)
+
+    if not hasattr(celery.amqp, "_retry_publish"):
+        canvas.maybe_signature = maybe_signature
+    try:
+        yield
+    finally:
+        canvas.maybe_signature = plain
+
+
+def _after_successors(store: Callable[..., Any]) -> Callable[..., Any]:
+    """Storing the outcome ends what `successors_noticed` began."""
+
+    @wraps(store)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_sending() and (outbox := Outbox.current()):
+            stop_sending()
+            outbox.save()
+        return store(*args, **kwargs)
+
+    return call
+
+
+def _joining(join: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        token = _is_joining.set(True)
+        try:
+            return join(*args, **kwargs)
+        finally:
+            _is_joining.reset(token)
+
+    return call
+
+
+def _sends_chord_body(celery: Any, delay: Callable[..., Any]) -> Callable[..., Any]:
+    """Before Celery 5.7, and in the backends of other packages, this is how a body is sent."""
+    as_successor = _sends(celery, delay, saves=True)
+
+    @wraps(delay)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        is_unlock = getattr(celery.current_task, "name", None) == "celery.chord_unlock"
+        return (as_successor if is_unlock or _is_joining.get() else delay)(*args, **kwargs)
+
+    return call
 
 
 def _adapted(celery: Any, backend: Any) -> Any:
@@ -45,6 +112,10 @@ def _adapted(celery: Any, backend: Any) -> Any:
         backend.mark_as_done = _without_waiting_if_last(celery, backend.mark_as_done)
     elif not isinstance(backend, DisabledBackend):
         make_wait(backend)
+    backend.on_chord_part_return = _joining(backend.on_chord_part_return)
+    if not hasattr(celery.amqp, "_retry_publish"):
+        backend.mark_as_done = _after_successors(backend.mark_as_done)
+        backend.mark_as_failure = _after_successors(backend.mark_as_failure)
     _do_not_listen_for_successors(backend)
     return backend
 

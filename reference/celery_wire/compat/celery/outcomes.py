@@ -18,10 +18,11 @@ from celery.app.trace import task_has_custom
 from celery.backends.redis import RedisBackend
 from kombu import exceptions as kombu_errors
 
-from celery_wire.client.request import describe_delivery
+from celery_wire.compat.celery import decoding
 from celery_wire.compat.celery.backend_outages import reachable
 from celery_wire.compat.celery.outbox import Outbox, forget_saved
 from celery_wire.compat.celery.relay import Relay, RelayClient
+from celery_wire.compat.celery.request_fields import request_fields
 from celery_wire.compat.celery.waiting_backend import counts_a_member_once
 from celery_wire.errors import (
     DecodeError,
@@ -30,17 +31,18 @@ from celery_wire.errors import (
     TimeLimitExceeded,
     WorkerLostError,
 )
+from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.intake import with_body
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Record
-from celery_wire.protocol.task import TaskMessage, protocol_2
+from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.effects import Effects, unpack
 from celery_wire.worker.core.actions import Store
 from celery_wire.worker.core.state import Claim
+from celery_wire.worker.facilities import Facilities
 from celery_wire.worker.io.retry import Refused
-from celery_wire.worker.runtime import Facilities
 
 logger = logging.getLogger(__name__)
 
@@ -98,13 +100,13 @@ class CeleryOutcomeStore:
     async def _store(self, claim: Claim, what: Store) -> Effects:
         try:
             unsent: Effects = await self._call(
-                "store", what, claim.delivery, claim.task, claim.error
+                "store", what, claim.delivery, claim.task, claim.error, claim.signal
             )
         except WorkerLostError:
             if what is Store.SUCCESSORS:
                 raise
             # The body may kill whatever reads it. The task's own caller can still be told.
-            unsent = await self._call("store", what, None, claim.task, claim.error)
+            unsent = await self._call("store", what, None, claim.task, claim.error, claim.signal)
         return unsent
 
 
@@ -122,12 +124,18 @@ class BackendCalls:
         return {each.__name__: each for each in calls}
 
     def store(
-        self, what: Store, delivery: Delivery | None, task: TaskMessage, error: Exception
+        self,
+        what: Store,
+        delivery: Delivery | None,
+        task: TaskMessage,
+        error: Exception,
+        signal: int | None,
     ) -> Effects:
         """Waits out an outage of the backend. Returns what the broker has yet to take."""
-        task = with_body(delivery, task, self._limits) if delivery else task
+        delivery = delivery and envelope.opened(delivery, self._limits)
+        task = with_body(delivery, task, self._limits, decoding.decode) if delivery else task
         known, backend = self._celery.tasks.get(task.name), self._backend_of(task)
-        context = Context(request_fields(task, self._hostname, None))
+        context = Context(request_fields(task, self._hostname, delivery))
         with Outbox(self._relay, backend, task) as outbox:
             # A process can die in a handler that runs after SUCCESS is stored.
             if what is Store.FAILURE and isinstance(error, WorkerLostError):
@@ -138,7 +146,7 @@ class BackendCalls:
             if what is Store.FAILURE:
                 self._store_failure(known, context, error, outbox)
             elif what is Store.REVOKED:
-                self._store_revoked(known, context, str(error))
+                self._store_revoked(known, context, str(error), signal)
             # Callbacks are sent or saved before SUCCESS is stored, but a chord is joined after.
             elif task.chord and counts_a_member_once(backend):
                 value = backend.get_task_meta(task.id, cache=False).get("result")
@@ -185,14 +193,14 @@ class BackendCalls:
         elif context.task == "celery.chord_unlock" and len(context.args) > 1:
             body = context.args[1]
         timed_out = isinstance(error, TimeLimitExceeded)
-        store_failure(self._celery, task, context, _theirs(error), timed_out)
+        store_failure(self._celery, task, context, their_error(error), timed_out)
         if body:
             try:
                 raise exceptions.ChordError(f"Callback error: {brief(error)}")
             except exceptions.ChordError:
                 self._celery.backend.chord_error_from_stack(self._celery.signature(body))
 
-    def _store_revoked(self, task: Any, context: Any, why: str) -> None:
+    def _store_revoked(self, task: Any, context: Any, why: str, signal: int | None) -> None:
         stores = _stores_errors(task, context)
         backend = (task or self._celery).backend
         backend.mark_as_revoked(context.id, why, context, stores)
@@ -200,28 +208,8 @@ class BackendCalls:
         if fail_chain := getattr(backend, "_fail_chain", None):  # Since Celery 5.7.
             error = exceptions.TaskRevokedError(why)
             fail_chain(context.chain, error, store_result=stores, state=states.REVOKED)
-        how = {"terminated": why == "terminated", "signum": None, "expired": why == "expired"}
+        how = {"terminated": why == "terminated", "signum": signal, "expired": why == "expired"}
         signals.task_revoked.send(task, request=context, **how)
-
-
-def request_fields(task: TaskMessage, hostname: str, delivery: Delivery | None) -> dict[str, Any]:
-    """What Celery's worker gives its tracer, which becomes `self.request`."""
-    headers, (args, kwargs, embed) = protocol_2(task)
-    properties = {"reply_to": task.reply_to, "correlation_id": task.correlation_id}
-    info = describe_delivery(delivery) if delivery else {}
-    info.pop("queue", None)  # A retry would take it for an option.
-    return {
-        **task.custom_headers,
-        **headers,
-        **embed,
-        **properties,
-        "args": args,
-        "kwargs": kwargs,
-        "properties": {**properties, "priority": task.priority},
-        "delivery_info": info,
-        "hostname": hostname,
-        "is_eager": False,
-    }
 
 
 def store_failure(
@@ -267,7 +255,7 @@ def _stores_errors(task: Any, context: Any) -> bool:
     return not ignores or bool(task and task.store_errors_even_if_ignored)
 
 
-def _theirs(error: BaseException) -> Exception:
+def their_error(error: BaseException) -> Exception:
     """Celery's exception of the same name, which is the one that the app's code catches."""
     for module in (exceptions, billiard_errors, kombu_errors):
         if kind := getattr(module, type(error).__name__, None):

@@ -12,6 +12,7 @@ from typing import Any
 import amqp
 from kombu import entity, messaging, pools
 from kombu.exceptions import OperationalError
+from kombu.utils.collections import eqhash
 from redis.exceptions import ResponseError
 
 from celery_wire.brokers.rabbitmq import errors as rabbitmq_errors
@@ -45,6 +46,15 @@ def sending(celery: Any) -> Iterator[None]:
         _sender.reset(token)
 
 
+def start_sending(celery: Any) -> None:
+    """As `sending`, where no one call of Celery's has all the sends in it."""
+    _sender.set(celery)
+
+
+def stop_sending() -> None:
+    _sender.set(None)
+
+
 def is_sending() -> bool:
     return _sender.get() is not None and Outbox.current() is not None
 
@@ -76,7 +86,7 @@ class Producer(_KombuProducer):  # type: ignore[misc]
 
     def _outbox(self) -> Outbox | None:
         celery = _sender.get()
-        is_ours = celery is not None and getattr(self.connection, "_pool", None) is celery.pool
+        is_ours = celery is not None and eqhash(self.connection) == eqhash(celery.pool.connection)
         return Outbox.current() if is_ours else None
 
 

@@ -57,6 +57,8 @@ class Outcome(Struct, frozen=True):
     runtime: float = 0.0
     # Why the body of a malformed message cannot be read.
     error: CeleryWireError | None = None
+    # For a Celery app's Request class: the exception, pickled. Only a child process opens it.
+    exception_info: bytes = b""
 
 
 class Outcomes(Struct, frozen=True):

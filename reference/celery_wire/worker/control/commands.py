@@ -11,13 +11,12 @@ from typing import Any
 
 from msgspec import structs
 
-from celery_wire.client.task import Task
 from celery_wire.protocol.control import commands
 from celery_wire.protocol.control.commands import MOST_PROCESSES, listed
 from celery_wire.protocol.routing import Exchange
 from celery_wire.protocol.safety.revocation import Revocation
-from celery_wire.worker.control.target import Target
 from celery_wire.worker.core.revocations import Revocations
+from celery_wire.worker.target import Target
 
 Reply = dict[str, str]
 
@@ -159,8 +158,7 @@ class Commands:
             # New processes inherit the code, so this process has to import it, though in a thread.
             with self._worker.pools.without_forking():
                 module = await asyncio.to_thread(_import, name, reload)
-            # Reloading the app's own module makes a second app, which has the new tasks.
-            app.tasks |= {v.name: v for v in vars(module).values() if issubclass(type(v), Task)}
+            app.register_tasks_of(module)
         for name, task in app.tasks.items():
             if task.app is not app:  # It knows nothing of the command line's URLs.
                 conf = app.conf

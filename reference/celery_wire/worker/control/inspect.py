@@ -18,13 +18,13 @@ from celery_wire.client.request import describe_delivery
 from celery_wire.protocol.control import commands
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.encoding import SMALL_BODY
-from celery_wire.protocol.intake import as_text, for_display, full_intake
+from celery_wire.protocol.intake import as_text, for_display, full_intake, quick_intake
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue
 from celery_wire.protocol.task import TaskMessage
-from celery_wire.worker.control.target import Target
 from celery_wire.worker.core.scheduled import CAPACITY, Scheduled, ScheduledTask
 from celery_wire.worker.core.state import Claim, State
+from celery_wire.worker.target import Target
 
 _SECRET_NAME = re.compile(r"(?i)pass|secret|token|auth|credential|signature|(?<!routing_)key$")
 # `scheduled` carries the priority of Celery's timer, which is always this.
@@ -146,7 +146,8 @@ class Inspections:
         def read() -> list[ScheduledTask]:
             scheduled = Scheduled(limits)
             for due, delivery in admin.soonest_parked(queues, CAPACITY):
-                if not (intake := full_intake(delivery, limits)).error:
+                intake = quick_intake(delivery, limits) or full_intake(delivery, limits)
+                if not intake.error:
                     scheduled.add(delivery, intake.task, due)
             return scheduled.entries(time.time())
 

@@ -5,12 +5,14 @@ import inspect
 import logging
 import math
 import signal
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from celery_wire.brokers.nonblocking import AsyncBroker, BroadcastListener, Offload
+from msgspec import structs
+
+from celery_wire.brokers.nonblocking import AsyncBroker, BroadcastListener
 from celery_wire.client.app import App
 from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError
@@ -21,7 +23,10 @@ from celery_wire.protocol.control.requests import Command
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.text import brief
+from celery_wire.worker.extensions import Extensions
+from celery_wire.worker.facilities import Facilities
 from celery_wire.worker.io.revocations import RevocationSync
+from celery_wire.worker.options import WorkerOptions
 from celery_wire.worker.service.hooks import CUSTOM_COMMAND, CommandFailed
 
 logger = logging.getLogger(__name__)
@@ -33,6 +38,9 @@ Handler = Callable[[Any], Any]
 _REOPEN_INTERVAL = 2.0
 # Seconds of processor time in which a request's pattern has to match the node's name.
 _MATCH_TIMEOUT = 0.25
+# Celery's older names.
+_ALIASES = {f"dump_{name}": name for name in ("active", "reserved", "revoked", "conf")}
+_ALIASES |= {"dump_schedule": "scheduled", "dump_tasks": "registered"}
 
 
 class Mailbox:
@@ -45,8 +53,9 @@ class Mailbox:
         broker: AsyncBroker,
         revocations: RevocationSync,
         handlers: Mapping[str, Handler],
-        offload: Offload,
-        call_service: Callable[..., Awaitable[Any]],
+        using: Facilities,
+        extensions: Extensions,
+        options: WorkerOptions,
     ) -> None:
         self.requests = Background()
         self._app = app
@@ -55,8 +64,10 @@ class Mailbox:
         self._exchange = requests.control_exchange(app.conf.control_exchange)
         self._revocations = revocations
         self._handlers = handlers
-        self._offload = offload
-        self._call_service = call_service
+        self._offload = using.offload
+        self._call_service = using.call_service
+        self._extensions = extensions
+        self._options = options
         self._listening = Background()
         self._is_refused = False
         self._outage = Outage("broker")
@@ -71,6 +82,17 @@ class Mailbox:
     def close(self) -> None:
         self._listening.cancel()
 
+    def run_for_app(self, method: str, arguments: dict[str, Any]) -> None:
+        """A built-in command that the app's code has asked for, in the service child."""
+
+        async def run() -> None:
+            try:
+                await self._run_built_in(method, arguments)
+            except Exception as error:
+                logger.error("The app's call of %s failed: %s", method, brief(error))
+
+        self.requests.start(run())
+
     async def _listen_for_ever(self, opened: asyncio.Future[None]) -> None:
         while True:
             try:
@@ -83,15 +105,16 @@ class Mailbox:
 
     async def _listen(self, opened: asyncio.Future[None]) -> None:
         # In this order, so that every revoke is either heard or already on record.
-        peers = await self._count_peers()
-        listener = await self._subscribe()
+        takes_commands = self._options.takes_commands
+        peers = await self._count_peers() if takes_commands and self._options.says_hello else 0
+        listener = await self._subscribe() if takes_commands else None
 
         async def catch_up() -> None:
             await self._revocations.load(self._hostname, peers if listener else 0)
             self._outage.ended()
             if not opened.done():
                 opened.set_result(None)
-            await asyncio.sleep(math.inf if listener else _REOPEN_INTERVAL)
+            await asyncio.sleep(_REOPEN_INTERVAL if takes_commands and not listener else math.inf)
 
         if not listener:
             return await catch_up()
@@ -102,6 +125,7 @@ class Mailbox:
         """This request is addressed to no worker yet. The broker tells whether anyone got it."""
         probe = Command("ping", {}, [self._hostname])
         message = requests.write_command(probe, "json", self._app.clock.tick(), 0, Limits())
+        message = await self._extensions.write_command(message, None)
         # A broker that is full must still get its worker, since only workers can empty it.
         with suppress(BrokerBlocked):
             return await self._broker.broadcast(self._exchange, "", message)
@@ -121,8 +145,12 @@ class Mailbox:
         self.requests.start(self._handle(delivery))
 
     async def _handle(self, delivery: Delivery) -> None:
-        read = partial(_read_request, delivery, self._app.limits)
+        limits, content_type = self._app.limits, delivery.message.content_type
         try:
+            if content_type in limits.foreign:
+                delivery = await self._extensions.read_command(delivery)
+                limits = structs.replace(limits, accept=frozenset(["json"]))
+            read = partial(_read_request, delivery, limits)
             command, fault = read() if intake.is_small(delivery) else await self._offload(read)
         except CeleryWireError as error:
             return logger.warning("Skipping a control message: %s", error)
@@ -140,29 +168,36 @@ class Mailbox:
             cause = str(error) if isinstance(error, CommandFailed) else brief(error)
             logger.warning("Control command %s failed: %s", brief(command.method, 80), cause)
             value = {"error": cause}
-        return await self._reply(command, value, serializer)
+        return await self._reply(command, value, serializer, content_type)
 
     async def _run(self, method: Any, given: Any, serializer: str) -> Any:
-        if isinstance(method, str) and method in self._app.commands:
+        if isinstance(method, str) and method in self._extensions.commands:
+            await self._extensions.before_command()
             encoded = await self._call_service(CUSTOM_COMMAND, method, given, serializer)
             return encoding.SERIALIZERS[serializer].loads(encoded)
+        value = await self._run_built_in(_ALIASES.get(str(method), method), given)
+        return value | await self._extensions.more_stats() if method == "stats" else value
+
+    async def _run_built_in(self, method: Any, given: Any) -> Any:
         if not isinstance(method, str) or method not in self._handlers:
             raise KeyError(method)
         kind = (commands.CONTROL | commands.INSPECT)[method]
         value = self._handlers[method](commands.read_arguments(method, given, kind))
         return await value if inspect.isawaitable(value) else value
 
-    async def _reply(self, command: Command, value: Any, serializer: str) -> None:
+    async def _reply(
+        self, command: Command, value: Any, serializer: str, content_type: str | None
+    ) -> None:
         if not (reply_to := command.reply_to):
             return
 
         async def send(value: Any) -> None:
             clock, limits = self._app.clock.tick(), self._app.limits
-            await self._broker.reply(
-                requests.write_reply(
-                    reply_to, command.ticket, self._hostname, value, serializer, clock, limits
-                )
+            reply = requests.write_reply(
+                reply_to, command.ticket, self._hostname, value, serializer, clock, limits
             )
+            message = await self._extensions.write_command(reply.message, content_type)
+            await self._broker.reply(structs.replace(reply, message=message))
 
         try:
             await send(value)

@@ -111,24 +111,31 @@ class Core:
         """The claims that wait for the `-P` pool, in the order in which they will start."""
         return self._index.queues[False]
 
+    def longest_wait(self, now: float) -> float:
+        """For how many seconds the next claim has lacked nothing but a process."""
+        if not self.queue or self.queue[0].state in (State.CHECKING, State.DECODING):
+            return 0.0
+        return now - max(self.queue[0].received_at, self.queue[0].prepared_at)
+
     def dispatch_at(self) -> float:
         """When `dispatch` has something to do even if no other input comes."""
         return min(self._throttled_until.values(), default=math.inf)
 
     # Inputs from the broker
 
-    def received(self, delivery: Delivery, now: float) -> list[Action]:
+    def received(self, delivery: Delivery, now: float, needs_child: bool = False) -> list[Action]:
         claim = Claim(delivery, next(self._numbers), now)
         if self.stopping:
             self._apply(claim, Event.UNWANTED)
-        elif intake := quick_intake(delivery, self._limits):
+        elif not needs_child and (intake := quick_intake(delivery, self._limits)):
             self._admit(claim, intake, now)
         else:
-            self._apply(claim, Event.LARGE_BODY)
+            self._apply(claim, Event.NEEDS_CHILD)
         return self._take_actions()
 
     def decoded(self, claim: Claim, intake: Intake, now: float) -> list[Action]:
         if claim.state is State.DECODING:
+            claim.prepared_at = now
             self._apply(claim, Event.DECODED)
             self._admit(claim, intake, now)
         return self._take_actions()
@@ -241,6 +248,8 @@ class Core:
     def timed_out(self, claim: Claim) -> list[Action]:
         if claim.state is State.TERMINATING:
             self._discard(claim, Event.TERMINATED)
+        elif self.policies[claim.task.name].repeats_after_timeout:
+            return self.process_died([claim], "passed its time limit", is_shared=False)
         else:
             self._fail(claim, Event.TIMED_OUT, TimeLimitExceeded(claim.time_limit))
         return self._take_actions()

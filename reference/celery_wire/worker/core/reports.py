@@ -15,6 +15,10 @@ class Started(Report, frozen=True):
     """A pool process has begun the task."""
 
 
+class SoftLimitPassed(Report, frozen=True):
+    """The task is being told that it has passed its soft time limit."""
+
+
 class Succeeded(Report, frozen=True):
     """The task has returned. `result` is display text."""
 

@@ -72,7 +72,7 @@ class Claim:
     # The start time that the rate limiter has given it, and whether it has been let through.
     start_at: float | None = None
     passed_rate_limit: bool = False
-    # When it was last checked or marked. Both are undone if it then waits too long.
+    # When it was last decoded, checked or marked. The last two are undone after a long wait.
     prepared_at: float = 0.0
     started_at: float | None = None
 

@@ -16,7 +16,7 @@ from celery_wire.worker.core.state import State
 class Event(StrEnum):
     """What can happen to a claim."""
 
-    LARGE_BODY = "its name and id are in a large body"
+    NEEDS_CHILD = "only a child process may read it, or the app wants to see it first"
     DECODED = "the body is decoded"
     MALFORMED = "it is malformed"
     UNKNOWN_TASK = "the task is unknown"
@@ -78,7 +78,7 @@ _WAITING = (S.CHECKING, S.RESERVED, S.THROTTLED, S.MARKING, S.MARKED)
 # fmt: off
 ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], str], ...] = (
     # Admission
-    ((S.RECEIVED,), E.LARGE_BODY, S.DECODING, (Step.DECODE,), "SAFE-022"),
+    ((S.RECEIVED,), E.NEEDS_CHILD, S.DECODING, (Step.DECODE,), "SAFE-022"),
     ((S.DECODING,), E.DECODED, S.RECEIVED, (), "SAFE-022"),
     ((S.RECEIVED, S.RUNNING), E.MALFORMED, S.SETTLING, (_FAIL_AND_QUARANTINE,), "SAFE-019"),
     ((S.RECEIVED,), E.UNKNOWN_TASK, S.SETTLING, (_FAIL_AND_QUARANTINE,), "SAFE-020"),

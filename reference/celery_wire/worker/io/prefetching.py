@@ -83,7 +83,7 @@ class Prefetching:
         if connection.is_up and (round_trip := self._consumer.round_trip) < math.inf:
             self._round_trip = round_trip
         self._prefetch.review(slots, self._round_trip, now)
-        if queue and now >= self._look_at and time.time() - queue[0].received_at > LONG_WAIT:
+        if now >= self._look_at and self._core.longest_wait(time.time()) > LONG_WAIT:
             self._look_at = now + LONG_WAIT
             # RabbitMQ counts prefetch for each queue.
             asked_for = connection.limit.messages * len(connection.queues)

@@ -38,6 +38,7 @@ class RevocationSync:
         outcomes: OutcomeStore,
         offload: Offload,
         retry: Retry,
+        broadcast: Callable[..., Replies],
     ) -> None:
         # Writes that belong to no claim. A worker that stops waits for them too.
         self.writes = Background()
@@ -47,6 +48,7 @@ class RevocationSync:
         self._outcomes = outcomes
         self._offload = offload
         self._retry = retry
+        self._broadcast = broadcast
 
     async def load(self, hostname: str, peers: int | None) -> None:
         """Read the record, and trade ids with this many other workers (CTRL-043)."""
@@ -101,7 +103,7 @@ class RevocationSync:
     def _say_hello(self, hostname: str, peers: int | None) -> list[tuple[list[str], int | None]]:
         def hello(ids: list[str]) -> Replies:
             arguments = {"from_node": hostname, "revoked": ids}
-            return self._app.control.broadcast(
+            return self._broadcast(
                 "hello", arguments, reply=True, timeout=_HELLO_TIMEOUT, limit=peers
             )
 

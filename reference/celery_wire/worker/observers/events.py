@@ -15,7 +15,7 @@ from celery_wire.brokers.nonblocking import AsyncBroker
 from celery_wire.client.app import App
 from celery_wire.errors import BrokerUnavailable, CeleryWireError
 from celery_wire.protocol.events import messages
-from celery_wire.protocol.events.messages import HEARTBEAT_INTERVAL, Event
+from celery_wire.protocol.events.messages import Event
 from celery_wire.protocol.intake import for_display
 from celery_wire.worker.core import reports
 from celery_wire.worker.core.claims import Core
@@ -43,13 +43,16 @@ _TYPES: dict[type[reports.Report], str] = {
 class EventSender:
     """Events go out in the order in which they were made, so their clock rises (EVENT-003)."""
 
-    def __init__(self, app: App, broker: AsyncBroker, core: Core, hostname: str) -> None:
+    def __init__(
+        self, app: App, broker: AsyncBroker, core: Core, hostname: str, interval: float
+    ) -> None:
         self.task_events = app.conf.worker_send_task_events
         self._app = app
         self._broker = broker
         self._exchange = messages.event_exchange(app.conf.event_exchange)
         self._core = core
         self._hostname = hostname
+        self._interval = interval
         self._version = version("celery-wire")
         self._waiting: deque[Event] = deque(maxlen=_BUFFER_SIZE)
         self._has_events = asyncio.Event()
@@ -59,6 +62,8 @@ class EventSender:
         if not (self.task_events and (kind := _TYPES.get(type(report)))):
             return
         task = claim.task
+        if (policy := self._core.policies.get(task.name)) and not policy.sends_events:
+            return
         if type(report) is not reports.Received:
             fields = {"uuid": task.id, **structs.asdict(report)}
         elif task.argsrepr and task.kwargsrepr:
@@ -71,7 +76,7 @@ class EventSender:
         event = self._app.events.make(
             f"worker-{kind}",
             self._hostname,
-            freq=HEARTBEAT_INTERVAL,
+            freq=self._interval,
             active=len(self._core.running),
             processed=self._core.starts.total(),
             loadavg=[round(load, 2) for load in os.getloadavg()],
@@ -91,7 +96,7 @@ class EventSender:
     async def heartbeat_for_ever(self) -> NoReturn:
         """EVENT-013"""
         while True:
-            await asyncio.sleep(HEARTBEAT_INTERVAL)
+            await asyncio.sleep(self._interval)
             self.worker_event("heartbeat")
 
     async def flush(self) -> bool:

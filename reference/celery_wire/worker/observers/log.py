@@ -14,6 +14,7 @@ logger = logging.getLogger("celery_wire.worker")
 _LINES: dict[type[reports.Report], tuple[int, str]] = {
     reports.Received: (logging.INFO, "received"),
     reports.Started: (logging.DEBUG, "started"),
+    reports.SoftLimitPassed: (logging.WARNING, "has passed its soft time limit"),
     reports.Succeeded: (logging.INFO, "succeeded in %(runtime).3f s: %(result)s"),
     reports.Retried: (logging.INFO, "will be retried: %(exception)s"),
     reports.Failed: (logging.ERROR, "failed: %(exception)s"),

@@ -17,7 +17,8 @@ _SECONDS_TO_FINISH = 10
 
 @contextmanager
 def handlers_in_thread() -> Iterator[None]:
-    loggers = logging.getLogger(), logging.getLogger("celery_wire")
+    named = logging.root.manager.loggerDict.values()
+    loggers = logging.root, *(each for each in named if isinstance(each, logging.Logger))
     handlers = {h for each in loggers for h in each.handlers if not isinstance(h, _CALLED_DIRECTLY)}
     caller = _Caller()
     filters = {handler: partial(caller.take, handler) for handler in handlers}

@@ -34,6 +34,8 @@ class PoolListener(Protocol):
 
     def finished(self, claim: Claim, outcome: Outcome) -> None: ...
 
+    def soft_limit_passed(self, claim: Claim) -> None: ...
+
     def timed_out(self, claim: Claim) -> None: ...
 
     def process_died(self, claims: Sequence[Claim], cause: str, is_shared: bool) -> None: ...
@@ -156,8 +158,9 @@ class PoolProcess:
         if self._kind.interrupts == "none":
             logger.warning("Task %s: the %s pool has no time limits", claim, self._kind.name)
         else:
-            on_soft = partial(self.interrupt, number, SOFT_LIMIT_SIGNAL)
-            run.start_limits(on_soft, partial(self._on_hard_limit, number))
+            run.start_limits(
+                partial(self._on_soft_limit, number), partial(self._on_hard_limit, number)
+            )
         return number
 
     def _watch_batch(self, served_before: int | None) -> None:
@@ -166,6 +169,10 @@ class PoolProcess:
         elif self._batch:
             later = asyncio.get_running_loop().call_later
             self._batch_timer = later(_BATCH_TIMEOUT, self._watch_batch, self.served)
+
+    def _on_soft_limit(self, number: int) -> None:
+        self._listener.soft_limit_passed(self.runs[number].claim)
+        self.interrupt(number, SOFT_LIMIT_SIGNAL)
 
     def _on_hard_limit(self, number: int) -> None:
         self.runs[number].has_timed_out = True

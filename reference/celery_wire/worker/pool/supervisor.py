@@ -17,6 +17,8 @@ from celery_wire.worker.pool.kinds import PoolKind
 from celery_wire.worker.pool.pool_process import PoolListener, PoolProcess
 from celery_wire.worker.processes.backoff import Backoff
 from celery_wire.worker.processes.children import Children
+from celery_wire.worker.processes.ipc import Pipe
+from celery_wire.worker.service.supervisor import Service
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,8 @@ class Pool:
         self.processes: list[PoolProcess] = []
         # While this is above zero, no process is started.
         self.holds = 0
+        # The service whose work each process does too, if any.
+        self.service: Service | None = None
         self._children = children
         self._executor = executor
         self._settings = settings
@@ -134,20 +138,22 @@ class Pool:
     def _fork(self) -> None:
         taken = {process.index for process in self._counted()}
         index = next(i for i in itertools.count(self._first_index) if i not in taken)
-        child_class = self.kind.load_child()
+        child_class, service = self.kind.load_child(), self.service
+
+        def serve(pipe: Pipe, second: Pipe | None = None) -> None:
+            beside = partial(service.serve, second) if service and second else None
+            child_class(pipe, permits, self._executor, self._settings).run(index, beside)
+
         try:
             with ExitStack() as on_error:
                 permits = Permits()
                 on_error.callback(permits.close)
-                child = self._children.fork(
-                    lambda pipe: child_class(pipe, permits, self._executor, self._settings).run(
-                        index
-                    ),
-                    permits.descriptors,
-                )
+                child = self._children.fork(serve, permits.descriptors, 2 if service else 1)
                 on_error.pop_all()
         except OSError as error:
             return self._pause_forking(f"A pool process could not be started: {error}")
+        if service and child.second:
+            service.attach(child.second)
         process = PoolProcess(child, index, self.kind, permits, self._listener)
         child.on_exit = partial(self._on_exit, process, time.monotonic())
         timeout = self._start_timeout

@@ -23,6 +23,8 @@ class Child:
         # Gets the cause, after every value that the child sent before it ended.
         self.on_exit: Callable[[str], None] = lambda _: None
         self.has_exited = False
+        # The same process, on a second pipe.
+        self.second: Child | None = None
         # What this process holds for the child. They are closed when it has ended.
         self.descriptors = [end.fileno(), *descriptors]
         self._loop = asyncio.get_running_loop()
@@ -86,6 +88,8 @@ class Child:
 
     def exited(self, status: int) -> None:
         self.has_exited = True
+        if self.second:
+            self.second.exited(status)
         while self.read():
             pass
         self.close_pipe()
@@ -122,13 +126,13 @@ class Children:
         self._by_pid: dict[int, Child] = {}
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def fork(self, serve: Callable[[Pipe], None], shared: Sequence[int] = ()) -> Child:
-        """`serve` runs in the child. `shared` are descriptors that both processes keep."""
+    def fork(self, serve: Callable[..., None], shared: Sequence[int] = (), pipes: int = 1) -> Child:
+        """`serve` runs in the child, with its pipes. Both keep the `shared` descriptors."""
         with ExitStack() as on_error:
-            ours, theirs = ipc.socket_pair()
+            ours, theirs = zip(*(ipc.socket_pair() for _ in range(pipes)), strict=True)
+            for end in (*ours, *theirs):
+                on_error.callback(end.close)
             parent_watch, parent_alive = os.pipe()
-            for close in (ours.close, theirs.close):
-                on_error.callback(close)
             for descriptor in (parent_watch, parent_alive):
                 on_error.callback(os.close, descriptor)
             parent_pid = os.getpid()
@@ -137,18 +141,23 @@ class Children:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, in_child.HANDLED_SIGNALS)
             try:
                 if not (pid := os.fork()):
-                    others = [d for child in self._by_pid.values() for d in child.descriptors]
-                    inherited = [ours.fileno(), parent_alive, *others, *self._loop.descriptors()]
-                    own = [theirs.fileno(), *shared]
+                    inherited = [
+                        parent_alive,
+                        *(end.fileno() for end in ours),
+                        *self._descriptors(),
+                    ]
+                    own = [*(end.fileno() for end in theirs), *shared]
                     in_child.live(
-                        lambda: serve(Pipe(theirs)), parent_pid, parent_watch, own, inherited
+                        lambda: serve(*map(Pipe, theirs)), parent_pid, parent_watch, own, inherited
                     )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             on_error.pop_all()
-        theirs.close()
+        for end in theirs:
+            end.close()
         os.close(parent_watch)
-        child = self._by_pid[pid] = Child(pid, ours, [parent_alive, *shared])
+        child = self._by_pid[pid] = Child(pid, ours[0], [parent_alive, *shared])
+        child.second = Child(pid, ours[1], []) if pipes > 1 else None
         return child
 
     async def kill_all(self) -> None:
@@ -156,6 +165,11 @@ class Children:
             child.kill()
         while self._by_pid:
             await asyncio.sleep(0.001)
+
+    def _descriptors(self) -> list[int]:
+        """Those of the main process, which no child may keep open."""
+        children = [each for c in self._by_pid.values() for each in (c, c.second) if each]
+        return [*(d for child in children for d in child.descriptors), *self._loop.descriptors()]
 
     def _reap(self) -> None:
         # As a container's first process, the worker also inherits every orphan.

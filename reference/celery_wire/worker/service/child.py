@@ -18,8 +18,9 @@ from celery_wire.worker.processes.ipc import Pipe
 
 logger = logging.getLogger(__name__)
 
-# Sent to the main process, in place of an answer, when the app's code wants the worker to stop.
-STOP = "stop"
+# Sent in place of a call's number, with the name and the arguments of a command for the worker.
+COMMAND = "command"
+_STOP: tuple[str, str, dict[str, Any]] = COMMAND, "shutdown", {}
 # A call that does nothing. Its answer shows that the hooks and commands before it have returned.
 IDLE = "idle"
 _THREADS = 16
@@ -28,12 +29,14 @@ _THREADS = 16
 class ServiceWork(Struct, frozen=True):
     """What the service child can be asked to do. It inherits this, and is sent only names."""
 
-    on_start: Callable[[], None]
     # Hooks and commands. They run one at a time, in the main thread.
     in_turn: Mapping[str, Callable[..., Any]]
     # Calls to a result backend. They run side by side, in threads.
-    side_by_side: Mapping[str, Callable[..., Any]]
-    beat: Beat | None
+    side_by_side: Mapping[str, Callable[..., Any]] = {}
+    # It gets a function that has the worker run a built-in command, and waits for nothing.
+    on_start: Callable[[Callable[[str, dict[str, Any]], None]], None] = lambda _: None
+    on_end: Callable[[], None] = lambda: None
+    beat: Beat | None = None
 
 
 class ServiceChild:
@@ -49,7 +52,11 @@ class ServiceChild:
 
     def run(self) -> None:
         in_child.handle_signals(self._on_signal)
-        self._work.on_start()
+        self.serve()
+
+    def serve(self) -> None:
+        """Until the main process closes the pipe. A pool process runs it in a thread."""
+        self._work.on_start(lambda name, arguments: self._send((COMMAND, name, arguments)))
         threading.Thread(target=self._read, daemon=True).start()
         beat = threading.Thread(target=self._beat, daemon=True)
         beat.start()
@@ -57,11 +64,12 @@ class ServiceChild:
             self._call(self._in_turn_functions, *call)
         self._is_ending.set()
         beat.join()
+        self._work.on_end()
 
     def _on_signal(self, number: int, _: object) -> None:
         # A hook may signal its own process, taking that for the worker's.
         if number in (signal.SIGTERM, signal.SIGINT):
-            threading.Thread(target=self._send, args=[STOP], daemon=True).start()
+            threading.Thread(target=self._send, args=[_STOP], daemon=True).start()
 
     def _read(self) -> None:
         threads = ThreadPoolExecutor(_THREADS, "service")
@@ -74,19 +82,22 @@ class ServiceChild:
         self._in_turn.put(None)
 
     def _call(
-        self, functions: Mapping[str, Callable[..., Any]], number: int, name: str, args: Any
+        self, functions: Mapping[str, Callable[..., Any]], number: int | None, name: str, args: Any
     ) -> None:
         value, error = None, None
         try:
             value = functions[name](*args)
         except SystemExit:
-            self._send(STOP)
+            self._send(_STOP)
         except CeleryWireError as raised:
             error = raised
         except Exception as raised:  # Its class might run the app's code when it is unpickled.
             error = CeleryWireError(brief(raised))
         in_child.flush_output()
-        self._send((number, value, error))
+        if number is not None:
+            self._send((number, value, error))
+        elif error:
+            logger.error("%s failed: %s", name, error)
 
     def _send(self, value: Any) -> None:
         if in_child.is_forked_by_app:

@@ -7,12 +7,14 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery_wire.errors import CeleryWireError, WorkerLostError
 from celery_wire.worker.processes.backoff import Backoff
 from celery_wire.worker.processes.children import Child, Children
-from celery_wire.worker.service.child import IDLE, STOP, ServiceChild, ServiceWork
+from celery_wire.worker.processes.ipc import Pipe
+from celery_wire.worker.service.child import COMMAND, IDLE, ServiceChild, ServiceWork
 from celery_wire.worker.service.hooks import WORKER_STOP
 
 logger = logging.getLogger(__name__)
@@ -22,17 +24,29 @@ _GRACE = 5.0
 # A child that has lived this many seconds did start well.
 _HEALTHY_AFTER = 30.0
 
+_Answer = tuple[Any, CeleryWireError | None]
+
 
 class Service:
-    """The child is forked when it is first needed, and again after it dies."""
+    """The child is forked when it is first needed, and again after it dies.
 
-    def __init__(self, children: Children, work: ServiceWork, on_stop: Callable[[], None]) -> None:
+    With `in_pool`, the pool's only process does that work too, on a second pipe.
+    """
+
+    def __init__(
+        self,
+        children: Children,
+        work: ServiceWork,
+        on_command: Callable[[str, dict[str, Any]], None],
+        in_pool: bool = False,
+    ) -> None:
+        self.in_pool = in_pool
         self._children = children
         self._work = work
-        self._on_stop = on_stop
+        self._on_command = on_command
         self._child: Child | None = None
         self._numbers = itertools.count()
-        self._calls: dict[int, asyncio.Future[tuple[Any, CeleryWireError | None]]] = {}
+        self._calls: dict[int, tuple[Child, asyncio.Future[_Answer]]] = {}
         self._backoff = Backoff()
         self._started_at = self._restart_at = 0.0
         self._has_ended = asyncio.Event()
@@ -43,7 +57,8 @@ class Service:
         if name == WORKER_STOP:
             await self._wait_for_turn()
         child = await self._running_child()
-        answer = self._calls[number := next(self._numbers)] = asyncio.Future()
+        answer: asyncio.Future[_Answer] = asyncio.Future()
+        self._calls[number := next(self._numbers)] = child, answer
         child.send((number, name, args))
         try:
             value, error = await answer
@@ -52,6 +67,22 @@ class Service:
         if error:
             raise error
         return value
+
+    def tell(self, name: str, *args: Any) -> None:
+        if self._child:
+            self._child.send((None, name, args))
+
+    def serve(self, pipe: Pipe) -> None:
+        """Called in a pool process, in a thread."""
+        ServiceChild(pipe, self._work).serve()
+
+    def attach(self, child: Child) -> None:
+        """From now on this child gets the calls. An earlier one leaves once it has answered."""
+        if self._child:
+            self._child.close_pipe()
+        self._child, self._started_at = child, time.monotonic()
+        child.on_value, child.on_exit = self._on_value, partial(self._on_exit, child)
+        self._has_ended.clear()
 
     async def keep_running(self) -> None:
         """For a child that has work of its own, as with `worker --beat`."""
@@ -82,36 +113,39 @@ class Service:
                 await self._has_ended.wait()
 
     async def _running_child(self) -> Child:
+        while self._child is None and self.in_pool:
+            await asyncio.sleep(0.01)
         if self._child is None:
             await asyncio.sleep(self._restart_at - time.monotonic())
         if self._child is None:
             try:
-                self._child = self._children.fork(lambda pipe: ServiceChild(pipe, self._work).run())
+                child = self._children.fork(lambda pipe: ServiceChild(pipe, self._work).run())
             except OSError as error:
                 self._pause(f"could not be started: {error}")
                 raise WorkerLostError(f"no process could be started: {error}") from None
-            self._child.on_value, self._child.on_exit = self._on_value, self._on_exit
-            self._started_at = time.monotonic()
-            self._has_ended.clear()
+            self.attach(child)
+            return child
         return self._child
 
     def _on_value(self, value: Any) -> None:
-        if value == STOP:
-            self._on_stop()
-        elif (answer := self._calls.get(value[0])) and not answer.done():
-            answer.set_result(value[1:])
+        if value[0] == COMMAND:
+            self._on_command(*value[1:])
+        elif (call := self._calls.get(value[0])) and not call[1].done():
+            call[1].set_result(value[1:])
 
-    def _on_exit(self, cause: str) -> None:
-        if self._child:  # What a hook has started would otherwise outlive the worker.
-            self._child.signal_group(signal.SIGTERM)
+    def _on_exit(self, child: Child, cause: str) -> None:
+        if not self.in_pool:  # What a hook has started would otherwise outlive the worker.
+            child.signal_group(signal.SIGTERM)
+        for called, answer in self._calls.values():
+            if called is child and not answer.done():
+                answer.set_result((None, WorkerLostError(f"the service process {cause}")))
+        if child is not self._child:
+            return
         self._child = None
         self._has_ended.set()
-        for answer in self._calls.values():
-            if not answer.done():
-                answer.set_result((None, WorkerLostError(f"the service process {cause}")))
         if time.monotonic() - self._started_at > _HEALTHY_AFTER:
             self._backoff.reset()
-        if not self._is_closing:
+        if not (self._is_closing or self.in_pool):
             self._pause(cause)
 
     def _pause(self, cause: str) -> None:

@@ -65,7 +65,9 @@ class AsyncioChild(PoolChild):
                     self._interrupts.pop(number, None)
 
         with dying_on_error():
-            if not isinstance(outcome := decode(delivery, self._limits), Outcome):
+            if not isinstance(
+                outcome := decode(delivery, self._limits, self._executor.decoder), Outcome
+            ):
                 running = self._executor.run_async(*outcome, interruptible)
                 outcome = await self._with_soft_limit(number, running)
             self._answer(number, outcome)

@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import envelope
-from celery_wire.protocol.encoding import Limits
-from celery_wire.protocol.message import Delivery
+from celery_wire.protocol.encoding import Decoder, Limits
+from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import read_task
 from celery_wire.protocol.workflows.effects import Effects
@@ -38,6 +38,8 @@ class Executor(Protocol):
     """Runs tasks inside a pool process. Neither way of running one raises."""
 
     soft_limit_error: type[Exception]
+
+    def decoder(self, message: Message, limits: Limits, /) -> Any: ...
 
     def process_started(self, index: int) -> None: ...
 
@@ -85,11 +87,13 @@ def time_limits_paused() -> Iterator[None]:
         _pause_limits.reset(token)
 
 
-def decode(delivery: Delivery, limits: Limits) -> tuple[Delivery, TaskMessage] | Outcome:
+def decode(
+    delivery: Delivery, limits: Limits, decoder: Decoder
+) -> tuple[Delivery, TaskMessage] | Outcome:
     """The whole delivery and its task, or the outcome of a body that cannot be read."""
     delivery = envelope.opened(delivery, limits)
     try:
-        return delivery, read_task(delivery.message, limits)
+        return delivery, read_task(delivery.message, limits, decoder)
     except CeleryWireError as error:
         return Outcome("malformed", error=error.with_traceback(None))
 
@@ -106,13 +110,18 @@ class PoolChild:
         self._limits = settings.limits
         self._memory_limit = settings.worker_max_memory_per_child
 
-    def run(self, index: int) -> None:
+    def run(self, index: int, beside: Callable[[], None] | None = None) -> None:
+        """`beside` runs in a thread, and the process lasts until it has returned."""
         in_child.handle_signals(self._on_signal)
         self._executor.process_started(index)
         leave_if_forked()
+        if thread := beside and threading.Thread(target=dying_on_error()(beside), daemon=True):
+            thread.start()
         self._pipe.send(READY)
         self.serve()
         self._executor.process_ending()
+        if thread:
+            thread.join()
 
     def serve(self) -> None:
         """Run tasks until the main process closes the pipe."""
@@ -122,7 +131,7 @@ class PoolChild:
         pass
 
     def _execute(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
-        decoded = decode(delivery, self._limits)
+        decoded = decode(delivery, self._limits, self._executor.decoder)
         return (
             decoded if isinstance(decoded, Outcome) else self._executor.run(*decoded, interruptible)
         )

@@ -41,6 +41,7 @@ class NativeExecutor:
     """The Executor interface for our own apps. It also works out the effects of each outcome."""
 
     soft_limit_error: type[Exception] = SoftTimeLimitExceeded
+    decoder = staticmethod(encoding.decode)
 
     def __init__(self, app: App, outcomes: Outcomes, hostname: str) -> None:
         self._app = app

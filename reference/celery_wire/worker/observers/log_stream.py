@@ -5,7 +5,7 @@ import os
 import select
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, TextIO
 
 # Bytes of the log that are kept for a reader who has stalled. Later lines are dropped.
 _MOST_UNWRITTEN = 2**23
@@ -14,8 +14,8 @@ _MOST_UNWRITTEN = 2**23
 class StderrHandler(logging.StreamHandler):  # type: ignore[type-arg]
     """In the main process's event loop it never waits. Anywhere else it is a plain handler."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, stream: TextIO | None = None) -> None:
+        super().__init__(stream)
         self._pid = os.getpid()
         self._unwritten = bytearray()
         self._dropped = 0

@@ -1,4 +1,4 @@
-"""The worker, as its control commands see it."""
+"""The worker, as its control commands and its extensions see it."""
 
 from collections.abc import Iterable
 from typing import Protocol

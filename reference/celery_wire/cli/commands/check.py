@@ -1,0 +1,54 @@
+"""`celery-wire check`, which says whether an app will run here. It consumes nothing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import msgspec
+
+from celery_wire.brokers.diagnosis import Finding, diagnose, diagnose_redis_server
+from celery_wire.brokers.urls import REDIS_SCHEMES
+from celery_wire.cli.app_options import AppOptions, app_options
+from celery_wire.cli.output import json_option, print_json
+from celery_wire.client.app import App
+from celery_wire.errors import CeleryWireError
+from celery_wire.protocol.text import printable
+from celery_wire.worker.main import consumed_queues
+
+
+@click.command()
+@click.option("--strict", is_flag=True, help="Let a warning or a difference fail it too.")
+@json_option
+@app_options
+def check(strict: bool, as_json: bool, **options: Any) -> None:
+    """Check the app, its broker and its result backend. The status is 1 if it cannot run."""
+    findings = list(_findings(click.get_current_context().obj.with_options(options)))
+    levels = {each.level for each in findings}
+    will_run = "error" not in levels
+    if as_json:
+        print_json({"will_run": will_run, "findings": msgspec.to_builtins(findings)})
+    else:
+        for each in findings:
+            click.echo(printable(f"{each.level:8} {each.subject}: {each.text}"))
+        click.echo("The app will run." if will_run else "The app will not run.")
+    if not will_run or (strict and "warning" in levels):
+        raise SystemExit(1)
+
+
+def _findings(given: AppOptions) -> Iterator[Finding]:
+    try:
+        found = given.find(needs_tasks=True)
+        if not (found is None or isinstance(found, App)):
+            from celery_wire.compat.celery import diagnosis
+
+            yield from diagnosis.of_app(found)
+        with given.load(needs_tasks=True) as app:
+            yield Finding("app", "ok", f"{len(app.user_tasks)} tasks are registered")
+            queues = [app.router.queue(name) for name in consumed_queues(app, None)]
+            yield from diagnose(app.conf, queues)
+            if not isinstance(found, App):
+                yield from diagnosis.of_backend(found)
+            elif (url := app.conf.result_backend or "").partition(":")[0] in REDIS_SCHEMES:
+                yield from diagnose_redis_server(url, "backend")
+    except CeleryWireError as error:
+        yield Finding("app", "error", str(error))

@@ -1,0 +1,39 @@
+"""Making a child of ours look like one of Celery's processes, and ending it as one."""
+
+import logging
+import multiprocessing
+import multiprocessing.util
+import os
+import sys
+from typing import Any
+
+import billiard
+from celery import platforms
+
+
+def drop_inherited_connections() -> None:
+    """This is how Celery, kombu and the backends drop the connections of the parent."""
+    multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]
+    billiard.util._run_after_forkers()
+
+
+def become_pool_process(celery: Any, hostname: str, index: int) -> None:
+    """`index` counts from 1, as `%i` does. billiard's counts from 0."""
+    process = billiard.current_process()
+    process.index = index - 1
+    process.name = multiprocessing.current_process().name = f"ForkPoolWorker-{index}"
+    platforms.set_mp_process_title("celeryd", hostname=hostname)
+    if "%i" in (logfile := os.environ.get("CELERY_LOG_FILE", "")).lower():
+        celery.log.already_setup = False
+        level = int(os.environ.get("CELERY_LOG_LEVEL") or 0)
+        celery.log.setup(level, logfile, hostname=hostname)
+
+
+def flush_telemetry() -> None:
+    """A child runs no exit handlers, on which these libraries rely to send what they still hold."""
+    if sentry := sys.modules.get("sentry_sdk"):
+        sentry.flush()
+    if tracing := sys.modules.get("opentelemetry.trace"):
+        getattr(tracing.get_tracer_provider(), "force_flush", bool)()
+    for handler in logging.getLogger().handlers:
+        handler.flush()

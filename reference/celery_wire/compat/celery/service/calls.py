@@ -1,0 +1,90 @@
+"""What the main process can ask of a Celery app's service child, beside backend calls."""
+
+import logging
+import signal
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from celery import signals
+from celery.worker.heartbeat import Heart
+
+from celery_wire.compat.celery import children, decoding
+from celery_wire.compat.celery.service import panel
+from celery_wire.compat.celery.service.requests import Requests
+from celery_wire.compat.celery.service.state import Ask, Snapshot, WorkerState
+from celery_wire.compat.celery.service.steps import Steps
+from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.text import brief
+from celery_wire.worker.service.hooks import CUSTOM_COMMAND
+
+logger = logging.getLogger(__name__)
+
+
+class ServiceCalls:
+    """It is made in the main process, and used in the child."""
+
+    def __init__(self, worker: Any, limits: Limits, is_in_pool: bool) -> None:
+        self._worker = worker
+        self._limits = limits
+        self._is_in_pool = is_in_pool
+        self._steps = Steps(worker)
+        self._has_started = False
+        self._heart: Heart | None = None
+
+    def in_turn(self) -> dict[str, Callable[..., Any]]:
+        requests = Requests(self._worker.consumer, self._limits)
+        calls: list[Callable[..., Any]] = [
+            *(self.start, self.update, self.heartbeat, self.shutting_down, self._steps.info),
+            *(requests.receive, requests.started, requests.timed_out, requests.returned),
+            *(requests.lost, requests.settled, requests.refused),
+        ]
+        command = partial(panel.run_command, self._worker.consumer)
+        return {each.__name__: each for each in calls} | {CUSTOM_COMMAND: command}
+
+    def side_by_side(self) -> dict[str, Callable[..., Any]]:
+        """A ping is answered whatever a hook is doing."""
+        return {
+            "command_as_json": partial(decoding.command_as_json, limits=self._limits),
+            "command_from_json": decoding.command_from_json,
+        }
+
+    def process_started(self, ask: Ask) -> None:
+        if not self._is_in_pool:
+            children.drop_inherited_connections()
+        self._state = WorkerState(self._worker, ask)
+
+    def start(self) -> None:
+        """It is called again and again, so that a child that replaces another starts too."""
+        if self._has_started:
+            return
+        self._has_started = True
+        try:
+            self._steps.start()
+        except Exception as error:
+            logger.exception("A bootstep has failed")
+            raise ConfigurationError(f"a bootstep could not be started: {brief(error)}") from None
+        signals.worker_ready.send(sender=self._worker.consumer)
+
+    def update(self, snapshot: Snapshot) -> None:
+        self._state.update(snapshot)
+
+    def heartbeat(self, interval: float) -> None:
+        eventer = self._worker.consumer.event_dispatcher
+        self._heart = self._heart or Heart(self._worker.timer, eventer, interval)
+        signals.heartbeat_sent.send(sender=self._heart)
+
+    def shutting_down(self, number: int, is_cold: bool) -> None:
+        how = {"sig": signal.Signals(number).name, "how": "Cold" if is_cold else "Warm"}
+        exitcode = int(is_cold or number == signal.SIGINT)
+        signals.worker_shutting_down.send(sender=self._worker.hostname, exitcode=exitcode, **how)
+
+    def stop(self) -> None:
+        self._steps.stop()
+        self._worker.app.loader.shutdown_worker()
+        signals.worker_shutdown.send(sender=self._worker)
+
+    def process_ending(self) -> None:
+        self._steps.stop()
+        children.flush_telemetry()

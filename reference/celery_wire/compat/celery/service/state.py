@@ -1,0 +1,106 @@
+"""A copy of the worker's state, in the places where an app looks for Celery's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from celery.worker import state
+from msgspec import Struct, structs
+
+Ask = Callable[[str, dict[str, Any]], None]
+
+
+class HeldTask(Struct, frozen=True, eq=False, weakref=True):
+    """In place of a Request, in `celery.worker.state`."""
+
+    id: str
+    name: str
+    type: str
+    argsrepr: str | None
+    kwargsrepr: str | None
+    time_start: float | None
+    worker_pid: int | None
+
+    @property
+    def task_id(self) -> str:
+        return self.id
+
+    @property
+    def task_name(self) -> str:
+        return self.name
+
+    def info(self, safe: bool = False) -> dict[str, Any]:
+        return structs.asdict(self)
+
+
+class Snapshot(Struct, frozen=True):
+    """What the main process knows at one moment."""
+
+    running: list[HeldTask]
+    unstarted: list[HeldTask]
+    starts: dict[str, int]
+    pool_size: int
+    pids: list[int]
+    # The attributes of tasks that commands have changed, by the task's name.
+    changed: dict[str, dict[str, Any]]
+
+
+class Pool:
+    """In place of Celery's pool."""
+
+    def __init__(self, ask: Ask, size: int) -> None:
+        self.limit = self.num_processes = size
+        self.info: dict[str, Any] = {}
+        self._ask = ask
+
+    def grow(self, n: int = 1) -> None:
+        self._ask("pool_grow", {"n": n})
+
+    def shrink(self, n: int = 1) -> None:
+        self._ask("pool_shrink", {"n": n})
+
+    def restart(self) -> None:
+        self._ask("pool_restart", {})
+
+
+class WorkerState:
+    """Passes on what the app asks of Celery's Worker and Consumer, and updates what it reads."""
+
+    def __init__(self, worker: Any, ask: Ask) -> None:
+        self._app, consumer = worker.app, worker.consumer
+        self._pool = worker.pool = consumer.pool = Pool(ask, worker.concurrency)
+        self._snapshot: Snapshot | None = None  # Celery's sets refer to its tasks only weakly.
+
+        def add_task_queue(
+            queue: Any,
+            exchange: str | None = None,
+            exchange_type: str | None = None,
+            routing_key: str | None = None,
+            **_: Any,
+        ) -> None:
+            route = {
+                "exchange": exchange,
+                "exchange_type": exchange_type,
+                "routing_key": routing_key,
+            }
+            ask("add_consumer", {"queue": getattr(queue, "name", queue), **route})
+
+        consumer.add_task_queue = add_task_queue
+        consumer.cancel_task_queue = lambda queue: ask("cancel_consumer", {"queue": queue})
+        worker.stop = worker.terminate = lambda *_, **__: ask("shutdown", {})
+
+    def update(self, snapshot: Snapshot) -> None:
+        self._snapshot, held = snapshot, [*snapshot.running, *snapshot.unstarted]
+        for theirs, ours in (
+            (state.active_requests, snapshot.running),
+            (state.reserved_requests, held),
+            (state.requests, {each.id: each for each in held}),
+            (state.total_count, snapshot.starts),
+        ):
+            theirs.clear()
+            theirs.update(ours)
+        state.all_total_count[0] = sum(snapshot.starts.values())
+        self._pool.limit = self._pool.num_processes = snapshot.pool_size
+        self._pool.info = {"max-concurrency": snapshot.pool_size, "processes": snapshot.pids}
+        for name, attributes in snapshot.changed.items():
+            for attribute, value in attributes.items() if name in self._app.tasks else ():
+                setattr(self._app.tasks[name], attribute, value)

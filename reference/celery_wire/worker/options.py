@@ -1,0 +1,24 @@
+"""The choices for one run of a worker that are not settings of its app."""
+
+import signal
+
+from msgspec import Struct
+
+from celery_wire.protocol.events.messages import HEARTBEAT_INTERVAL
+
+
+class WorkerOptions(Struct, frozen=True):
+    """A Celery app gets these from Celery's command line, environment and settings."""
+
+    heartbeat_interval: float = HEARTBEAT_INTERVAL
+    sends_heartbeats: bool = True
+    # Whether it trades revoked ids with the other workers as it starts.
+    says_hello: bool = True
+    takes_commands: bool = True
+    cold_signals: tuple[int, ...] = (signal.SIGQUIT,)
+    # Seconds that running tasks get to end in a cold shutdown.
+    cold_shutdown_delay: float = 0.0
+    # Whether the service child's work is done in the pool's only process.
+    shares_pool_process: bool = False
+    # Lines for the banner, on what differs from Celery's worker.
+    differences: tuple[str, ...] = ()

@@ -1,0 +1,43 @@
+"""`celery-wire check` says whether an app will run, and leaves its tasks and its servers alone."""
+
+import json
+
+import redis
+
+from tests.support.project import CELERY, OURS
+
+
+def check(project, app, *options):
+    status, output = project.run(OURS, "-A", app.main, "check", "--json", *options)
+    report = json.loads(output)
+    assert report["will_run"] == all(each["level"] != "error" for each in report["findings"])
+    return status, [(each["level"], each["subject"], each["text"]) for each in report["findings"]]
+
+
+def test_a_difference_fails_only_a_strict_check(redis_url, project):
+    app = project.app(redis_url, redis_url, "", CELERY, worker_autoscaler="shop:Scaler")
+    app.send_task("echo", [1])
+    with redis.from_url(redis_url) as client:
+        before = set(client.keys())
+        status, findings = check(project, app)
+        assert (status, set(client.keys()), client.llen("celery")) == (0, before, 1)
+    assert [text.partition(":")[0] for _, of, text in findings if of == "differs"] == [
+        "worker_autoscaler"
+    ]
+    assert ("ok", "backend", f"{redis_url} stores results") in findings
+    assert check(project, app, "--strict")[0] == 1
+
+
+def test_every_reason_not_to_run_is_named(redis_url, proxy_to, project):
+    absent = proxy_to(redis_url)
+    absent.refuse()
+    url = absent.url.replace("//", "//:hush@")
+    app = project.app(url, url, "", CELERY, worker_consumer="shop:Consumer")
+    status, findings = check(project, app)
+    errors = {subject for level, subject, _ in findings if level == "error"}
+    assert (status, errors, "hush" in str(findings)) == (1, {"refused", "broker", "backend"}, False)
+
+
+def test_a_native_app(broker_url, project):
+    status, output = project.run(OURS, "-A", project.app(broker_url).main, "check")
+    assert (status, output.splitlines()[-1]) == (0, "The app will run.")
