@@ -28,13 +28,14 @@ from celery_wire.errors import (
     TimeLimitExceeded,
     WorkerLostError,
 )
-from celery_wire.protocol.routing import Exchange, Queue
+from celery_wire.protocol.routing import Binding, Exchange, Queue
 from celery_wire.protocol.schedules import crontab
 
 __all__ = [
     "App",
     "AsyncResult",
     "BackendUnavailable",
+    "Binding",
     "BrokerUnavailable",
     "CeleryWireError",
     "ChordError",

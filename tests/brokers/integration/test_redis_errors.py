@@ -149,7 +149,9 @@ def test_a_peer_gets_time_to_renew_its_lease_after_a_passing_error(node, project
 
 
 def refusals(node):
-    return node.client.info("errorstats").get("errorstat_NOREPLICAS", {"count": 0})["count"]
+    # Older versions of redis-py leave it as the text "count=N".
+    counted = node.client.info("errorstats").get("errorstat_NOREPLICAS", {"count": 0})
+    return int(counted.removeprefix("count=")) if isinstance(counted, str) else counted["count"]
 
 
 def test_everyone_follows_a_failover_without_sentinel(

@@ -43,10 +43,25 @@ def test_it_reads_what_py_amqp_reads(given_properties):
     assert repr(decode_properties(written, 0)) == repr(decode_properties_basic(written, 0)[0])
 
 
+# The values are written out, since older versions of py-amqp misread `b`, `B`, `s` and `l`.
 @pytest.mark.parametrize(
-    ("kind", "size"), list(zip("tbBsUuIiLlfd", [1, 1, 1, 2, 2, 2, 4, 4, 8, 8, 4, 8], strict=True))
+    ("kind", "size", "value"),
+    [
+        ("t", 1, True),
+        ("b", 1, -0x3F),
+        ("B", 1, 0xC1),
+        ("s", 2, -0x3E3F),
+        ("U", 2, -0x3E3F),
+        ("u", 2, 0xC1C1),
+        ("I", 4, -0x3E3E3E3F),
+        ("i", 4, 0xC1C1C1C1),
+        ("L", 8, -0x3E3E3E3E3E3E3E3F),
+        ("l", 8, -0x3E3E3E3E3E3E3E3F),
+        ("f", 4, float.fromhex("-0x1.838382p+4")),
+        ("d", 8, float.fromhex("-0x1.1c1c1c1c1c1c1p+29")),
+    ],
 )
-def test_it_reads_the_numbers_that_only_other_clients_write(kind, size):
+def test_it_reads_the_numbers_that_only_other_clients_write(kind, size, value):
     entries = b"\x01a" + kind.encode() + b"\xc1" * size + b"\x01bV"
     written = b"\x20\x00" + struct.pack(">I", len(entries)) + entries
-    assert decode_properties(written, 0) == decode_properties_basic(written, 0)[0]
+    assert decode_properties(written, 0) == {"application_headers": {"a": value, "b": None}}

@@ -2,7 +2,7 @@
 
 import re
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from msgspec import Struct
 from redis.connection import parse_url, to_bool
@@ -73,7 +73,7 @@ def _read_url(what: str, url: str, timeout: float) -> dict[str, Any]:
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
             **({} if is_unix_socket else {"socket_keepalive": True}),
-            **parse_url(known),  # type: ignore[no-untyped-call]
+            **_parse(known),
             "protocol": 2,
             # Task ids and queue names come from JSON, which allows lone surrogates.
             "encoding_errors": "surrogatepass",
@@ -86,6 +86,13 @@ def _read_url(what: str, url: str, timeout: float) -> dict[str, Any]:
         raise bad_url(what, url, "it must have the socket's path")
     connection.pop("connection_class", None)
     return connection
+
+
+def _parse(url: str) -> dict[str, Any]:
+    parsed: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+    # Older versions of redis-py decode an option twice, which changes a password that has a `%`.
+    options = parse_qsl(urlsplit(url).query)
+    return parsed | {name: value for name, value in options if parsed.get(name) == unquote(value)}
 
 
 def _through_sentinels(what: str, url: str, connection: dict[str, Any]) -> Options:
@@ -112,7 +119,7 @@ def _sentinels(what: str, urls: str, timeout: float, masters_tls: dict[str, Any]
     connection = {"socket_timeout": timeout / 5, "socket_connect_timeout": timeout / 5}
     try:
         min_others = int(named.get("min_other_sentinels", 0))
-        connection |= masters_tls | parse_url(f"redis://?{urlencode(own)}")  # type: ignore[no-untyped-call]
+        connection |= masters_tls | _parse(f"redis://?{urlencode(own)}")
     except ValueError as error:
         raise bad_url(what, urls, str(error)) from None
     implied = masters_tls["ssl"] or any(name.startswith("ssl_") for name in own)
