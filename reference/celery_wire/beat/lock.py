@@ -74,13 +74,14 @@ class Lock:
                     return self._is_fresh(_VALID_SECONDS)
             return False
 
-    def write(self, change: Callable[[BeatState], BeatState], release: bool = False) -> None:
-        """Store the entries, even if the lock has passed to another beat."""
+    def write(self, change: Callable[[BeatState], BeatState], release: bool = False) -> bool:
+        """Store the entries, even if the lock has passed to another beat. False if that failed."""
         with self._using_store():
             for _ in self._attempts():
                 record = (None if release else self._renewed()) if self.is_ours else self._record
                 if self._commit(change(self.entries), record):
-                    return
+                    return True
+            return False
 
     def watch(self) -> None:
         """Call this or `acquire` every second, to keep the connection alive."""

@@ -10,9 +10,8 @@ from tests.support.project import CELERY, OURS
 from tests.support.waiting import wait_until
 
 DJANGO_SITE = """
-        import os
         import django
-        from celery import Celery
+        from celery import Celery, signals
         from django.conf import settings
 
         settings.configure(
@@ -21,6 +20,13 @@ DJANGO_SITE = """
         django.setup()
         app = Celery("site", broker={broker!r})
         app.conf.beat_schedule = {{"often": {{"task": "often", "schedule": 1}}}}
+
+        @signals.after_task_publish.connect
+        def drop_the_connection_before_the_run_is_saved(sender, **_):
+            if sender == "hourly":
+                pid = django.db.connection.connection.info.backend_pid
+                with django.db.connection.copy().cursor() as cursor:
+                    cursor.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
 """
 ENTRIES = """
     import site_
@@ -53,8 +59,7 @@ def test_a_standby_takes_over_with_what_is_in_the_database(redis_url, database, 
     assert project.run("python", project.write("entries", ENTRIES))[0] == 0
     command = OURS, "-A", "site_", "beat", "-S", "django"
     leader, standby = leader_and_standby([project.start(*command, "-l", "info") for _ in range(2)])
-    wait_for_sent(leader, "often")
-    database.drop_connections()
+    leader.wait_for_log("Database error while sync")
     wait_for_sent(leader, "often")
     assert "Sending" not in standby.log
 

@@ -2,6 +2,7 @@
 
 import logging
 import shelve
+import sys
 from multiprocessing.util import Finalize
 from types import SimpleNamespace
 from typing import Any
@@ -47,6 +48,24 @@ def make_service(celery: Any, kind: Any, options: BeatOptions, is_read_only: boo
     elif options.remote_control:
         raise ConfigurationError("--enable-remote-control needs Celery 5.7")
     return celery.Beat.Service(app=celery, schedule_filename=options.schedule_filename, **arguments)
+
+
+def save(scheduler: Any) -> bool:
+    """Have it write its last runs to its store, and return whether that has worked."""
+    is_django = comes_from(type(scheduler), "django_celery_beat")
+    unsaved = set(scheduler._dirty) if is_django else set()
+    try:
+        scheduler._do_sync()
+    except Exception:
+        logger.exception("Beat could not save its schedule")
+    else:
+        # django-celery-beat only logs a database error, and forgets the entry that it was saving.
+        connections = sys.modules["django.db"].connections.all() if unsaved else ()
+        if not any(connection.errors_occurred for connection in connections):
+            return True
+    if unsaved:
+        scheduler._dirty |= unsaved
+    return False
 
 
 def close(scheduler: Any, saving: bool) -> None:

@@ -160,9 +160,9 @@ class CeleryBeat:
             is_done = self._tick(ticker) > _SOON
             # If the write fails, it is repeated with the next tick, which then comes at once.
             tick_at, self._tick_at = self._tick_at, 0.0
-            if lock.is_used and (is_done or ticker.has_sent):
-                lock.lock.write(ticker.last_runs.merge, release=is_done)
-            self._tick_at = tick_at
+            needs_write = lock.is_used and (is_done or ticker.has_sent)
+            if not needs_write or lock.lock.write(ticker.last_runs.merge, release=is_done):
+                self._tick_at = tick_at
 
     def _start(self, lock: OptionalLock) -> Ticker:
         """Returns the ticker, which it makes if there is none."""

@@ -1,6 +1,5 @@
 """Ticking one scheduler, so that it sends nothing once the lock is lost."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +8,6 @@ from celery import signals
 from celery_wire.compat.celery.beat import schedulers
 from celery_wire.compat.celery.beat.last_runs import LastRuns
 from celery_wire.compat.celery.beat.redbeat import RedBeatLock
-
-logger = logging.getLogger(__name__)
 
 
 class LockLost(BaseException):
@@ -28,7 +25,7 @@ class Ticker:
         self._scheduler = scheduler = service.scheduler
         self._confirm = confirm
         self._is_connected = False
-        self.has_sent = False
+        self.has_sent = self._has_unsaved_runs = False
         kind = type(scheduler)
         self._is_redbeat = schedulers.comes_from(kind, "redbeat")
         self._own_lock = RedBeatLock(scheduler) if self._is_redbeat and scheduler.lock_key else None
@@ -81,11 +78,9 @@ class Ticker:
                 scheduler._heap = None
             raise
         # A beat that takes over knows only of the runs that are in the store.
-        if (self.has_sent and not self.last_runs) or scheduler.should_sync():
-            try:
-                scheduler._do_sync()
-            except Exception:
-                logger.exception("Beat could not save its schedule")
+        self._has_unsaved_runs |= self.has_sent and not self.last_runs
+        if self._has_unsaved_runs or scheduler.should_sync():
+            self._has_unsaved_runs = not schedulers.save(scheduler)
         return float(interval or 0)
 
     def close(self, saving: bool) -> None:
