@@ -58,7 +58,7 @@ class Worker:
 class Namespace:
     """A database or virtual host, and the settings with which apps are started on it.
 
-    With a `backend`, results are stored there. `confirms` turns on Celery's publisher confirms.
+    With a `backend`, results are stored there. `confirms` and `acks_late` are for Celery's app.
     """
 
     broker: str
@@ -66,6 +66,7 @@ class Namespace:
     directory: Path
     events: bool = False
     confirms: bool = False
+    acks_late: bool = False
 
     def produce(self, library: str, how: str, count: int, seconds: float = 0, size: int = 0) -> Any:
         """Run `benchmarks.speed.producer`, and return what it measured."""
@@ -109,6 +110,7 @@ class Namespace:
             "BENCH_BACKEND": self.backend or "",
             "BENCH_EVENTS": "1" if self.events else "",
             "BENCH_CONFIRMS": "1" if self.confirms else "",
+            "BENCH_ACKS_LATE": "1" if self.acks_late else "",
             "BENCH_COUNTER_FILE": str(self._counter_file),
         }
         environment.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -10,6 +10,7 @@ Measure = Callable[[Round], None]
 
 EACH_ROUND: dict[str, Measure] = {
     "draining": draining.empty_tasks,
+    "acks-late": draining.with_acks_late,
     "results": draining.with_results,
     "sending": sending.rates,
     "latency": sending.latency,

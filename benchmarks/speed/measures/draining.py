@@ -7,7 +7,8 @@ from benchmarks.speed.namespace import empty_namespace
 from benchmarks.speed.rates import drain
 from benchmarks.speed.round import Round
 
-RATE_ROW = "Draining (tasks/s)"
+RATE_ROW = "Draining a native app (tasks/s)"
+CELERY_APP_ROW = "Draining a default Celery app (tasks/s)"
 
 
 def empty_tasks(this: Round) -> None:
@@ -16,13 +17,22 @@ def empty_tasks(this: Round) -> None:
         with empty_namespace(this.broker) as namespace:
             sent = namespace.produce(producer, "send", this.tasks)
             drained = drain(this.broker, namespace, kind, this.tasks)
-        this.add_by_app(RATE_ROW, "Draining an unchanged Celery app (tasks/s)", kind, drained.rate)
+        this.add_by_app(RATE_ROW, CELERY_APP_ROW, kind, drained.rate)
         if kind != CELERY_APP:
             this.add("Start to first task (s)", kind, drained.start_seconds)
             this.add("Memory (MiB)", kind, drained.memory_mib)
             this.add("Broker CPU (µs/task)", kind, drained.broker_microseconds)
         if producer != "celery":
             this.add("Sending one at a time (tasks/s)", kind, sent)
+
+
+def with_acks_late(this: Round) -> None:
+    for kind in this.in_turn(CELERY_APP, "celery"):
+        with empty_namespace(this.broker) as namespace:
+            namespace.produce("celery", "send", this.tasks)
+            rate = drain(this.broker, replace(namespace, acks_late=True), kind, this.tasks).rate
+        library = "reference" if kind == CELERY_APP else kind
+        this.add("Draining a Celery app with `acks_late` (tasks/s)", library, rate)
 
 
 def with_results(this: Round) -> None:
