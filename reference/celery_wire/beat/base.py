@@ -14,8 +14,6 @@ class BeatOptions(Struct, frozen=True):
     max_interval: float | None = None
     remote_control: bool | None = None
     hostname: str | None = None
-    # Settings that follow `--` on the command line.
-    settings: tuple[str, ...] = ()
     # Whether it runs in a worker.
     is_embedded: bool = False
 

@@ -16,10 +16,8 @@ def beat_of(app: App, options: BeatOptions) -> Beat:
     make: Callable[[BeatOptions], Beat] | None = getattr(app, "make_beat", None)
     if make:
         return make(options)
-    if options.scheduler or options.remote_control or options.settings:
-        raise ConfigurationError(
-            "--scheduler, --enable-remote-control and settings as arguments are for Celery apps"
-        )
+    if options.scheduler or options.remote_control:
+        raise ConfigurationError("--scheduler and --enable-remote-control are for Celery apps")
     return NativeBeat(app)
 
 

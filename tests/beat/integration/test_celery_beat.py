@@ -169,6 +169,33 @@ def test_a_tick_outlasts_an_outage_and_a_file_that_cannot_be_written(
     assert beat.log.count("without the schedule file") == 1
 
 
+def test_beat_takes_celerys_options_and_the_apps_own(redis_url, project, journal, monkeypatch):
+    source = """
+        import click
+        from celery import signals
+
+        app.user_options["beat"].add(click.Option(["--shard"]))
+        app.user_options["preload"].add(click.Option(["--stage"]))
+
+        @signals.user_preload_options.connect
+        def preloaded(options, **_):
+            journal.record("preloaded", **options)
+
+        @signals.beat_init.connect
+        def started(sender, **_):
+            scheduler = sender.scheduler
+            facts = type(scheduler).__name__, scheduler.max_interval, scheduler.sync_every_tasks
+            journal.record("started", facts=facts)
+            sender.stop()
+    """
+    app = celery_app(project, redis_url, source)
+    monkeypatch.setenv("CELERY_BEAT_MAX_INTERVAL", "7")
+    options = "-S celery.beat:Scheduler --shard 1 --stage=test -l FATAL -- beat.sync_every=3"
+    assert project.run(OURS, "-q", "-A", app.main, "beat", *options.split()) == (0, "")
+    assert journal.wait_for("preloaded")["stage"] == "test"
+    assert journal.wait_for("started")["facts"] == ["Scheduler", 7, 3]
+
+
 def test_beat_runs_without_the_lock_where_it_may_not_have_one(amqp_url, vhost, project):
     vhost.permit_only(r"^(?!celery-wire\.)")
     beat = start_beat(project, celery_app(project, amqp_url, beat_schedule={"often": entry(0.1)}))

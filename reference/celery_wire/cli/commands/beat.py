@@ -9,7 +9,7 @@ import click
 
 from celery_wire.beat.base import BeatOptions, NextRun
 from celery_wire.beat.main import beat_of, run_beat
-from celery_wire.cli.app_options import with_users_app
+from celery_wire.cli.app_options import AppOptions, app_options
 from celery_wire.cli.daemon import daemon_options
 from celery_wire.cli.logs import log_options, set_up_logging
 from celery_wire.cli.output import json_option, print_json, print_table
@@ -20,7 +20,9 @@ from celery_wire.protocol.text import printable
 _COLUMNS = ("name", "task", "schedule", "next_run")
 
 
-@click.command()
+@click.command(
+    context_settings={"auto_envvar_prefix": "CELERY_BEAT", "ignore_unknown_options": True}
+)
 @daemon_options
 @click.option("--list", "listing", is_flag=True, help="Show the next run of each, and exit.")
 @json_option
@@ -35,11 +37,10 @@ _COLUMNS = ("name", "task", "schedule", "next_run")
 )
 @click.option("-n", "--hostname", help="The node name under which it answers.")
 @click.option("--pidfile", metavar="PATH")
-@click.argument("settings", nargs=-1)
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[-- SETTING=VALUE...]")
 @log_options
-@with_users_app
+@app_options
 def beat(
-    app: App,
     listing: bool,
     as_json: bool,
     scheduler: str | None,
@@ -48,20 +49,34 @@ def beat(
     remote_control: bool | None,
     hostname: str | None,
     pidfile: str | None,
-    settings: tuple[str, ...],
-    **logs: Any,
+    words: tuple[str, ...],
+    **more: Any,
 ) -> None:
     """Send periodic tasks. Run as many as you like: each tick is sent once."""
-    options = BeatOptions(scheduler, schedule, max_interval, remote_control, hostname, settings)
-    sender = beat_of(app, options)
-    if listing:
-        return _print_runs(sender.next_runs(), as_json)
-    node = f"beat@{socket.gethostname()}"
-    banner = f"celery-wire beat: {sender.describe()}, broker {app.broker.location}"
-    click.echo(printable(banner), err=True)
-    set_up_logging(app, node, **logs)
-    with holding_pidfile(expand_path(pidfile, node) if pidfile else None):
-        run_beat(sender)
+    given = click.get_current_context().obj.with_options(more)
+    options = BeatOptions(scheduler, schedule, max_interval, remote_control, hostname)
+    with _load(given, words) as app:
+        sender = beat_of(app, options)
+        if listing:
+            return _print_runs(sender.next_runs(), as_json)
+        node = f"beat@{socket.gethostname()}"
+        banner = f"celery-wire beat: {sender.describe()}, broker {app.broker.location}"
+        if not given.quiet:
+            click.echo(printable(banner), err=True)
+        set_up_logging(app, node, **more)
+        with holding_pidfile(expand_path(pidfile, node) if pidfile else None):
+            run_beat(sender)
+
+
+def _load(given: AppOptions, words: Sequence[str]) -> App:
+    found = given.find(needs_tasks=True)
+    if found is not None and not isinstance(found, App):
+        from celery_wire.compat.celery.beat import command_line
+
+        return command_line.load(found, words)
+    if words:
+        raise click.UsageError(f"no such option or argument: {printable(words[0])}")
+    return given.load(needs_tasks=True)
 
 
 def _print_runs(runs: Sequence[NextRun], as_json: bool) -> None:

@@ -24,7 +24,7 @@ from celery_wire.compat.celery.beat import listing, schedulers
 from celery_wire.compat.celery.beat.identity import store_id
 from celery_wire.compat.celery.beat.locking import OptionalLock
 from celery_wire.compat.celery.beat.ticker import LockLost, Ticker
-from celery_wire.errors import BrokerUnavailable, ConfigurationError
+from celery_wire.errors import BrokerUnavailable
 from celery_wire.outage import Outage
 
 logger = logging.getLogger(__name__)
@@ -57,11 +57,6 @@ class CeleryBeat:
         self._work_at = self._tick_at = self._failure_pause = 0.0
         self._outage = Outage("broker")
         self._pidbox: Any = None
-        try:
-            if options.settings:
-                celery.config_from_cmdline(list(options.settings))
-        except (KeyError, ValueError) as error:
-            raise ConfigurationError(f"cannot read the settings given: {error}") from None
 
     @cached_property
     def _kind(self) -> Any:
