@@ -151,6 +151,7 @@ def test_a_starting_worker_waits_for_its_broker_as_long_as_celerys(settings, sec
         ("sentinel://:secret@a", {}, "broker_transport_options"),
         (REDIS, {"broker_write_url": AMQP}, "broker_write_url"),
         (REDIS, {"task_queues": [Queue("q", Exchange("e", "headers"))]}, "task_queues"),
+        (REDIS, {"broker_use_ssl": {"ssl_validate_ocsp": True}}, "broker_use_ssl"),
         (AMQP, {"task_queues": [Queue("")]}, "task_queues"),
         (AMQP, {"broker_password": lambda: "secret"}, "broker_password"),
         (AMQP, {"broker_login_method": "GSSAPI"}, "broker_login_method"),

@@ -1,5 +1,6 @@
 """Where a Celery app's own kombu connection would connect to, written as a URL of ours."""
 
+import inspect
 import ssl
 from collections.abc import Iterator, Mapping
 from os import PathLike
@@ -7,6 +8,7 @@ from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 import redis
+import redis.asyncio
 from kombu.utils.url import url_to_parts
 
 from celery_wire.brokers.rabbitmq.connection import LOGIN_METHODS
@@ -20,6 +22,8 @@ _TRANSPORTS: dict[Any, Transport] = {
     "sentinel": "sentinel",
 }
 _AMQP_TLS_OPTIONS = ("ca_certs", "certfile", "keyfile", "ciphers", "cert_reqs", "server_hostname")
+# The worker's connections take fewer than kombu's blocking ones.
+_REDIS_TLS_OPTIONS = inspect.signature(redis.asyncio.SSLConnection).parameters
 # Our client's own context has the same effect.
 _USUAL_TLS_VERSIONS = (ssl.PROTOCOL_TLS, ssl.PROTOCOL_TLS_CLIENT, ssl.PROTOCOL_TLSv1_2)
 
@@ -124,7 +128,9 @@ def _sentinel_url(node: Any) -> str:
     # `broker_use_ssl` is for the master alone.
     tls, own = _redis_tls(node.ssl), options.get("sentinel_kwargs") or {}
     query |= _client_name(node) | tls | {"ssl": bool(tls), "sentinel_ssl": bool(own.get("ssl"))}
-    login = {name: own[name] for name in ("username", "password") if own.get(name)}
+    if own.get("credential_provider"):
+        raise ConfigurationError("broker_transport_options: we have no credential_provider")
+    login = {name: own[name] for name in ("username", "password", "client_name") if own.get(name)}
     own_tls = {name: value for name, value in own.items() if name.startswith("ssl_")}
     if own.get("ssl"):
         login |= _redis_tls({"ssl_cert_reqs": "required"} | own_tls)
@@ -139,16 +145,18 @@ def _redis_tls(given: Any) -> dict[str, Any]:
         return {}
     query: dict[str, Any] = {"ssl_check_hostname": redis.VERSION >= (6,)}
     for name, value in given.items():
+        if value and name not in _REDIS_TLS_OPTIONS:
+            raise ConfigurationError(f"broker_use_ssl: redis.asyncio has no TLS option {name!r}")
         if name == "ssl_cert_reqs":
             query[name] = _cert_reqs(value)
         elif name == "ssl_min_version" and value:
             query[name] = int(value)
         elif name == "ssl_check_hostname":
             query[name] = bool(value)
-        elif value and name.startswith("ssl_") and isinstance(value, str | PathLike):
+        elif value and isinstance(value, str | PathLike):
             query[name] = value
         elif value:
-            raise ConfigurationError(f"broker_use_ssl: we have no TLS option {name!r}")
+            raise ConfigurationError(f"broker_use_ssl: we can pass on {name!r} only as text")
     return query
 
 
