@@ -5,7 +5,7 @@ The backend is the app's code and can block, so every call to it is made in the 
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -204,10 +204,7 @@ class BackendCalls:
         stores = _stores_errors(task, context)
         backend = (task or self._celery).backend
         backend.mark_as_revoked(context.id, why, context, stores)
-        # Celery leaves the rest of the chain waiting for ever (FLOW-048).
-        if fail_chain := getattr(backend, "_fail_chain", None):  # Since Celery 5.7.
-            error = exceptions.TaskRevokedError(why)
-            fail_chain(context.chain, error, store_result=stores, state=states.REVOKED)
+        _revoke_steps(backend, context.chain or (), why, stores)
         how = {"terminated": why == "terminated", "signum": signal, "expired": why == "expired"}
         signals.task_revoked.send(task, request=context, **how)
 
@@ -236,6 +233,21 @@ def store_failure(
     signals.task_failure.send(
         task, task_id=context.id, exception=error, traceback=error.__traceback__, einfo=info, **call
     )
+
+
+def _revoke_steps(backend: Any, steps: Iterable[Any], why: str, stores: bool) -> None:
+    """Celery leaves the rest of a revoked task's chain waiting for ever (FLOW-048)."""
+    for step in steps:
+        options = step.get("options") or {}
+        ids = {"id": options.get("task_id"), "group": options.get("group_id")}
+        context = Context({**step, **options, **ids})
+        if context.id:
+            # Some backends would count a member of a chord again.
+            if context.chord and backend.get_state(context.id) in states.PROPAGATE_STATES:
+                context.chord = None
+            backend.mark_as_revoked(context.id, why, context, stores)
+        if step.get("subtask_type") == "chord" and (body := step["kwargs"].get("body")):
+            _revoke_steps(backend, [body], why, stores)
 
 
 def _task_ids(signature: Any) -> Iterator[str]:
