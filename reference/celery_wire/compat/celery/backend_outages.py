@@ -84,8 +84,9 @@ def call_until_answered(backend: Any, call: Callable[[], T], writes: bool) -> T:
 
 
 def describe(error: Exception) -> str:
-    """redis-py's `repr` leaves out the server's reply."""
-    return redact(shorten(f"{type(error).__name__}: {error}", 500))
+    """redis-py's `repr` leaves out the server's reply, and its `str` can quote a task's result."""
+    text = str(error).rpartition(" of pipeline caused error: ")[2]
+    return redact(shorten(f"{type(error).__name__}: {text}", 500))
 
 
 def _may_pass(error: Exception) -> bool:
