@@ -25,6 +25,10 @@ IMPLEMENTATIONS = {
     "celery-5.6": ["-n", "2"],
     "celery": ["-n", "2"],
     "reference": ["-n", "2"],
+    "celery-app-5.4": ["-n", "2"],
+    "celery-app-5.5": ["-n", "2"],
+    "celery-app-5.6": ["-n", "2"],
+    "celery-app-5.7": ["-n", "2"],
 }
 
 
