@@ -5,6 +5,7 @@ import os
 import signal
 import time
 
+import celery
 import pika
 import pytest
 from celery import chord, exceptions
@@ -146,7 +147,9 @@ def test_tasks_behave_as_under_celery(broker_url, redis_url, project, journal):
 
     assert worker.stop() == 0
     assert [name for name in (*WORKER_SIGNALS, *TASK_SIGNALS) if not journal.runs(name)] == []
-    assert {run["id"] for run in journal.runs("task_failure")} == {flaky.id, hard.id}
+    # Before 5.7, Celery's tracer takes a fault in `on_success` for a failure too.
+    failed = {flaky.id, hard.id} | ({soft.id} if celery.VERSION < (5, 7) else set())
+    assert {run["id"] for run in journal.runs("task_failure")} == failed
     assert journal.runs("never") == []
     assert "differs from Celery" not in worker.log
 

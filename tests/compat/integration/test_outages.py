@@ -7,6 +7,7 @@ import time
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
+import celery
 import pytest
 import redis
 from celery import chord, exceptions, group
@@ -37,6 +38,11 @@ def gated(self, token, then="return"):
 def note(value, token):
     journal.record(token)
     return value
+
+# Before 5.7, Celery calls an errback with more parameters than this, and sends no message.
+@task(name="errback")
+def errback(task_id):
+    journal.record("errback")
 """
 
 
@@ -73,7 +79,7 @@ class Workflows:
             gated.apply_async(["retried", "retry"], **options),
             gated.apply_async(["replaced", "replace"], **options),
         ]
-        self._failed = gated.apply_async(["failed", "fail"], link_error=note.s("errback"))
+        self._failed = gated.apply_async(["failed", "fail"], link_error=app.tasks["errback"].s())
         for token in self.GATED:
             journal.wait_for(token)
 
@@ -105,7 +111,7 @@ def store_url(own_redis):
 
 @contextmanager
 def refusing_writes(url, fault):
-    """Yields how many commands have been refused."""
+    """Yields a function that says whether a command has been refused."""
     begin, end = {
         "OOM": ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
         "NOREPLICAS": ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"),
@@ -116,7 +122,7 @@ def refusing_writes(url, fault):
         client.config_resetstat()
         client.execute_command(*begin.split())
         try:
-            yield lambda: client.info("errorstats").get(f"errorstat_{fault}", {}).get("count", 0)
+            yield lambda: f"errorstat_{fault}" in client.info("errorstats")
         finally:
             client.execute_command(*end.split())
 
@@ -262,9 +268,10 @@ def die_once(sender, **_):
     app = celery_app(project, redis_url, redis_url)
     result = chord([app.tasks["echo"].s(1)], app.tasks["note"].s("body")).delay()
     journal.wait_for("died")
-    with redis.from_url(redis_url) as client:
-        (claim,) = client.keys("celery-taskset-meta-*.c")
-        client.expire(claim, 1)
+    if celery.VERSION >= (5, 7):  # Before, nothing claims a body.
+        with redis.from_url(redis_url) as client:
+            (claim,) = client.keys("celery-taskset-meta-*.c")
+            client.expire(claim, 1)
     assert get(result) == [1]
 
 
@@ -301,7 +308,7 @@ def die(task, **_):
 def test_the_errback_of_a_lost_process_waits_for_the_broker(store_url, redis_url, project, journal):
     app = celery_app(project, store_url, redis_url)
     worker = our_worker(project, app)
-    app.tasks["gated"].apply_async(["lost"], link_error=app.tasks["note"].s("errback"))
+    app.tasks["gated"].apply_async(["lost"], link_error=app.tasks["errback"].s())
     pid = journal.wait_for("lost")["pid"]
     with refusing_writes(store_url, "NOREPLICAS"):
         os.kill(pid, signal.SIGKILL)
