@@ -74,13 +74,13 @@ def test_celerys_own_code_decides_and_sends(redis_url, project, journal):
     assert worker.stop() == 0
 
 
-def test_beats_of_one_name_send_each_tick_once(broker_url, project, journal):
+def test_beats_of_one_name_send_each_tick_once(amqp_url, project, journal):
     """Two replicas, and a third beat that has one of their entries, and the name of another."""
 
     def app_for(queue):
         entries = {"shared": entry(0.4), "own": entry(0.4, options={"queue": queue})}
         source = PUBLISHED + "        app.main = 'one'"
-        return celery_app(project, broker_url, source, beat_schedule=entries)
+        return celery_app(project, amqp_url, source, beat_schedule=entries)
 
     app, _ = app_for("mail"), app_for("billing")
     beats = [start_beat(project, app, module) for module in ("proj1", "proj1", "proj2")]
