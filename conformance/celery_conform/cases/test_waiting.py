@@ -71,7 +71,8 @@ def test_is_not_burdened_by_future_tasks(harness):
 @checks("SAFE-036", needs=["eta"])
 def test_starts_overdue_tasks_in_the_order_of_their_etas(harness):
     worker = harness.worker(namespace=harness.namespace())
-    etas = [from_now(2 + n) for n in range(3)]
+    worker.send().runs()
+    etas = [from_now(5 + n) for n in range(3)]  # The worker must receive them all early.
     # Each ETA has more tasks than a worker is likely to prefetch.
     sent = {n: [worker.send(eta=etas[n].isoformat()) for _ in range(40)] for n in (1, 2, 0)}
     call = worker.send(HOLD).runs()
