@@ -50,6 +50,22 @@ class Parking(Struct, frozen=True):
     headers: dict[str, Any] = {}
 
 
+class ProcessMarker(Protocol):
+    """With it a pool process marks each next task of its batch, while it runs the one before.
+
+    Waking the main process for each mark would cost several times as much as a quick task.
+    """
+
+    def hand_over(self, delivery: Delivery) -> Any:
+        """In the main process: what `send` needs. None if this delivery cannot be marked so."""
+
+    def send(self, claim: Any) -> None:
+        """It does not wait for the answer."""
+
+    def is_confirmed(self) -> bool:
+        """Whether the task that was last sent may start. It waits a moment at most."""
+
+
 class Consumer(Protocol):
     """One worker's claims on task queues. A delivery is held until it is settled.
 
@@ -58,6 +74,7 @@ class Consumer(Protocol):
 
     # Whether `mark` answers only after a round trip.
     mark_needs_round_trip: bool
+    process_marker: ProcessMarker | None
 
     @property
     def round_trip(self) -> float:

@@ -20,6 +20,7 @@ from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.settings import Settings
 from celery_wire.worker.core.actions import Action, Disposition, Settle, Step
 from celery_wire.worker.core.autoscale import Autoscaler
+from celery_wire.worker.core.batches import Marking
 from celery_wire.worker.core.claims import Core
 from celery_wire.worker.core.reports import Report, SoftLimitPassed
 from celery_wire.worker.core.state import Claim
@@ -63,6 +64,7 @@ class Loop:
         self.observers: list[Observer] = []
         self.pools = make_pools(self)
         self.consumer = broker.consumer(hostname, self._on_delivery)
+        self.pools.main.marker = self.consumer.process_marker
         self.connection = ConsumerConnection(
             self.consumer, settings.broker_startup_timeout, connection_listener
         )
@@ -219,7 +221,7 @@ class Loop:
             core.queue[0].number + pool.size * _LARGEST_BATCH if gathers else math.inf
         )
         wait = self._flush_at - time.monotonic()
-        if wait <= 0 or not is_batching:
+        if wait <= 0 or not is_batching or core.awaits_marks:
             self._flush_at, wait = time.monotonic() + _FLUSH_INTERVAL, math.inf
             self._settlement.flush()
             self.consumer.flush()
@@ -228,19 +230,28 @@ class Loop:
 
     def _dispatch(self) -> None:
         core, pool, now = self.core, self.pools.main, time.time()
-        while self._prefetching.sends_batches and pool.free:
-            share = min(len(core.queue) // pool.size + 1, _LARGEST_BATCH)
-            claims, actions = core.batch(share, now)
-            if not claims:
-                break
-            self.perform(actions)
-            self._redelivery.write_for_batch(core.queue)
-            pool.start_batch(claims)
+        if self._prefetching.sends_batches and pool.free:
+            self._dispatch_batches(now)
         # Starts come first, since what has just started decides whether to mark any task ahead.
         while actions := core.dispatch(pool.free, now, self.pools.coroutines.free):
             self.perform(actions)
         if ahead := self._prefetching.mark_ahead:
             self.perform(core.dispatch(pool.free, now, 0, ahead))
+
+    def _dispatch_batches(self, now: float) -> None:
+        core, pool, marking = self.core, self.pools.main, self._prefetching.marking
+        marks_pairs = marking is Marking.BEFOREHAND and self.connection.at_most_once
+        if marks_pairs and (marks := core.dispatch(0, now, 0, mark_ahead=2 * pool.free)):
+            self.perform(marks)
+            self.consumer.flush()
+        while pool.free:
+            share = min(len(core.queue) // pool.size + 1, _LARGEST_BATCH)
+            claims, actions = core.batch(share, now, marking)
+            if not claims:
+                break
+            self.perform(actions)
+            self._redelivery.write_for_batch(core.queue)
+            pool.start_batch(claims)
 
     def _wake_after(self, seconds: float) -> None:
         if seconds == math.inf:

@@ -283,6 +283,31 @@ def test_a_crash_in_a_backlog_fails_at_most_one_unstarted_task_for_each_process(
     assert len(failed - set(starts)) <= 2
 
 
+def test_a_crash_in_the_middle_of_a_batch_starts_no_task_twice(redis_url, project, journal):
+    """On Redis, the pool process marks these tasks itself."""
+    source = """
+@app.task(name="kill")
+def kill():
+    import os, signal
+    os.kill(os.getppid(), signal.SIGKILL)
+    journal.hold("never")
+"""
+    app = at_most_once_app(project, redis_url, redis_url, grace=1, source=source)
+    results = send_records(app, "short", 700)
+    killer = app.send_task("kill")
+    results += send_records(app, "short", 300)
+    assert project.start(OURS, "-A", app.main, "worker", "-c", "2").wait() == -signal.SIGKILL
+    worker = our_worker(project, app, "-c", "2")
+    for result in (*results, killer):
+        wait_until(result.ready)
+    assert worker.stop() == 0
+    failed = {result.id for result in results if result.state == "FAILURE"}
+    starts = started(journal, "short")
+    assert (len(starts), killer.state) == (len(set(starts)), "FAILURE")
+    assert len(failed - set(starts)) <= 2
+    assert failed | set(starts) == set(ids_of(results))
+
+
 @pytest.mark.parametrize("library", [OURS, CELERY])
 def test_a_clean_shutdown_leaves_nothing_of_the_worker(
     library, broker_url, redis_url, request, project, journal

@@ -21,6 +21,7 @@ from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core.actions import Disposition, Settle, Step, Store
+from celery_wire.worker.core.batches import Marking
 from celery_wire.worker.core.claims import Core
 from celery_wire.worker.core.state import State
 from celery_wire.worker.core.transitions import TRANSITIONS
@@ -178,13 +179,17 @@ class Worker(RuleBasedStateMachine):
     def run_a_batch(self, random):
         """A free process is sent several tasks, and gets through some before they are withdrawn."""
         for _ in range(random.randint(3, 6)):
-            self.take(delivery(id=self.new_id(random)), dispatches=False)
-        before = list(self.core.queue)
-        batch, actions = self.core.batch(most := random.randint(1, 6), self.now)
-        assert actions == [(Step.COUNT_ATTEMPT, claim) for claim in batch]
+            name = random.choice(["add", "add", "once"])
+            self.take(delivery(id=self.new_id(random), task=name), dispatches=False)
+        before, marking = list(self.core.queue), random.choice(list(Marking))
+        unmarked = [claim for claim in before if claim.state is State.RESERVED]
+        batch, actions = self.core.batch(most := random.randint(1, 6), self.now, marking)
+        assert actions == [(Step.COUNT_ATTEMPT, claim) for claim in batch if claim in unmarked]
+        if marking is Marking.BY_PROCESS:
+            self.marked.update(batch[1:])
         assert batch == before[: len(batch)]
         assert len(batch) <= most
-        assert not any(claim.at_most_once or claim in self.isolated for claim in batch)
+        assert self.isolated.isdisjoint(batch)
         begun = random.randint(min(len(batch), 1), len(batch))
         for number, claim in enumerate(batch[:begun]):
             if number:

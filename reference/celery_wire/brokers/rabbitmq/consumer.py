@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from celery_wire.brokers.nonblocking import Parking, PrefetchLimit
+from celery_wire.brokers.nonblocking import Parking, PrefetchLimit, ProcessMarker
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.async_channel import read_fields
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
@@ -43,6 +43,8 @@ class RabbitConsumer:
     """The Consumer interface on RabbitMQ. Its own connection never publishes."""
 
     mark_needs_round_trip = False
+    # Only the connection that has received a message can acknowledge it.
+    process_marker: ProcessMarker | None = None
 
     def __init__(
         self, address: Address, publisher: AsyncPublisher, on_delivery: Callable[[Delivery], None]

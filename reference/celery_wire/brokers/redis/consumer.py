@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from celery_wire.brokers.nonblocking import Offload, Parking, PrefetchLimit
+from celery_wire.brokers.nonblocking import Offload, Parking, PrefetchLimit, ProcessMarker
 from celery_wire.brokers.redis import checks, scripts
 from celery_wire.brokers.redis.async_publisher import AsyncPublisher
 from celery_wire.brokers.redis.broadcasts import Broadcasts, without_fanout
@@ -21,6 +21,7 @@ from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.leases import LEASE_SECONDS, Leases
 from celery_wire.brokers.redis.marks import Marks
 from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
+from celery_wire.brokers.redis.process_marker import RedisProcessMarker
 from celery_wire.brokers.redis.restoring import Restorer
 from celery_wire.brokers.redis.scripts import Script
 from celery_wire.brokers.redis.tracking import PriorityList, WatchedLists
@@ -85,6 +86,11 @@ class RedisConsumer:
         self._leases = Leases(keys, worker)
         self._held = HeldClaims()
         self._marks = Marks(self._leases, self._held)
+        self.process_marker: ProcessMarker | None = None
+        if not endpoint.sentinels:  # There, a mark also has to wait for a replica.
+            self.process_marker = RedisProcessMarker(
+                settings.broker_url or "", self._leases, self._held
+            )
         self._has_work = asyncio.Event()
         self._lists = WatchedLists(keys, settings.redis_queue_order, self._has_work.set)
         self._broadcasts = Broadcasts(endpoint, keys, self._envelopes, self._has_work.set)

@@ -25,6 +25,10 @@ class Leases:
         self.sets = keys.claims(self.main), keys.claims(self.marked)
         self.keys = (keys.unacked, keys.unacked_index, keys.leases, *self.sets)
 
+    def marking(self) -> tuple[str, float, float]:
+        """The first values of `mark_next.lua`."""
+        return self.marked, GRACE_SECONDS, time.time() + GRACE_SECONDS
+
     def arguments(
         self, keys: Sequence[str] = (), values: Sequence[bytes | str] = (), **request: Any
     ) -> tuple[list[str], list[bytes | str]]:

@@ -7,6 +7,7 @@ connection could start a task that a peer then restores and runs again.
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 
 from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.entries import entry_suffix
@@ -74,12 +75,15 @@ class Marks:
     async def _mark_once(self, connection: RedisConnection, claims: list[Held]) -> list[bool]:
         # Each claim as it is now, since a later request for it may have overtaken this one.
         current = [held for held in claims if self._held.get(held.delivery) is held]
-        wanted = [(h.tag, h.is_marked, h.list.suffix, _cut_off_suffix(h)) for h in current]
+        wanted = [
+            (h.tag, h.is_marked, h.list.suffix, cut_off_suffix(h.delivery.queue)) for h in current
+        ]
         answers = await connection.run(scripts.MARK, *self._leases.arguments(claims=wanted))
         await connection.replicated()
         ours = {held for held, answer in zip(current, answers, strict=True) if answer}
         return [held in ours for held in claims]
 
 
-def _cut_off_suffix(held: Held) -> str:
-    return entry_suffix(cut_off_queue(held.delivery.queue).name)
+@lru_cache(maxsize=1024)
+def cut_off_suffix(queue: str) -> str:
+    return entry_suffix(cut_off_queue(queue).name)

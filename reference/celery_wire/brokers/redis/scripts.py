@@ -46,6 +46,7 @@ def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
 
 ACK_AND_CLAIM = load_script(__package__, "claims_prelude", "due_prelude", "ack_and_claim")
 MARK = load_script(__package__, "claims_prelude", "mark")
+MARK_NEXT = load_script(__package__, "mark_next")
 RENEW = load_script(__package__, "claims_prelude", "renew")
 TAKE_OVER = load_script(__package__, "claims_prelude", "take_over")
 RESTORE = load_script(__package__, "claims_prelude", "restore")

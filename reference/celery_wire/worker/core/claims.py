@@ -32,6 +32,7 @@ from celery_wire.worker.core import reports
 from celery_wire.worker.core.actions import Action, Disposition, Settle
 from celery_wire.worker.core.admission import next_admission_at, reason_not_to_run
 from celery_wire.worker.core.attempts import AttemptPolicy, likely_causes
+from celery_wire.worker.core.batches import Marking, next_batch
 from celery_wire.worker.core.index import ClaimIndex
 from celery_wire.worker.core.rate_limit import RateLimiter
 from celery_wire.worker.core.revocations import Revocations
@@ -50,8 +51,6 @@ _UNSTARTED = (
 _STARTED = (State.RUNNING, State.TERMINATING)
 # Seconds after which a check is repeated, and a mark removed, if the task has not started.
 _PREPARATION_LIFETIME = 2.0
-# Bytes. Sending a batch of larger messages would take longer than running it.
-_LARGEST_IN_BATCH = 2**14
 _RECEIVED, _BEGAN = reports.Received(), reports.Started()
 _SETTLED = {disposition: reports.Settled(disposition) for disposition in Disposition}
 
@@ -105,6 +104,10 @@ class Core:
     @property
     def has_batches(self) -> bool:
         return bool(self._index.by_state[State.BATCHED])
+
+    @property
+    def awaits_marks(self) -> bool:
+        return bool(self._index.by_state[State.MARKING])
 
     @property
     def queue(self) -> Sequence[Claim]:
@@ -167,7 +170,7 @@ class Core:
     def marked(self, claim: Claim, is_ours: bool, now: float) -> list[Action]:
         """A claim that the broker no longer counts as ours may run elsewhere, so must not here."""
         if claim.state is State.MARKING:
-            claim.prepared_at = now
+            claim.prepared_at, claim.was_marked = now, True
             self._apply(claim, Event.MARKED if is_ours else Event.UNWANTED)
         return self._take_actions()
 
@@ -196,14 +199,16 @@ class Core:
                 self._apply(claim, Event.DELAYED)
         return self._take_actions()
 
-    def batch(self, most: int, now: float) -> tuple[list[Claim], list[Action]]:
+    def batch(
+        self, most: int, now: float, marking: Marking = Marking.NEVER
+    ) -> tuple[list[Claim], list[Action]]:
         """The next claims that need no preparation, for one process, and what to do before.
 
         Each must come back through `began` or `withdrawn`.
         """
         if self._isolated or not self.queue or self._must_wait_for_isolation(self.queue[0]):
             return [], []
-        claims = list(itertools.takewhile(lambda c: self._is_batchable(c, now), self.queue[:most]))
+        claims = next_batch(self.queue[:most], marking, lambda claim: self._may_start(claim, now))
         for claim in claims:
             self._set_terms(claim)
             self._apply(claim, Event.BATCHED)
@@ -278,7 +283,10 @@ class Core:
         """A cold shutdown has ended every task. No attempt is counted."""
         self.stopping = True
         for claim in self._index.in_states(State.BATCHED):
-            self._reserve_again(claim, Event.WITHDRAWN)
+            if claim.at_most_once:  # It could not be withdrawn, so its process has reached it.
+                self._apply(claim, Event.BEGAN)
+            else:
+                self._reserve_again(claim, Event.WITHDRAWN)
         for claim in self.running:
             if claim.state is State.TERMINATING:
                 self._discard(claim, Event.TERMINATED)
@@ -432,12 +440,10 @@ class Core:
         is_recent = now - claim.received_at <= _PREPARATION_LIFETIME or not claim.prepared_at
         return claim.at_most_once and is_recent and self._needs_no_preparation(claim, now)
 
-    def _is_batchable(self, claim: Claim, now: float) -> bool:
-        return (
-            not (claim.at_most_once or claim.run_isolated or claim.process_deaths)
-            and claim.delivery.size <= _LARGEST_IN_BATCH
-            and self._needs_no_preparation(claim, now)
-        )
+    def _may_start(self, claim: Claim, now: float) -> bool:
+        if claim.state is State.MARKED:
+            return not self._reason_not_to_run(claim, now)
+        return self._needs_no_preparation(claim, now)
 
     # Applying it
 

@@ -74,6 +74,8 @@ class Claim:
     passed_rate_limit: bool = False
     # When it was last decoded, checked or marked. The last two are undone after a long wait.
     prepared_at: float = 0.0
+    # Whether the main process has ever marked it. It may since have asked to undo that.
+    was_marked: bool = False
     started_at: float | None = None
 
     # Whether its start is counted on the broker. To count every start would slow every task, so a

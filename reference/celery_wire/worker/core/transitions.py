@@ -111,6 +111,7 @@ ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], st
     ((S.MARKED,), E.PROCESS_FREE, S.RUNNING, (Step.START,), "SAFE-008"),
     # A task in a batch can kill the worker before its start is reported, so it is counted now.
     ((S.RESERVED,), E.BATCHED, S.BATCHED, (Step.COUNT_ATTEMPT,), "SAFE-006"),
+    ((S.MARKED,), E.BATCHED, S.BATCHED, (), "SAFE-008"),
     ((S.BATCHED,), E.BEGAN, S.RUNNING, (), "LIFE-003"),
     ((S.BATCHED,), E.WITHDRAWN, S.RESERVED, (), "LIFE-003"),
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from celery_wire.brokers.nonblocking import Consumer, PrefetchLimit
 from celery_wire.concurrency import Background
 from celery_wire.errors import CeleryWireError
+from celery_wire.worker.core.batches import Marking
 from celery_wire.worker.core.claims import Core
 from celery_wire.worker.core.prefetch import (
     BYTE_BUDGET,
@@ -51,11 +52,19 @@ class Prefetching:
         return self._prefetch.level is Level.BATCH and self._pools.main.takes_batches
 
     @property
+    def marking(self) -> Marking:
+        if self._consumer.process_marker:
+            return Marking.BY_PROCESS
+        return Marking.NEVER if self._consumer.mark_needs_round_trip else Marking.BEFOREHAND
+
+    @property
     def mark_ahead(self) -> int:
         """How many at-most-once tasks may be marked before a process is free: one for each.
 
         A crash fails a marked task, so none is marked to wait behind a task that may be slow.
         """
+        if self.sends_batches and self.marking is not Marking.NEVER:
+            return 0
         is_useful = is_worth_marking_ahead(self._expected_seconds, self._round_trip)
         return (
             len(self._pools.main.processes)

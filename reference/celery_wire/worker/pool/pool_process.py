@@ -11,7 +11,13 @@ from typing import Any, Protocol
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.pool.batch import Permits
-from celery_wire.worker.pool.child.base import READY, Interrupt, LimitsPaused, unpack_outcome
+from celery_wire.worker.pool.child.base import (
+    READY,
+    WITHDRAW,
+    Interrupt,
+    LimitsPaused,
+    unpack_outcome,
+)
 from celery_wire.worker.pool.kinds import PoolKind
 from celery_wire.worker.pool.time_limits import GRACE, Run
 from celery_wire.worker.processes.children import Child
@@ -21,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 # If no task of a batch ends for this many seconds, the rest of it is withdrawn.
 _BATCH_TIMEOUT = 0.01
+# While more than this many tasks of a batch are left, its answers are read this many seconds apart.
+_LONG_BATCH, _READ_INTERVAL = 24, 0.001
 
 
 class PoolListener(Protocol):
@@ -70,12 +78,13 @@ class PoolProcess:
     def start(self, claim: Claim) -> None:
         self._send_tasks([claim])
 
-    def start_batch(self, claims: Sequence[Claim]) -> None:
+    def start_batch(self, claims: Sequence[Claim], marks: dict[int, Any]) -> None:
+        """`marks` has, by position, what the process needs to mark a task."""
         first, *rest = claims
         if rest:
             self._batch.extend(rest)
             self._permits.issue(len(rest))
-        self._send_tasks(claims)
+        self._send_tasks(claims, marks)
         self._watch_batch(None)
         self._listener.began(first)
 
@@ -146,9 +155,10 @@ class PoolProcess:
         if died := [run.claim for run in runs if not run.has_timed_out]:
             self._listener.process_died(died, cause, self._kind.shared)
 
-    def _send_tasks(self, claims: Sequence[Claim]) -> None:
+    def _send_tasks(self, claims: Sequence[Claim], *marks: dict[int, Any]) -> None:
         has_limits = any(claim.time_limit or claim.soft_time_limit for claim in claims)
-        self.child.send((self._begin(claims[0]), [claim.delivery for claim in claims], has_limits))
+        deliveries = [claim.delivery for claim in claims]
+        self.child.send((self._begin(claims[0]), deliveries, has_limits, *marks))
 
     def _begin(self, claim: Claim) -> int:
         self.served = number = self.served + 1
@@ -187,6 +197,8 @@ class PoolProcess:
             self.is_ready = True
             self._cancel_start_timers()
             return self._listener.pool_changed()
+        if value == WITHDRAW:
+            return self.withdraw()
         if type(value) is LimitsPaused:
             run = self.runs[value.number]
             return run.pause_limits() if value.is_paused else run.resume_limits()
@@ -202,6 +214,8 @@ class PoolProcess:
         if self._batch:
             self._begin(claim := self._batch.popleft())
             self._listener.began(claim)
+            if len(self._batch) > _LONG_BATCH:
+                self.child.read_later(_READ_INTERVAL)
         elif self._batch_timer:
             self._batch_timer.cancel()
             self._batch_timer = None

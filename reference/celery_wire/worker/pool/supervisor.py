@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from celery_wire.brokers.nonblocking import ProcessMarker
 from celery_wire.settings import Settings
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.pool.batch import Permits
@@ -48,6 +49,7 @@ class Pool:
         self.holds = 0
         # The service whose work each process does too, if any.
         self.service: Service | None = None
+        self.marker: ProcessMarker | None = None
         self._children = children
         self._executor = executor
         self._settings = settings
@@ -108,7 +110,12 @@ class Pool:
 
     def start_batch(self, claims: Sequence[Claim]) -> None:
         """Have one free process run these in turn."""
-        self._available()[0].start_batch(claims)
+        marks = {
+            position: self.marker.hand_over(claim.delivery)
+            for position, claim in enumerate(claims)
+            if self.marker and position and claim.at_most_once
+        }
+        self._available()[0].start_batch(claims, marks)
 
     def withdraw(self) -> None:
         for process in self.processes:
@@ -142,7 +149,9 @@ class Pool:
 
         def serve(pipe: Pipe, second: Pipe | None = None) -> None:
             beside = partial(service.serve, second) if service and second else None
-            child_class(pipe, permits, self._executor, self._settings).run(index, beside)
+            child_class(pipe, permits, self._executor, self._settings, self.marker).run(
+                index, beside
+            )
 
         try:
             with ExitStack() as on_error:

@@ -30,6 +30,7 @@ class Child:
         self._loop = asyncio.get_running_loop()
         self._socket = end
         self._is_open = True
+        self._is_paused = False
         self._unsent = bytearray()
         self._unread = bytearray()
         self._noted_descendants: list[Any] = []
@@ -57,6 +58,19 @@ class Child:
         for value in ipc.take_values(self._unread):
             self.on_value(value)
         return True
+
+    def read_later(self, seconds: float) -> None:
+        """Let values gather meanwhile. Waking this process for each would slow the child too."""
+        if not (self._is_paused or self.has_exited):
+            self._is_paused = True
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.call_later(seconds, self._read_again)
+
+    def _read_again(self) -> None:
+        self._is_paused = False
+        if not self.has_exited:
+            self._loop.add_reader(self._socket.fileno(), self.read)
+            self.read()
 
     def close_pipe(self) -> None:
         """A child leaves when it reads the end of its pipe."""

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
+from celery_wire.brokers.nonblocking import ProcessMarker
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Decoder, Limits
@@ -28,6 +29,8 @@ from celery_wire.worker.processes import in_child
 from celery_wire.worker.processes.ipc import Pipe
 
 READY = "ready"
+# The process cannot go on with its batch.
+WITHDRAW = "withdraw"
 _NO_EFFECTS = Effects()
 
 # Marks the stretch in which the task's own code runs, and an exception may be raised into it.
@@ -102,8 +105,14 @@ class PoolChild:
     """The life of a pool process. Each kind of pool supplies `serve`."""
 
     def __init__(
-        self, pipe: Pipe, permits: Permits, executor: Executor, settings: Settings
+        self,
+        pipe: Pipe,
+        permits: Permits,
+        executor: Executor,
+        settings: Settings,
+        marker: ProcessMarker | None,
     ) -> None:
+        self._marker = marker
         self._pipe = pipe
         self._permits = permits
         self._executor = executor

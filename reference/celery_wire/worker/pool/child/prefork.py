@@ -1,8 +1,10 @@
 """One task at a time, in the main thread, where a signal can interrupt it."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
-from celery_wire.worker.pool.child.base import Interrupt, PoolChild, leave_if_forked
+from celery_wire.protocol.message import Delivery
+from celery_wire.worker.pool.child.base import WITHDRAW, Interrupt, PoolChild, leave_if_forked
 from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subprocesses
 from celery_wire.worker.processes.in_child import SOFT_LIMIT_SIGNAL
 
@@ -17,19 +19,36 @@ class PreforkChild(PoolChild):
         self._subprocesses = Subprocesses()
         track_subprocesses(only=self._subprocesses)
         while order := self._pipe.receive():
-            first, deliveries, has_limits = order
-            if isinstance(deliveries, Interrupt):  # The notice of a signal that came too late.
+            if isinstance(order[1], Interrupt):  # The notice of a signal that came too late.
                 return
-            for number, delivery in enumerate(deliveries, first):
-                if has_limits:
-                    outcome = self._execute_with_limits(number, delivery, self._interruptible)
-                else:
-                    outcome = self._execute(delivery, self._interruptible)
-                # The permit comes first: once it has the answer, the parent may issue new ones.
-                goes_on = delivery is not deliveries[-1] and self._permits.take()
-                self._answer(number, outcome)
-                if not goes_on:
-                    break
+            self._run_in_turn(*order)
+
+    def _run_in_turn(
+        self,
+        first: int,
+        deliveries: list[Delivery],
+        has_limits: bool,
+        marks: Mapping[int, Any] = {},
+    ) -> None:
+        for following, delivery in enumerate(deliveries, 1):
+            number = first + following - 1
+            marker = self._marker if following in marks else None
+            if marker and marks[following]:
+                marker.send(marks[following])
+            if has_limits:
+                outcome = self._execute_with_limits(number, delivery, self._interruptible)
+            else:
+                outcome = self._execute(delivery, self._interruptible)
+            leave_if_forked()
+            goes_on = following < len(deliveries)
+            if marker and not (marks[following] and marker.is_confirmed()):
+                goes_on = False
+                self._pipe.send(WITHDRAW)
+            # The permit comes first: once it has the answer, the parent may issue new ones.
+            goes_on = goes_on and self._permits.take() > 0
+            self._answer(number, outcome)
+            if not goes_on:
+                return
 
     def _interruptible(self) -> Self:
         return self
