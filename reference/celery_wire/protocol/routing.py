@@ -150,10 +150,6 @@ class Router:
         """The configured queue of this name, or else one with the defaults."""
         return self.queues.get(name) or Queue(name)
 
-    def direct_queues(self, node: str) -> list[Queue]:
-        """The queues that the worker of this name consumes whichever others it is given."""
-        return []
-
     def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """`options` over those of the first entry in `task_routes` that matches."""
         if not self._routes:

@@ -55,7 +55,6 @@ def run_worker(
 
     runtime = runtime or NativeRuntime(app)
     consumed = [app.router.queue(name) for name in consumed_queues(app, queues)]
-    consumed += [queue for queue in app.router.direct_queues(hostname) if queue not in consumed]
     autoscaler = Autoscaler(*autoscale) if autoscale else None
     scheduler = beat_of(app, BeatOptions(is_embedded=True)) if beat else None
     text = _banner(app, hostname, consumed, autoscaler.maximum if autoscaler else concurrency)

@@ -179,8 +179,11 @@ class Worker(RuleBasedStateMachine):
     def run_a_batch(self, random):
         """A free process is sent several tasks, and gets through some before they are withdrawn."""
         for _ in range(random.randint(3, 6)):
-            name = random.choice(["add", "add", "once"])
+            name = random.choice(["add", "once"])
             self.take(delivery(id=self.new_id(random), task=name), dispatches=False)
+        self.perform(self.core.dispatch(0, self.now, mark_ahead=2))
+        while self.asked[Step.MARK]:
+            self.answer_one(Step.MARK)
         before, marking = list(self.core.queue), random.choice(list(Marking))
         unmarked = [claim for claim in before if claim.state is State.RESERVED]
         batch, actions = self.core.batch(most := random.randint(1, 6), self.now, marking)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from celery.utils.nodenames import worker_direct
 from kombu.transport.base import to_rabbitmq_queue_arguments
 
 from celery_wire.errors import ConfigurationError
@@ -25,11 +24,6 @@ class CeleryRouter(Router):
             return to_queue(self._celery.amqp.queues[name])
         except KeyError:
             raise ConfigurationError(f"queue {name!r} is not among the app's task_queues") from None
-
-    def direct_queues(self, node: str) -> list[Queue]:
-        if not self._celery.conf.worker_direct:
-            return []
-        return [to_queue(self._celery.amqp.queues.select_add(worker_direct(node)))]
 
     def options_for(self, task_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in options.items() if value is not None}
