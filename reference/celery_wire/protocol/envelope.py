@@ -4,7 +4,6 @@ import base64
 import binascii
 from collections.abc import Container
 from typing import Any
-from uuid import UUID
 
 from msgspec import structs
 
@@ -19,7 +18,7 @@ from celery_wire.protocol.message import (
     other_properties,
 )
 from celery_wire.protocol.salvage import salvage_envelope
-from celery_wire.protocol.text import brief
+from celery_wire.protocol.text import brief, id_as_text
 
 # Parsing takes time for each byte, and up to 100 bytes of memory for each JSON value.
 _SMALL_BYTES = 2**21
@@ -65,12 +64,13 @@ def unwrap(raw: bytes, queue: str, limits: Limits) -> Delivery:
     except DecodeError as error:
         body, defect = b"", defect or f"unreadable envelope: {error}"
     priority = properties.get("priority")
+    correlation_id = id_as_text(properties.get("correlation_id"))
     message = Message(
         body,
         _text(envelope, "content-type"),
         _text(envelope, "content-encoding"),
         headers,
-        _text(properties, "correlation_id") or _uuid(properties, "correlation_id"),
+        correlation_id if isinstance(correlation_id, str) and correlation_id else None,
         _text(properties, "reply_to"),
         priority if isinstance(priority, int) else 0,
     )
@@ -162,8 +162,3 @@ def _object(parent: dict[str, Any], key: str) -> dict[str, Any]:
 def _text(parent: dict[str, Any], key: str) -> str | None:
     value = parent.get(key)
     return value if isinstance(value, str) and value else None
-
-
-def _uuid(parent: dict[str, Any], key: str) -> str | None:
-    value = parent.get(key)
-    return str(value) if type(value) is UUID else None

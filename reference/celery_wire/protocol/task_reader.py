@@ -6,7 +6,6 @@ wrong type; fields that change what runs, or when, make the message invalid.
 
 from datetime import datetime
 from typing import Annotated, Any
-from uuid import UUID
 
 import msgspec
 from msgspec import Meta, Struct
@@ -17,7 +16,7 @@ from celery_wire.protocol.encoding import Decoder, Limits
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.salvage import salvage_body
 from celery_wire.protocol.task import SignatureFields, TaskMessage
-from celery_wire.protocol.text import brief
+from celery_wire.protocol.text import brief, id_as_text
 from celery_wire.protocol.times import parse_time
 
 _Name = Annotated[str, Meta(min_length=1)]
@@ -95,9 +94,8 @@ def read_headers(message: Message, limits: Limits) -> TaskMessage:
 
 
 def _fields(given: dict[str, Any], where: str) -> Any:
-    # Celery's producer sends an id as it was given, and typed JSON keeps a UUID's type.
-    if type(given.get("id")) is UUID:
-        given = given | {"id": str(given["id"])}
+    if "id" in given and type(given["id"]) is not str:
+        given = given | {"id": id_as_text(given["id"])}
     return _convert(given, _Fields, where)
 
 
@@ -122,9 +120,9 @@ def _task(
         time_limit=time_limit or None,
         soft_time_limit=soft_time_limit or None,
         ignore_result=None if fields.ignore_result is None else bool(fields.ignore_result),
-        root_id=_text(fields.root_id),
-        parent_id=_text(fields.parent_id),
-        group_id=_text(fields.group) or _text(fields.taskset),
+        root_id=_id(fields.root_id),
+        parent_id=_id(fields.parent_id),
+        group_id=_id(fields.group) or _text(fields.taskset),
         group_index=fields.group_index,
         callbacks=_listed(embed.callbacks),
         errbacks=_listed(embed.errbacks),
@@ -151,7 +149,7 @@ def salvage_task(message: Message, limits: Limits) -> TaskMessage | None:
     body = _readable_body(message, limits)
     has_task_header = "task" in message.headers
     fields = body if isinstance(body, dict) and not has_task_header else message.headers
-    task_id = _text(fields.get("id"))
+    task_id = _id(fields.get("id"))
     if body is None and not has_task_header:
         # Protocol 1 has its id in the body, and repeats it only here (TASK-009).
         task_id = task_id or _text(message.correlation_id)
@@ -226,9 +224,11 @@ def _time(field: str, text: str | None) -> datetime | None:
 
 
 def _text(value: Any) -> str | None:
-    if isinstance(value, str):
-        return value or None
-    return str(value) if type(value) is UUID else None
+    return value if isinstance(value, str) and value else None
+
+
+def _id(value: Any) -> str | None:
+    return (value or None) if type(value) is str or value is None else _text(id_as_text(value))
 
 
 def _listed(signatures: _Signatures) -> list[SignatureFields] | None:

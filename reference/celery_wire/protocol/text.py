@@ -2,6 +2,7 @@
 
 import reprlib
 from typing import Any
+from uuid import UUID
 
 REPR_LIMIT = 1024
 
@@ -37,3 +38,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def id_as_text(value: Any) -> Any:
+    """Celery's producer sends an id as its caller gave it, which can be a UUID or an integer."""
+    return str(value) if type(value) in (UUID, int) else value

@@ -1,6 +1,7 @@
 """A worker from start to stop: putting its parts together, its signals, and its shutdown."""
 
 import asyncio
+import faulthandler
 import logging
 import signal
 import time
@@ -123,6 +124,8 @@ class Worker:
         event_loop.set_exception_handler(self._on_fault)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
             event_loop.add_signal_handler(number, self._on_signal, number)
+        # As Celery does. By default this signal would kill the worker.
+        event_loop.add_signal_handler(signal.SIGUSR1, faulthandler.dump_traceback, 2)
         try:
             self.pools.main.resize(self._size)
             self.tasks_changed()

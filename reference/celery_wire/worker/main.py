@@ -18,7 +18,7 @@ from celery_wire.protocol.routing import Queue
 from celery_wire.protocol.text import printable
 from celery_wire.worker.core.autoscale import Autoscaler
 from celery_wire.worker.pool.kinds import POOL_KINDS
-from celery_wire.worker.processes.in_child import STOP_SIGNALS, rare_collections
+from celery_wire.worker.processes.in_child import HANDLED_SIGNALS, rare_collections
 
 if TYPE_CHECKING:
     from celery_wire.worker.runtime import TaskRuntime
@@ -80,7 +80,7 @@ def run_worker(
 
 @contextmanager
 def _state_restored(app: App) -> Iterator[None]:
-    handlers = {number: signal.getsignal(number) for number in (*STOP_SIGNALS, signal.SIGCHLD)}
+    handlers = {number: signal.getsignal(number) for number in (*HANDLED_SIGNALS, signal.SIGCHLD)}
     # The collector would keep touching the app's objects, and so unshare them from the children.
     gc.freeze()
     try:

@@ -162,6 +162,11 @@ for signal in (signals.worker_ready, signals.task_received, signals.task_prerun)
     signal.connect(lambda signal, **_: seen.append(signal.name), weak=False)
 signals.worker_shutdown.connect(lambda **_: journal.record("seen", seen=seen), weak=False)
 
+@app.task(name="stop")
+def stop():
+    import os, signal
+    os.kill(os.getpid(), signal.SIGTERM)
+
 @inspect_command()
 def so_far(panel):
     return seen
@@ -175,7 +180,9 @@ def test_handlers_share_memory_with_tasks(pool, redis_url, project, journal):
     assert get(app.send_task("echo", [1])) == 1
     expected = ["worker_ready", "task_received", "task_prerun"]
     assert ask(app, "so_far") == expected
-    assert worker.stop() == 0
+    app.send_task("stop")
+    expected += expected[1:]
+    assert worker.wait() == 0
     assert [run["seen"] for run in journal.runs("seen")] == [expected]
 
 
@@ -192,3 +199,36 @@ def test_a_bootstep_that_fails_stops_the_worker(redis_url, project):
     app = project.app(redis_url, None, source, CELERY)
     status, output = project.run(OURS, "-A", app.main, "worker", "-c", "1")
     assert (status, "Error: a bootstep could not be started" in output) == (1, True)
+
+
+def paths(value, above=()):
+    """The path of each key, at any depth."""
+    if isinstance(value, list):
+        return {path for each in value for path in paths(each, above)}
+    if not isinstance(value, dict):
+        return set()
+    return {path for key in value for path in ((*above, key), *paths(value[key], (*above, key)))}
+
+
+def test_inspect_replies_and_the_request_have_all_that_celerys_have(redis_url, project, journal):
+    source = """
+        @app.task(name="fields", bind=True)
+        def fields(self):
+            return dict.fromkeys(vars(self.request))
+    """
+    app = project.app(redis_url, redis_url, only_in_worker(source), CELERY)
+    found = {}
+    for program in (OURS, CELERY):
+        worker = start_worker(project, program, app)
+        replies = {"request": get(app.send_task("fields"))}
+        app.send_task("hold", [program])
+        journal.wait_for(program)
+        app.send_task("echo", [1])
+        app.send_task("echo", [1], countdown=3600)
+        for command in ("active", "reserved", "scheduled", "active_queues", "stats", "clock"):
+            replies[command] = wait_until(lambda command=command: ask(app, command))
+        replies["stats"]["total"].clear()  # Its keys are the names of tasks.
+        found[program] = paths(replies)
+        journal.release(program)
+        assert worker.stop() == 0
+    assert found[CELERY] - found[OURS] == set()

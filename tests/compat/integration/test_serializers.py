@@ -64,7 +64,7 @@ def test_a_peer_that_accepts_only_pickle_survives_our_start(redis_url, project):
     assert (ask(app, "revoked"), theirs.running) == (["earlier"], True)
 
 
-def test_the_apps_own_json_codec_and_a_uuid_as_id(redis_url, project):
+def test_the_apps_own_json_codec_and_ids_that_are_not_text(redis_url, project):
     source = """
         import json
         from kombu.serialization import register
@@ -78,3 +78,7 @@ def test_the_apps_own_json_codec_and_a_uuid_as_id(redis_url, project):
     sender = project.app(redis_url, None, "", CELERY)
     sender.send_task("echo", [2], task_id=task_id, headers={"ignore_result": False})
     assert get(app.AsyncResult(str(task_id))) == 2
+    sender.control.revoke([revoked := uuid.uuid4(), 8], reply=True, limit=1, timeout=TIMEOUT)
+    assert sorted(ask(app, "revoked")) == sorted([str(revoked), "8"])
+    sender.send_task("echo", [3], task_id=7, headers={"ignore_result": False})
+    assert get(app.AsyncResult("7")) == 3

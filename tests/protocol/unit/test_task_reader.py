@@ -66,7 +66,7 @@ def test_an_invalid_task_names_its_field(sent, named):
     ("sent", "task_id"),
     [
         (message(b"{"), "one"),
-        (message(id=5), None),
+        (message(id=[5]), None),
         (Message(b'{"id": "two", "task": "add", "eta": ""}', "application/json"), "two"),
         (Message(b"{", "application/json"), None),
     ],

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import msgspec
 from celery import signals
 from celery.worker import state
 from kombu import serialization
@@ -28,6 +29,7 @@ from celery_wire.errors import (
 )
 from celery_wire.protocol.intake import Intake, full_intake, quick_intake
 from celery_wire.protocol.message import Delivery, Message
+from celery_wire.worker.control.inspect import masked
 from celery_wire.worker.core import reports
 from celery_wire.worker.core.actions import Disposition
 from celery_wire.worker.core.state import Claim
@@ -73,6 +75,8 @@ class CeleryExtensions(Extensions):
             celery.conf.task_serializer
         )
         self._policies = {name: task.policy for name, task in app.tasks.items()}
+        info = {k: v for k, v in celery.connection_for_read().info().items() if k != "password"}
+        self._broker_info = masked(msgspec.to_builtins(info, enc_hook=repr))
         self._worker: Target | None = None
         self._background = Background()
 
@@ -117,7 +121,8 @@ class CeleryExtensions(Extensions):
             await self._using.call_service("update", self._snapshot(self._worker))
 
     async def more_stats(self) -> dict[str, Any]:
-        return dict(await self._using.call_service("info")) if self._has_steps else {}
+        of_steps = await self._using.call_service("info") if self._has_steps else {}
+        return {"broker": self._broker_info, **of_steps}
 
     async def read_command(self, delivery: Delivery) -> Delivery:
         as_json: Delivery = await self._using.call_service("command_as_json", delivery)

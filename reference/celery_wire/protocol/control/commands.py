@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from celery_wire.protocol.text import id_as_text
+
 Name = Annotated[str, Meta(min_length=1)]
 Ids = list[Name] | Name
 # Celery's command line sends a list of "name=value".
@@ -154,10 +156,14 @@ INSPECT: dict[str, type[Arguments]] = {
     "clock": Arguments,
     "hello": Hello,
 }
+_TAKE_IDS = ("revoke", "terminate", "query_task")
 
 
 def read_arguments(method: str, given: Any, kind: type[Struct]) -> Any:
     """Convert a request's arguments. Raises TypeError if one is missing or invalid (CTRL-006)."""
+    for name in ("task_id", "ids") if method in _TAKE_IDS and isinstance(given, dict) else ():
+        if name in given:
+            given = given | {name: list(map(id_as_text, listed(given[name])))}
     try:
         return msgspec.convert(given or {}, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -31,6 +31,7 @@ _SECRET_NAME = re.compile(r"(?i)pass|secret|token|auth|credential|signature|(?<!
 _TIMER_PRIORITY = 6
 # Once one answer has decoded this many bytes of bodies, it shows the rest as display text.
 _MOST_BYTES_DECODED = 2**21
+_QUEUE_LIMITS = ("expires", "message_ttl", "max_length", "max_length_bytes")
 _RUSAGE_FIELDS = [name[3:] for name in dir(resource.struct_rusage) if name.startswith("ru_")]
 
 
@@ -97,7 +98,7 @@ class Inspections:
         return {"clock": self._worker.app.clock.value}
 
     def conf(self, _: commands.Arguments) -> Any:
-        return _masked(msgspec.to_builtins(self._worker.app.conf, enc_hook=repr))
+        return masked(msgspec.to_builtins(self._worker.app.conf, enc_hook=repr))
 
     def report(self, arguments: commands.Arguments) -> dict[str, str]:
         software = " ".join(f"{name}:{version(name)}" for name in ("celery-wire", "amqp", "redis"))
@@ -125,6 +126,7 @@ class Inspections:
                 "max-tasks-per-child": conf.worker_max_tasks_per_child or "N/A",
                 "put-guarded-by-semaphore": False,
                 "timeouts": [conf.task_soft_time_limit or 0, conf.task_time_limit or 0],
+                "writes": _describe_writes([each.served for each in worker.pools.main.processes]),
             },
             "broker": _describe_broker(worker.app.broker.location, conf.broker_timeout),
             "rusage": {name: getattr(usage, f"ru_{name}") for name in _RUSAGE_FIELDS},
@@ -191,23 +193,23 @@ class Inspections:
         }
 
 
-def _masked(value: Any) -> Any:
+def masked(value: Any) -> Any:
     if isinstance(value, dict):
         return {
             name: "********"
             if _SECRET_NAME.search(str(name)) and not isinstance(inner, dict)
-            else _masked(inner)
+            else masked(inner)
             for name, inner in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_masked(inner) for inner in value]
+        return [masked(inner) for inner in value]
     return redact(value) if isinstance(value, str) and "://" in value else value
 
 
 def _describe_queue(queue: Queue) -> dict[str, Any]:
     return {
         "name": queue.name,
-        "exchange": structs.asdict(queue.bound_exchange),
+        "exchange": {"delivery_mode": None, **structs.asdict(queue.bound_exchange)},
         "routing_key": queue.binding_key,
         "queue_arguments": queue.arguments or None,
         "binding_arguments": queue.binding_arguments,
@@ -216,6 +218,7 @@ def _describe_queue(queue: Queue) -> dict[str, Any]:
         "exclusive": queue.exclusive,
         "auto_delete": queue.auto_delete,
         "no_ack": False,
+        **{name: queue.arguments.get("x-" + name.replace("_", "-")) for name in _QUEUE_LIMITS},
         "no_declare": queue.no_declare,
         "alias": queue.alias,
         "bindings": [
@@ -223,6 +226,19 @@ def _describe_queue(queue: Queue) -> dict[str, Any]:
             for binding in queue.bindings
         ],
         "max_priority": queue.max_priority,
+    }
+
+
+def _describe_writes(served: list[int]) -> dict[str, Any]:
+    """How many tasks each living process has been sent."""
+    total = sum(served)
+    return {
+        "total": total,
+        "avg": f"{1 / len(served) if total else 0:.2%}",
+        "all": ", ".join(f"{count / (total or 1):.2%}" for count in served),
+        "raw": ", ".join(map(str, served)),
+        "strategy": "fair",
+        "inqueues": {"total": len(served), "active": 0},
     }
 
 

@@ -148,7 +148,7 @@ class Pool:
         child_class, service = self.kind.load_child(), self.service
 
         def serve(pipe: Pipe, second: Pipe | None = None) -> None:
-            beside = partial(service.serve, second) if service and second else None
+            beside = service.inside(second) if service and second else None
             child_class(pipe, permits, self._executor, self._settings, self.marker).run(
                 index, beside
             )

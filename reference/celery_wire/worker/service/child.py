@@ -51,7 +51,7 @@ class ServiceChild:
         self._is_ending = threading.Event()
 
     def run(self) -> None:
-        in_child.handle_signals(self._on_signal)
+        in_child.handle_signals(self.on_signal)
         self.serve()
 
     def serve(self) -> None:
@@ -66,7 +66,7 @@ class ServiceChild:
         beat.join()
         self._work.on_end()
 
-    def _on_signal(self, number: int, _: object) -> None:
+    def on_signal(self, number: int, _: object) -> None:
         # A hook may signal its own process, taking that for the worker's.
         if number in (signal.SIGTERM, signal.SIGINT):
             threading.Thread(target=self._send, args=[_STOP], daemon=True).start()

@@ -72,9 +72,9 @@ class Service:
         if self._child:
             self._child.send((None, name, args))
 
-    def serve(self, pipe: Pipe) -> None:
-        """Called in a pool process, in a thread."""
-        ServiceChild(pipe, self._work).serve()
+    def inside(self, pipe: Pipe) -> ServiceChild:
+        """Called in a pool process."""
+        return ServiceChild(pipe, self._work)
 
     def attach(self, child: Child) -> None:
         """From now on this child gets the calls. An earlier one leaves once it has answered."""

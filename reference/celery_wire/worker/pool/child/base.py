@@ -27,6 +27,7 @@ from celery_wire.worker.pool.batch import Permits
 from celery_wire.worker.pool.child.subprocesses import Subprocesses
 from celery_wire.worker.processes import in_child
 from celery_wire.worker.processes.ipc import Pipe
+from celery_wire.worker.service.child import ServiceChild
 
 READY = "ready"
 # The process cannot go on with its batch.
@@ -113,21 +114,25 @@ class PoolChild:
         marker: ProcessMarker | None,
     ) -> None:
         self._marker = marker
+        self._service: ServiceChild | None = None
         self._pipe = pipe
         self._permits = permits
         self._executor = executor
         self._limits = settings.limits
         self._memory_limit = settings.worker_max_memory_per_child
 
-    def run(self, index: int, beside: Callable[[], None] | None = None) -> None:
-        """`beside` runs in a thread, and the process lasts until it has returned."""
+    def run(self, index: int, service: ServiceChild | None = None) -> None:
+        """`service` runs in a thread, and the process lasts until that has ended."""
         in_child.handle_signals(self._on_signal)
         self._executor.process_started(index)
         leave_if_forked()
-        if thread := beside and threading.Thread(target=dying_on_error()(beside), daemon=True):
+        thread = service and threading.Thread(target=dying_on_error()(service.serve), daemon=True)
+        if thread:
             thread.start()
         self._pipe.send(READY)
+        self._service = service
         self.serve()
+        self._service = None
         self._executor.process_ending()
         if thread:
             thread.join()
@@ -136,8 +141,10 @@ class PoolChild:
         """Run tasks until the main process closes the pipe."""
         raise NotImplementedError
 
-    def _on_signal(self, number: int, _: object) -> None:
-        pass
+    def _on_signal(self, number: int, frame: object) -> None:
+        # Under Celery this process would be the worker, which the app's code can stop so.
+        if self._service:
+            self._service.on_signal(number, frame)
 
     def _execute(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
         decoded = decode(delivery, self._limits, self._executor.decoder)
