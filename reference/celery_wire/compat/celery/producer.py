@@ -30,6 +30,7 @@ from celery_wire.worker.pool.child.base import time_limits_paused
 _KombuProducer: Any = messaging.Producer
 _MESSAGE_FIELDS = ("correlation_id", "reply_to", "delivery_mode")
 _AMQP_PROPERTIES = frozenset(name for name, _ in amqp.Message.PROPERTIES)
+_LONGEST_EXPIRATION = 10 * 365 * 86_400_000  # In milliseconds.
 _PLAIN_TYPES = (str, int, float, bool, type(None), *EXTRA_TYPES)
 
 # The Celery app, while it sends what follows a task. At other times a send is the app's own.
@@ -79,6 +80,8 @@ class Producer(_KombuProducer):  # type: ignore[misc]
         if not (outbox := self._outbox()):
             return super()._publish(*arguments)
         is_amqp = self.connection.transport.driver_type == "amqp"
+        if is_amqp:
+            _drop_distant_expiration(arguments[5])
         if send := _as_send(is_amqp, *arguments[:11]):
             return outbox.put(send)
         with time_limits_paused():
@@ -88,6 +91,12 @@ class Producer(_KombuProducer):  # type: ignore[misc]
         celery = _sender.get()
         is_ours = celery is not None and eqhash(self.connection) == eqhash(celery.pool.connection)
         return Outbox.current() if is_ours else None
+
+
+def _drop_distant_expiration(properties: dict[str, Any]) -> None:
+    """RabbitMQ would refuse the message. Its `expires` header still applies (AMQP-016)."""
+    if int(properties.get("expiration") or 0) > _LONGEST_EXPIRATION:
+        del properties["expiration"]
 
 
 def _as_send(
