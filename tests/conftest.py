@@ -14,6 +14,9 @@ from tests.support.postgresql import Postgres
 from tests.support.project import Project
 from tests.support.rabbitmq import VirtualHost
 
+# They need what `tox -e real-apps` installs.
+collect_ignore = ["real_apps"]
+
 settings.register_profile(
     "quick",
     derandomize=True,
