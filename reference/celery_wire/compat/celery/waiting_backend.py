@@ -6,7 +6,7 @@ chord's. So the wait has to be below both, where repeating a call repeats nothin
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from celery import states
 from celery.backends.base import BaseKeyValueStoreBackend
 from celery.backends.redis import RedisBackend
+from redis.exceptions import OutOfMemoryError
 
 from celery_wire.compat.celery import django_chords
 from celery_wire.compat.celery.backend_outages import call_until_answered
@@ -50,6 +51,7 @@ def make_wait(backend: Any) -> None:
         # For a header with groups in it, the join subscribes to each member's result.
         consumer = backend.result_consumer
         consumer.consume_from = _waiting_in_join(backend, consumer.consume_from)
+        consumer.drain_events = _past_refused_subscriptions(consumer.drain_events)
     backend.on_chord_part_return = partial(_join_chord, backend, backend.on_chord_part_return)
 
 
@@ -91,6 +93,16 @@ def _waiting_in_join(backend: Any, method: Callable[..., Any]) -> Callable[..., 
             return method(*args, **kwargs)
         with time_limits_paused():
             return waiting(*args, **kwargs)
+
+    return call
+
+
+def _past_refused_subscriptions(drain_events: Callable[..., None]) -> Callable[..., None]:
+    """A full Redis refuses them. A join needs none, as each member has stored its result."""
+
+    def call(*args: Any, **kwargs: Any) -> None:
+        with suppress(OutOfMemoryError) if _is_joining.get() else nullcontext():
+            drain_events(*args, **kwargs)
 
     return call
 
