@@ -214,8 +214,10 @@ app.conf.task_default_queue = "plain"
 app.conf.task_routes = {"record": {"exchange": "jobs", "routing_key": "urgent.now"}}
 """
     app = celery_app(project, amqp_url, redis_url, source, worker_prefetch_multiplier=1)
-    theirs = project.worker(app, "-Q", "plain,urgent,safe")
-    for queue in ("plain", "urgent", "safe"):
+    # Celery's worker has consumed quorum queues since 5.5.
+    queues = ["plain", "urgent", "safe"] if celery.VERSION >= (5, 5) else ["plain", "urgent"]
+    theirs = project.worker(app, "-Q", ",".join(queues))
+    for queue in queues:
         app.control.cancel_consumer(queue, reply=True, limit=1, timeout=TIMEOUT)
     record = app.tasks["record"]
     low, high = (record.apply_async(["order"], priority=priority) for priority in (1, 5))

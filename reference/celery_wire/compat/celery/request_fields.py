@@ -52,10 +52,29 @@ def _headers(task: TaskMessage, delivery: Delivery | None) -> dict[str, Any]:
         headers = dict(given)
     else:
         headers = {k: v for k, v in given.items() if not str(k).startswith("celery-wire-")}
+        _drop_traces_of_parking(headers)
     headers.pop("redelivered", None)  # A retry would copy it.
     # As we have read them. A producer can give a UUID, or a number as text.
     headers["id"], headers["retries"] = task.id, task.retries
     return headers
+
+
+def _drop_traces_of_parking(headers: dict[str, Any]) -> None:
+    """RabbitMQ names our queues in these. Before 5.7, Celery would show them to the task."""
+
+    def is_ours(queue: object) -> bool:
+        return str(queue).startswith("celery-wire.")
+
+    for which in ("first", "last"):
+        if is_ours(headers.get(f"x-{which}-death-queue")):
+            for field in ("queue", "exchange", "reason"):
+                headers.pop(f"x-{which}-death-{field}", None)
+    if isinstance(deaths := headers.get("x-death"), list):
+        headers["x-death"] = [
+            each for each in deaths if not (isinstance(each, dict) and is_ours(each.get("queue")))
+        ]
+        if not headers["x-death"]:
+            del headers["x-death"]
 
 
 def _properties(task: TaskMessage, delivery: Delivery | None) -> dict[str, Any]:
