@@ -20,5 +20,8 @@ class Policy(Struct, frozen=True):
     bound: bool = False
     is_async: bool = False
     sends_events: bool = True
+    # Some of Celery's pools ignore time limits, whether the app or a message gives them.
+    has_time_limit: bool = True
+    has_soft_time_limit: bool = True
     # Whether a task that passes its hard time limit starts again, as after a crash.
     repeats_after_timeout: bool = False

@@ -69,6 +69,8 @@ class Worker:
         assert isinstance(event_loop, ForkableLoop)
         self.app, self.hostname, self.autoscaler = app, hostname, autoscaler
         self.restart_wanted = False
+        # What the app's code has passed to `sys.exit`, if it has stopped the worker so.
+        self.exit_status = 0
         self._options = options = runtime.options
         policies = {name: task.policy for name, task in app.tasks.items()}
         self.core = core = Core(policies, app.limits, conf.task_max_attempts)
@@ -152,7 +154,11 @@ class Worker:
             self._stop_starting()
 
     def _on_command(self, method: str, arguments: dict[str, Any]) -> None:
-        self._mailbox.run_for_app(method, arguments)
+        if method == "shutdown":
+            self.exit_status = self.exit_status or arguments.get("status", 0)
+            self.stop()
+        else:
+            self._mailbox.run_for_app(method, arguments)
 
     def _stop_starting(self) -> None:
         self.connection.stop_consuming()

@@ -63,19 +63,21 @@ def run_worker(
     for line in runtime.options.differences:
         print(printable(f"  differs from Celery: {line}"), file=sys.__stderr__, flush=True)
 
-    async def work() -> bool:
+    async def work() -> Worker:
         worker = Worker(app, runtime, hostname, concurrency, consumed, autoscaler, scheduler)
         await worker.run()
-        return worker.restart_wanted
+        return worker
 
     # Stop hooks run where the things that they stop were started.
     stops_here = not runtime.stops_in_service()
     with _state_restored(app):
         with handlers_in_thread(), asyncio.Runner(loop_factory=ForkableLoop) as runner:
-            restart_wanted = runner.run(work())
+            ended = runner.run(work())
         if stops_here:
             app.on_worker_stop.notify()
-    return restart_wanted
+    if ended.exit_status:
+        raise SystemExit(ended.exit_status)
+    return ended.restart_wanted
 
 
 @contextmanager

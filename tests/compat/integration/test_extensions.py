@@ -37,8 +37,9 @@ def add_a_queue(instance, **_):
 
 @on(signals.worker_ready)
 def ready(sender, **_):
+    queues = sorted(queue.name for queue in sender.task_consumer.queues)
     sender.add_task_queue("from_ready")
-    return [sender.hostname, sender.controller.concurrency, sender.pool.limit]
+    return [sender.hostname, sender.controller.concurrency, sender.pool.limit, queues]
 
 class Timed(bootsteps.StartStopStep):
     requires = {"celery.worker.components:Timer"}
@@ -143,7 +144,7 @@ def test_every_extension_point(program, redis_url, project, journal):
 
     assert worker.stop() == 0
     assert facts(journal, "worker_init") == [[NODE, 1]]
-    assert facts(journal, "worker_ready") == [[NODE, 1, 1]]
+    assert facts(journal, "worker_ready") == [[NODE, 1, 1, ["celery", "from_setup"]]]
     assert facts(journal, "heartbeat_sent")[0] == 1
     assert [NODE, "echo", ["from_ready"]] in facts(journal, "task_received")
     assert facts(journal, "task_unknown") == [["unknown", "unknown"]]
@@ -164,7 +165,9 @@ signals.worker_shutdown.connect(lambda **_: journal.record("seen", seen=seen), w
 
 @app.task(name="stop")
 def stop():
-    import os, signal
+    import atexit, os, signal, time
+    atexit.register(journal.record, "atexit")
+    time.sleep(0.2)
     os.kill(os.getpid(), signal.SIGTERM)
 
 @inspect_command()
@@ -180,10 +183,12 @@ def test_handlers_share_memory_with_tasks(pool, redis_url, project, journal):
     assert get(app.send_task("echo", [1])) == 1
     expected = ["worker_ready", "task_received", "task_prerun"]
     assert ask(app, "so_far") == expected
-    app.send_task("stop")
+    # Only gevent has time limits, under Celery too.
+    app.send_task("stop", time_limit=None if pool == "gevent" else 0.05)
     expected += expected[1:]
     assert worker.wait() == 0
     assert [run["seen"] for run in journal.runs("seen")] == [expected]
+    assert len(journal.runs("atexit")) == 1
 
 
 def test_a_bootstep_that_fails_stops_the_worker(redis_url, project):
@@ -232,3 +237,28 @@ def test_inspect_replies_and_the_request_have_all_that_celerys_have(redis_url, p
         journal.release(program)
         assert worker.stop() == 0
     assert found[CELERY] - found[OURS] == set()
+
+
+STOPPERS = {
+    "timer": "worker_ready.connect(keep := lambda sender, **_: sender.timer.call_after(0, stop))",
+    "ready": "worker_ready.connect(stop)",
+    "postrun": "task_postrun.connect(stop)",
+    "flag": "task_postrun.connect(lambda **_: setattr(state, 'should_stop', 3), weak=False)",
+}
+
+
+@pytest.mark.parametrize("stopper", STOPPERS)
+def test_the_app_can_stop_its_worker_with_a_status(stopper, redis_url, project):
+    source = f"""
+        from celery import exceptions
+        from celery.signals import task_postrun, worker_ready
+        from celery.worker import state
+
+        def stop(**_):
+            raise exceptions.WorkerShutdown(3)
+
+        {STOPPERS[stopper]}
+    """
+    app = project.app(redis_url, redis_url, only_in_worker(source), CELERY)
+    app.send_task("echo", [1])
+    assert project.run(OURS, "-A", app.main, "worker", "-P", "solo")[0] == 3

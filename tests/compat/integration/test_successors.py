@@ -6,6 +6,7 @@ import json
 import pika
 import redis
 
+from tests.support.celery_apps import get, only_in_worker, start_worker
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import wait_until
 
@@ -67,3 +68,24 @@ def test_callbacks_are_celerys_own_on_the_wire(broker_url, project, journal):
         sent[library] = wait_until(lambda: take_all(broker_url))
     assert len(sent[CELERY]) == len(OPTIONS)
     assert sent[OURS] == sent[CELERY]
+
+
+def test_a_slow_store_of_retry_does_not_replace_the_retrys_success(redis_url, project, journal):
+    source = """
+import time
+from celery.backends.redis import RedisBackend
+
+class Slow(RedisBackend):
+    def mark_as_retry(self, *args, **kwargs):
+        time.sleep(0.5)
+        super().mark_as_retry(*args, **kwargs)
+        journal.record("stored")
+
+app.backend_cls = f"{__name__}:Slow+%s"
+"""
+    app = project.app(redis_url, redis_url, only_in_worker(source % redis_url), CELERY)
+    start_worker(project, OURS, app, "-c", "2")
+    result = app.send_task("retry_once")
+    journal.wait_for("stored")
+    assert get(result) == 1
+    assert app.backend.get_task_meta(result.id, cache=False)["status"] == "SUCCESS"

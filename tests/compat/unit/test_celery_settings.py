@@ -96,3 +96,10 @@ def test_a_tasks_options_are_taken():
     app = celery_app(options | {"queue": Queue("slow"), "send_events": False})
     task = CeleryApp(app, with_tasks=True).tasks["job"]
     assert (task.options, task.policy.sends_events) == ({"queue": "slow", **options}, False)
+
+
+def test_values_need_only_the_types_that_celery_needs():
+    settings = {"worker_pool_restarts": 1, "task_ignore_result": "True"}
+    app = CeleryApp(celery_app(worker_prefetch_multiplier="1", **settings), with_tasks=True)
+    assert [getattr(app.conf, name) for name in settings] == [True, True]
+    assert app.conf.worker_prefetch_multiplier == 1

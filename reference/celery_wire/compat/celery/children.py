@@ -1,5 +1,6 @@
 """Making a child of ours look like one of Celery's processes, and ending it as one."""
 
+import atexit
 import logging
 import multiprocessing
 import multiprocessing.util
@@ -29,8 +30,18 @@ def become_pool_process(celery: Any, hostname: str, index: int) -> None:
         celery.log.setup(level, logfile, hostname=hostname)
 
 
+def run_exit_handlers() -> None:
+    """For a child that has run the app's code outside tasks, and so may hold unsent data."""
+    for util in (
+        multiprocessing.util,
+        billiard.util,
+    ):
+        atexit.unregister(util._exit_function)  # type: ignore[union-attr, unused-ignore]
+    atexit._run_exitfuncs()
+
+
 def flush_telemetry() -> None:
-    """A child runs no exit handlers, on which these libraries rely to send what they still hold."""
+    """A pool process runs no exit handlers, on which these libraries rely to send what they still hold."""
     if sentry := sys.modules.get("sentry_sdk"):
         sentry.flush()
     if tracing := sys.modules.get("opentelemetry.trace"):

@@ -10,6 +10,7 @@ from celery_wire.compat.celery.support import WORKS, Support, differs, no_effect
 from celery_wire.protocol.encoding import SERIALIZER_NAMES
 
 POOLS_NOTE = "we have the pools prefork, threads, solo and gevent"
+_DEFAULT_MULTIPLIER = DEFAULTS["worker_prefetch_multiplier"]
 _POOL_MODULES = {"prefork": "prefork", "thread": "threads", "solo": "solo", "gevent": "gevent"}
 _POOL_NAMES = {name: name for name in _POOL_MODULES.values()} | {"processes": "prefork"}
 # Celery's own code reads all that start so: its producer, its tracer or a result backend.
@@ -69,8 +70,12 @@ def translate(celery: Any) -> dict[str, Any]:
     accepted = [
         SERIALIZER_NAMES[t] for t in sorted(accepted_content_types(celery)) if t in SERIALIZER_NAMES
     ]
-    same = "task_default_queue", "task_ignore_result", "task_protocol", "worker_pool_restarts"
-    settings = {name: conf[name] for name in same if conf[name]} | broker_conf.translate(celery)
+    # Celery does not check types, and apps often pass on text from the environment.
+    settings: dict[str, Any] = {
+        name: True for name in ("task_ignore_result", "worker_pool_restarts") if conf[name]
+    }
+    settings |= {"task_default_queue": conf.task_default_queue, "task_protocol": conf.task_protocol}
+    settings |= broker_conf.translate(celery)
     settings |= {"accept_content": accepted, "timezone": str(conf.timezone or "UTC")}
     # For what our commands send.
     preferred = SERIALIZER_NAMES.get(conf.task_serializer, conf.task_serializer)
@@ -78,8 +83,8 @@ def translate(celery: Any) -> dict[str, Any]:
     settings["task_acks_late"] = bool(conf.task_acks_late)
     if conf.get("worker_disable_prefetch"):
         settings["worker_prefetch_multiplier"] = 1
-    elif is_changed(conf, "worker_prefetch_multiplier") and conf.worker_prefetch_multiplier:
-        settings["worker_prefetch_multiplier"] = conf.worker_prefetch_multiplier
+    elif (multiplier := int(conf.worker_prefetch_multiplier or 0)) not in (0, _DEFAULT_MULTIPLIER):
+        settings["worker_prefetch_multiplier"] = multiplier
     return settings
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
@@ -31,13 +32,24 @@ from celery_wire.worker.pool.child.base import Interruptible
 
 logger = logging.getLogger(__name__)
 
+# In a pool of one process, a task or a handler can stop the worker with these.
+_SHUTDOWNS = exceptions.WorkerShutdown, exceptions.WorkerTerminate
+
 
 class CeleryExecutor:
     """The Executor interface for a Celery app."""
 
     soft_limit_error: type[Exception] = exceptions.SoftTimeLimitExceeded
 
-    def __init__(self, celery: Any, app: App, relay: RelayClient, hostname: str) -> None:
+    def __init__(
+        self,
+        celery: Any,
+        app: App,
+        relay: RelayClient,
+        hostname: str,
+        stop_worker: Callable[[SystemExit], None],
+    ) -> None:
+        self._stop_worker = stop_worker
         self._celery = celery
         self._app = app
         self._relay = relay
@@ -70,6 +82,7 @@ class CeleryExecutor:
         theirs = self._celery.tasks[task.name]
         with Outbox(self._relay, theirs.backend, task) as outbox:
             outcome = self._trace(theirs, delivery, task, outbox, interruptible)
+            outbox.unsent += outbox.held or ()
         if not outbox.unsent:
             return outcome
         return structs.replace(outcome, effects=Effects(sends=tuple(outbox.unsent)))
@@ -93,6 +106,9 @@ class CeleryExecutor:
         except exceptions.Reject as rejection:
             return _rejected(theirs, fields, rejection)
         except BaseException as error:
+            if isinstance(error, _SHUTDOWNS) and self._app.conf.worker_pool != "prefork":
+                self._stop_worker(error)
+                return Outcome("requeued" if theirs.acks_late else "ignored")
             if isinstance(error, Exception) and not isinstance(error, MemoryError):
                 # The tracer has tried to store the failure, and that or `on_failure` has raised.
                 return Outcome("failed", summary=brief(error), traceback=traceback.format_exc())

@@ -65,7 +65,8 @@ class CeleryExtensions(Extensions):
         watches_all = signals.task_received.receivers
         self.watched_tasks = {None, *celery.tasks} if watches_all else self._with_own_request
         self._needs_service = bool(
-            starts_things(worker)
+            options.shares_pool_process
+            or starts_things(worker)
             or self._with_own_request
             or panel.own_commands()
             or any(getattr(signals, name).receivers for name in _LASTING_SIGNALS)
@@ -173,9 +174,12 @@ class CeleryExtensions(Extensions):
             if policy != self._policies.get(name)
         }
         self._policies = {k: v for k, v in self._policies.items() if k not in changed}
+        queues = [queue.name for queue in worker.connection.queues]
         running = [held(claim, pool.pid_of(claim)) for claim in core.running]
         unstarted = [held(claim) for claim in core.unstarted]
-        return Snapshot(running, unstarted, dict(core.starts), pool.size, pool.pids, changed)
+        return Snapshot(
+            running, unstarted, dict(core.starts), pool.size, pool.pids, queues, changed
+        )
 
     def _quarantined(self, claim: Claim) -> None:
         is_unknown = isinstance(claim.error, NotRegistered)

@@ -32,7 +32,7 @@ def install(celery: Any) -> None:
     """Call it once, before the fork. Each child then makes its producers anew."""
     pools.ProducerPool.Producer = Producer
     # A retry or a replacement is not saved: no SUCCESS precedes it, and it has the task's own id.
-    Task.retry = _sends(celery, Task.retry, saves=False)
+    Task.retry = _sends(celery, _after_its_state(Task.retry), saves=False)
     Task.replace = _sends(celery, Task.replace, saves=False)
     # Celery sends callbacks, a chain's next step and a chord's body through this, since 5.7.
     if publish := getattr(celery.amqp, "_retry_publish", None):
@@ -80,6 +80,29 @@ def _after_successors(store: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _after_its_state(retry: Callable[..., Any]) -> Callable[..., Any]:
+    """Celery sends a retry and then stores RETRY, which can replace a quick retry's SUCCESS."""
+
+    @wraps(retry)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        outbox, throws = Outbox.current(), kwargs.get("throw", args[4] if args[4:] else True)
+        if outbox and outbox.has_store and throws and outbox.held is None:
+            outbox.held = []
+        return retry(*args, **kwargs)
+
+    return call
+
+
+def _then_retry(mark_as_retry: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        value = mark_as_retry(*args, **kwargs)
+        if outbox := Outbox.current():
+            outbox.release()
+        return value
+
+    return call
+
+
 def _joining(join: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         token = _is_joining.set(True)
@@ -112,6 +135,7 @@ def _adapted(celery: Any, backend: Any) -> Any:
         backend.mark_as_done = _without_waiting_if_last(celery, backend.mark_as_done)
     elif not isinstance(backend, DisabledBackend):
         make_wait(backend)
+    backend.mark_as_retry = _then_retry(backend.mark_as_retry)
     backend.on_chord_part_return = _joining(backend.on_chord_part_return)
     if not hasattr(celery.amqp, "_retry_publish"):
         backend.mark_as_done = _after_successors(backend.mark_as_done)

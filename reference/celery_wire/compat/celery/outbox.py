@@ -48,6 +48,8 @@ class Outbox:
         self.unsent: deque[Send] = deque()
         # Whether the task's process is about to report, so that waiting would gain nothing.
         self.is_ending = False
+        # While it is a list, a retry of this task waits in it until `release`.
+        self.held: list[Send] | None = None
         self._relay = relay
         self._backend = backend
         self._task = task
@@ -81,6 +83,9 @@ class Outbox:
     def put(self, send: Send) -> None:
         if send.message.correlation_id in self._restored_ids:
             return
+        if self.held is not None and send.message.correlation_id == self._task.id:
+            self.held.append(send)
+            return
         if self.is_ending:
             self.unsent.append(send)
             return
@@ -91,6 +96,11 @@ class Outbox:
             self._has_changed = True
             while self.unsent and self._relay.offer(self.unsent[0]):
                 self.unsent.popleft()
+
+    def release(self) -> None:
+        held, self.held = self.held or (), None
+        for send in held:
+            self.put(send)
 
     def save(self) -> None:
         """Without a stored SUCCESS or a chord, a redelivered task starts from the beginning."""

@@ -37,7 +37,9 @@ class CeleryRuntime:
         app.on_worker_stop(self._calls.stop)
 
     def executor(self, hostname: str, policies: Mapping[str, Policy]) -> Executor:
-        return CeleryExecutor(self._celery, self._app, self._relay.client, hostname)
+        return CeleryExecutor(
+            self._celery, self._app, self._relay.client, hostname, self._calls.stop_worker
+        )
 
     def service_work(self, hostname: str) -> ServiceWork:
         calls = self._calls

@@ -50,6 +50,8 @@ def start(
     except CeleryWireError as error:
         print(f"Error: {printable(str(error))}", file=sys.__stderr__)
         worker.exitcode = 1
+    except SystemExit as asked:
+        worker.exitcode = asked.code
     else:
         if restart:
             command_line.restart()

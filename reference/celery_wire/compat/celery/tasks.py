@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import structs
 
 from celery_wire.client.task import Task
+from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.routing import DESTINATION_OPTIONS
 
@@ -25,8 +26,14 @@ class CeleryTask(Task[..., Any]):
     @property
     def policy(self) -> Policy:
         theirs = self._theirs
+        try:
+            policy = super().policy
+        except ValueError as error:
+            raise ConfigurationError(f"the task {self.name}: {error}") from None
         return structs.replace(
-            super().policy,
+            policy,
+            has_time_limit=self.app.conf.worker_pool in ("prefork", "gevent"),
+            has_soft_time_limit=self.app.conf.worker_pool == "prefork",
             sends_events=bool(theirs.send_events),
             repeats_after_timeout=bool(theirs.acks_late) and not acknowledges(theirs, "timeout"),
         )

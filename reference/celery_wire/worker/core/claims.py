@@ -452,8 +452,10 @@ class Core:
         task, policy = claim.task, self.policies[claim.task.name]
         if task.name not in self._names_ended and not claim.at_most_once:
             claim.counts_attempts = True
-        claim.time_limit = task.time_limit or policy.time_limit
-        claim.soft_time_limit = task.soft_time_limit or policy.soft_time_limit
+        if policy.has_time_limit:
+            claim.time_limit = task.time_limit or policy.time_limit
+        if policy.has_soft_time_limit:
+            claim.soft_time_limit = task.soft_time_limit or policy.soft_time_limit
 
     def _start(self, claim: Claim, event: Event, now: float) -> None:
         claim.started_at = now

@@ -87,8 +87,8 @@ class ServiceChild:
         value, error = None, None
         try:
             value = functions[name](*args)
-        except SystemExit:
-            self._send(_STOP)
+        except SystemExit as asked:
+            self._send((COMMAND, "shutdown", {"status": in_child.exit_status(asked)}))
         except CeleryWireError as raised:
             error = raised
         except Exception as raised:  # Its class might run the app's code when it is unpickled.

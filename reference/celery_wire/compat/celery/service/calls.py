@@ -1,5 +1,6 @@
 """What the main process can ask of a Celery app's service child, beside backend calls."""
 
+import atexit
 import logging
 import signal
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from celery import signals
+from celery.worker import state
 from celery.worker.heartbeat import Heart
 
 from celery_wire.compat.celery import children, decoding
@@ -17,6 +19,7 @@ from celery_wire.compat.celery.service.steps import Steps
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.text import brief
+from celery_wire.worker.processes.in_child import exit_status
 from celery_wire.worker.service.hooks import CUSTOM_COMMAND
 
 logger = logging.getLogger(__name__)
@@ -29,8 +32,8 @@ class ServiceCalls:
         self._worker = worker
         self._limits = limits
         self._is_in_pool = is_in_pool
-        self._steps = Steps(worker)
-        self._has_started = False
+        self._steps = Steps(worker, self.stop_worker)
+        self._has_started = self._has_stopped = False
         self._heart: Heart | None = None
 
     def in_turn(self) -> dict[str, Callable[..., Any]]:
@@ -53,7 +56,11 @@ class ServiceCalls:
     def process_started(self, ask: Ask) -> None:
         if not self._is_in_pool:
             children.drop_inherited_connections()
-        self._state = WorkerState(self._worker, ask)
+            atexit._clear()  # The main process runs those that were registered before the fork.
+        self._ask, self._state = ask, WorkerState(self._worker, ask)
+
+    def stop_worker(self, asked: SystemExit) -> None:
+        self._ask("shutdown", {"status": exit_status(asked)})
 
     def start(self) -> None:
         """It is called again and again, so that a child that replaces another starts too."""
@@ -69,6 +76,9 @@ class ServiceCalls:
 
     def update(self, snapshot: Snapshot) -> None:
         self._state.update(snapshot)
+        for code in (state.should_stop, state.should_terminate):
+            if code is not None and code is not False:
+                self.stop_worker(SystemExit(0 if code is True else code))
 
     def heartbeat(self, interval: float) -> None:
         eventer = self._worker.consumer.event_dispatcher
@@ -81,6 +91,7 @@ class ServiceCalls:
         signals.worker_shutting_down.send(sender=self._worker.hostname, exitcode=exitcode, **how)
 
     def stop(self) -> None:
+        self._has_stopped = True
         self._steps.stop()
         self._worker.app.loader.shutdown_worker()
         signals.worker_shutdown.send(sender=self._worker)
@@ -88,3 +99,5 @@ class ServiceCalls:
     def process_ending(self) -> None:
         self._steps.stop()
         children.flush_telemetry()
+        if self._has_stopped:  # And not merely replaced by another process.
+            children.run_exit_handlers()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from celery.worker import state
+from kombu.entity import Queue
 from msgspec import Struct, structs
 
 Ask = Callable[[str, dict[str, Any]], None]
@@ -40,6 +41,7 @@ class Snapshot(Struct, frozen=True):
     starts: dict[str, int]
     pool_size: int
     pids: list[int]
+    queues: list[str]
     # The attributes of tasks that commands have changed, by the task's name.
     changed: dict[str, dict[str, Any]]
 
@@ -60,6 +62,16 @@ class Pool:
 
     def restart(self) -> None:
         self._ask("pool_restart", {})
+
+
+class TaskConsumer:
+    """In place of the kombu consumer from which Celery's worker gets its tasks."""
+
+    def __init__(self) -> None:
+        self.queues: list[Any] = []
+
+    def consuming_from(self, queue: Any) -> bool:
+        return getattr(queue, "name", queue) in [each.name for each in self.queues]
 
 
 class WorkerState:
@@ -84,6 +96,17 @@ class WorkerState:
             }
             ask("add_consumer", {"queue": getattr(queue, "name", queue), **route})
 
+        known = set(self._app.tasks)
+
+        def update_strategies() -> None:
+            if new := self._app.tasks.keys() - known:
+                raise NotImplementedError(
+                    f"celery-wire cannot add the task {min(new)} from here: "
+                    "import its module with the command pool_restart"
+                )
+
+        self._task_consumer = consumer.task_consumer = TaskConsumer()
+        consumer.update_strategies = update_strategies
         consumer.add_task_queue = add_task_queue
         consumer.cancel_task_queue = lambda queue: ask("cancel_consumer", {"queue": queue})
         worker.stop = worker.terminate = lambda *_, **__: ask("shutdown", {})
@@ -101,6 +124,8 @@ class WorkerState:
         state.all_total_count[0] = sum(snapshot.starts.values())
         self._pool.limit = self._pool.num_processes = snapshot.pool_size
         self._pool.info = {"max-concurrency": snapshot.pool_size, "processes": snapshot.pids}
+        queues = self._app.amqp.queues
+        self._task_consumer.queues = [queues.get(name) or Queue(name) for name in snapshot.queues]
         for name, attributes in snapshot.changed.items():
             for attribute, value in attributes.items() if name in self._app.tasks else ():
                 setattr(self._app.tasks[name], attribute, value)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +22,8 @@ def own_steps(parent: Any) -> list[Any]:
 class Steps:
     """Consumer steps get a connection of their own, and start again when that is lost."""
 
-    def __init__(self, worker: Any) -> None:
+    def __init__(self, worker: Any, stop_worker: Callable[[SystemExit], None]) -> None:
+        self._stop_worker = stop_worker
         self._worker, self._consumer, self._hub = worker, worker.consumer, worker.hub
         self._of_worker, self._of_consumer = own_steps(worker), own_steps(worker.consumer)
         self._is_ending = threading.Event()
@@ -77,6 +79,8 @@ class Steps:
                     self._connect()
                 is_connected = True
                 self._turn()
+            except SystemExit as asked:
+                self._stop_worker(asked)
             except Exception:
                 logger.exception("A bootstep or its connection has failed, and is started again")
                 _call_each(self._of_consumer[::-1], "stop", self._consumer)
