@@ -112,6 +112,10 @@ class RedisConsumer:
 
     async def connect(self) -> None:
         self._disconnect()
+        # Whatever silenced our connections may have silenced this one, which would take another
+        # timeout to notice (SAFE-024).
+        if (idle := self._publisher.connection.current) and not idle.awaits_answer():
+            idle.fail("the connection was closed")
         self.subscribe([], self._limit)
         with ExitStack() as on_error:
             opened = []
