@@ -1,5 +1,6 @@
 """Checking URLs, and showing them without their passwords."""
 
+import encodings.idna  # noqa: F401 (After --uid, the process may be unable to read it.)
 import os
 import re
 from collections.abc import Sequence

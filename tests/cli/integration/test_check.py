@@ -25,7 +25,14 @@ def test_a_difference_fails_only_a_strict_check(redis_url, project):
         "worker_autoscaler"
     ]
     assert ("ok", "backend", f"{redis_url} stores results") in findings
-    assert check(project, app, "--strict")[0] == 1
+    status, findings = check(project, app, "--strict", "-P", "solo")
+    assert (status, "the solo pool: tasks run in a forked child" in str(findings)) == (1, True)
+
+
+def test_a_password_that_breaks_the_backends_url_is_not_shown(redis_url, project):
+    app = project.app(redis_url, None, "", CELERY)
+    status, findings = check(project, app, "--result-backend", "redis://:hush/x@backend.invalid")
+    assert (status, "hush" in str(findings), "Percent-encode" in str(findings)) == (1, False, True)
 
 
 def test_every_reason_not_to_run_is_named(redis_url, proxy_to, project):

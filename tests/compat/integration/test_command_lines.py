@@ -62,7 +62,7 @@ def test_a_program_that_starts_the_worker_itself(redis_url, project):
         app.worker_main(["worker", "-O", "fair", "-l", "info", "-c", "1", "-n", *sys.argv[1:]])
         print("the program goes on")
     """
-    worker = project.start(OURS, "run", str(project.write("service", source)), NODE, "-E")
+    worker = project.start(OURS, "run", "python", str(project.write("service", source)), NODE, "-E")
     worker.wait_for_log(" ready.")
     assert ask(app, "stats")["pool"]["implementation"] == "celery-wire:prefork"
     assert get(app.send_task("echo", [1])) == 1

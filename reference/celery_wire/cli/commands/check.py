@@ -14,15 +14,17 @@ from celery_wire.client.app import App
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import printable
 from celery_wire.worker.main import consumed_queues
+from celery_wire.worker.pool.kinds import POOL_KINDS
 
 
 @click.command()
 @click.option("--strict", is_flag=True, help="Let a warning or a difference fail it too.")
+@click.option("-P", "--pool", type=click.Choice(list(POOL_KINDS)), help="As for `worker`.")
 @json_option
 @app_options
-def check(strict: bool, as_json: bool, **options: Any) -> None:
+def check(strict: bool, pool: str | None, as_json: bool, **options: Any) -> None:
     """Check the app, its broker and its result backend. The status is 1 if it cannot run."""
-    findings = list(_findings(click.get_current_context().obj.with_options(options)))
+    findings = list(_findings(click.get_current_context().obj.with_options(options), pool))
     levels = {each.level for each in findings}
     will_run = "error" not in levels
     if as_json:
@@ -35,13 +37,13 @@ def check(strict: bool, as_json: bool, **options: Any) -> None:
         raise SystemExit(1)
 
 
-def _findings(given: AppOptions) -> Iterator[Finding]:
+def _findings(given: AppOptions, pool: str | None) -> Iterator[Finding]:
     try:
         found = given.find(needs_tasks=True)
         if not (found is None or isinstance(found, App)):
             from celery_wire.compat.celery import diagnosis
 
-            yield from diagnosis.of_app(found)
+            yield from diagnosis.of_app(found, pool)
         with given.load(needs_tasks=True) as app:
             yield Finding("app", "ok", f"{len(app.user_tasks)} tasks are registered")
             queues = [app.router.queue(name) for name in consumed_queues(app, None)]

@@ -47,7 +47,7 @@ class _PassingOptionsOn(click.Command):
 
 
 @click.command(cls=_PassingOptionsOn, context_settings={"ignore_unknown_options": True})
-@click.argument("action", type=click.Choice(["start", "stop", "restart"]))
+@click.argument("action", type=click.Choice(["start", "stop", "stopwait", "restart"]))
 @click.argument("words", metavar="NODE... [WORKER OPTION]...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--pidfile", default="%n.pid", show_default=True)
 @click.option("-f", "--logfile", default="%n%I.log", show_default=True)
@@ -69,6 +69,7 @@ def multi(
     An option such as -c:w1,w2 4 is for those nodes only.
     """
     nodes, options = list(_nodes(words, pidfile, logfile, health_file)), outer.with_options(inner)
+    action = action.removesuffix("wait")  # Celery's name. Our `stop` waits too.
     if not nodes:
         raise click.UsageError("name the nodes first, as in: multi start w1 w2 -c 4")
     if len({path for node in nodes for path in (node.pidfile, node.health_file)}) < 2 * len(nodes):

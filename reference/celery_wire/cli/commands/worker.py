@@ -1,11 +1,13 @@
 """`celery-wire worker` and `run`, which start a worker, and `health`, which checks one."""
 
 import os
+import re
 import runpy
 import shlex
 import shutil
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +48,8 @@ class _WorkerCommand(click.Command):
     """Its options are those for a native app. A Celery app takes all of Celery's."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if {"-h", "--help", "--reload"}.isdisjoint(args):
+        if {"-h", "--help"}.isdisjoint(args):
+            _supervise(ctx, "--reload" in args)
             run_if_celery_app(ctx, args)
         return super().parse_args(ctx, args)
 
@@ -67,7 +70,7 @@ def _parse_range(_: click.Context, __: click.Parameter, text: str | None) -> tup
         raise click.BadParameter("give two whole numbers, as in 10,2") from None
 
 
-def _supervise(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+def _supervise(context: click.Context, wanted: bool) -> None:
     """For --reload: run this command in a child process, and restart it when a file changes."""
     if wanted:
         import watchfiles
@@ -97,9 +100,7 @@ def _supervise(context: click.Context, _: click.Parameter, wanted: bool) -> None
 @click.option(
     "--reload",
     is_flag=True,
-    is_eager=True,
     expose_value=False,
-    callback=_supervise,
     help="Restart when a Python file changes.",
 )
 @log_options
@@ -137,11 +138,20 @@ def worker(
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
 @click.argument("program")
 @click.argument("words", metavar="[ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
-def run(program: str, words: tuple[str, ...]) -> None:
+def run(program: str, words: Sequence[str]) -> None:
     """Run a Python program that starts a Celery worker itself, with our worker in its place.
 
-    PROGRAM is a script or an installed command, as in: celery-wire run airflow celery worker
+    PROGRAM is an installed command, as in `celery-wire run airflow celery worker`, or `python`
+    with a script or with -m. It runs in this Python.
     """
+    if re.fullmatch(r"python[\d.]*", os.path.basename(program)) and words:
+        program, *words = words
+    if program == "-m" and words:
+        prepare_pool(words)
+        replace_celerys_worker()
+        sys.argv, sys.path[0] = list(words), os.getcwd()
+        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+        return
     path = program if os.path.isfile(program) else shutil.which(program)
     if not path:
         raise click.UsageError(f"there is no program {program!r}")

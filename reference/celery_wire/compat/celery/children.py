@@ -41,7 +41,7 @@ def run_exit_handlers() -> None:
 
 
 def flush_telemetry() -> None:
-    """A pool process runs no exit handlers, on which these libraries rely to send what they still hold."""
+    """A pool process runs no exit handlers, in which these libraries send what they still hold."""
     if sentry := sys.modules.get("sentry_sdk"):
         sentry.flush()
     if tracing := sys.modules.get("opentelemetry.trace"):

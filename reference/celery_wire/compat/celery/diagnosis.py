@@ -11,7 +11,7 @@ from celery.backends.rpc import RPCBackend
 
 from celery_wire.brokers.diagnosis import Finding, diagnose_redis_server
 from celery_wire.brokers.urls import redact
-from celery_wire.compat.celery import features
+from celery_wire.compat.celery import conf, features
 from celery_wire.compat.celery.app import import_modules
 from celery_wire.compat.celery.backend_outages import describe
 
@@ -22,12 +22,14 @@ _ALWAYS = (
 )
 
 
-def of_app(celery: Any) -> Iterator[Finding]:
+def of_app(celery: Any, pool: str | None) -> Iterator[Finding]:
     import_modules(celery)
     yield Finding("celery", "ok", f"{celery_package.__version__} is supported")
     yield Finding("delivery", "ok", _ALWAYS)
     for line in features.differences(celery):
         yield Finding("differs", "warning", line)
+    if (pool := conf.pool_name(pool or celery.conf.worker_pool)) not in (None, "prefork"):
+        yield Finding("differs", "warning", features.fork_of_shared_pool(str(pool)))
     for line in features.refusals(celery):
         yield Finding("refused", "error", line)
 
@@ -48,6 +50,9 @@ def of_backend(celery: Any) -> Iterator[Finding]:
         backend.store_result(task_id := f"celery-wire.check.{uuid.uuid4()}", None, states.SUCCESS)
         backend.get_task_meta(task_id, cache=False)
         backend.forget(task_id)
+    except ValueError:  # A URL parser's own text can quote part of the password.
+        cause = "its URL or an option is not valid. Percent-encode any @, /, ? or # in a password"
+        yield Finding("backend", "error", cause)
     except Exception as error:
         yield Finding("backend", "error", f"a result cannot be stored: {describe(error)}")
     else:

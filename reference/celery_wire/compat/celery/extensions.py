@@ -90,7 +90,7 @@ class CeleryExtensions(Extensions):
 
     async def run(self, worker: Target) -> None:
         if self._needs_service:
-            await asyncio.gather(self._update_for_ever(worker), self._heartbeat_for_ever(worker))
+            await asyncio.gather(self._update_for_ever(), self._heartbeat_for_ever(worker))
 
     def shutting_down(self, signal_number: int, is_cold: bool) -> None:
         self._using.tell_service("shutting_down", signal_number, is_cold)
@@ -146,8 +146,8 @@ class CeleryExtensions(Extensions):
         await self.before_command()
         await self._using.call_service("start")
 
-    async def _update_for_ever(self, worker: Target) -> None:
-        while not worker.core.stopping:
+    async def _update_for_ever(self) -> None:
+        while True:
             await asyncio.sleep(_UPDATE_INTERVAL)
             with suppress(WorkerLostError):
                 await self._update()

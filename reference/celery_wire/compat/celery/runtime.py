@@ -49,6 +49,7 @@ class CeleryRuntime:
             backend_calls.by_name() | calls.side_by_side(),
             calls.process_started,
             calls.process_ending,
+            calls.start.__name__,
         )
 
     def stops_in_service(self) -> bool:

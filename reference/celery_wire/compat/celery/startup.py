@@ -7,7 +7,6 @@ signals and made the bootsteps. So whatever those have changed is read only now.
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stderr, redirect_stdout
 from typing import Any
@@ -110,11 +109,8 @@ def _options(worker: Any, app: CeleryApp) -> WorkerOptions:
     settings, given = worker.app.conf, worker.options
     is_shared = app.conf.worker_pool != "prefork"
     differences = features.differences(worker.app)
-    if is_shared and (threads := _apps_threads()):
-        differences.append(
-            f"threads that have started already ({threads}): they stay in the main process, and "
-            "do not share memory with tasks. Start them in `worker_ready`"
-        )
+    if is_shared and features.apps_threads():
+        differences.append(features.fork_of_shared_pool(app.conf.worker_pool))
     is_remapped = os.environ.get("REMAP_SIGTERM") == "SIGQUIT"
     return WorkerOptions(
         heartbeat_interval=float(given.get("heartbeat_interval") or HEARTBEAT_INTERVAL),
@@ -126,9 +122,3 @@ def _options(worker: Any, app: CeleryApp) -> WorkerOptions:
         shares_pool_process=is_shared,
         differences=tuple(differences),
     )
-
-
-def _apps_threads() -> str:
-    """Sentry and OpenTelemetry start theirs again in each child."""
-    names = [each.name for each in threading.enumerate() if each is not threading.main_thread()]
-    return ", ".join(name for name in names if not name.lower().startswith(("sentry", "otel")))

@@ -36,6 +36,8 @@ class ServiceWork(Struct, frozen=True):
     # It gets a function that has the worker run a built-in command, and waits for nothing.
     on_start: Callable[[Callable[[str, dict[str, Any]], None]], None] = lambda _: None
     on_end: Callable[[], None] = lambda: None
+    # The call that a pool process which does this work must have had before it runs a task.
+    ready_call: str | None = None
     beat: Beat | None = None
 
 
@@ -52,12 +54,31 @@ class ServiceChild:
 
     def run(self) -> None:
         in_child.handle_signals(self.on_signal)
-        self.serve()
+        self._begin()
+        self._serve()
 
-    def serve(self) -> None:
-        """Until the main process closes the pipe. A pool process runs it in a thread."""
+    def run_beside(self) -> threading.Thread:
+        """For a pool process. It returns after the `ready_call`, and goes on in a thread.
+
+        So that call is made in the thread that will run tasks, and before any of them.
+        """
+        self._begin()
+        while call := self._in_turn.get():
+            self._call(self._in_turn_functions, *call)
+            if call[1] == self._work.ready_call:
+                break
+        else:
+            self._in_turn.put(None)
+        thread = threading.Thread(target=self._serve, daemon=True)
+        thread.start()
+        return thread
+
+    def _begin(self) -> None:
         self._work.on_start(lambda name, arguments: self._send((COMMAND, name, arguments)))
         threading.Thread(target=self._read, daemon=True).start()
+
+    def _serve(self) -> None:
+        """Until the main process closes the pipe."""
         beat = threading.Thread(target=self._beat, daemon=True)
         beat.start()
         while call := self._in_turn.get():

@@ -126,11 +126,9 @@ class PoolChild:
         in_child.handle_signals(self._on_signal)
         self._executor.process_started(index)
         leave_if_forked()
-        thread = service and threading.Thread(target=dying_on_error()(service.serve), daemon=True)
-        if thread:
-            thread.start()
         self._pipe.send(READY)
         self._service = service
+        thread = service and service.run_beside()
         self.serve()
         self._service = None
         self._executor.process_ending()
