@@ -27,7 +27,10 @@ _WRITES = ("store_result", "forget", "save_group", "delete_group", "set_chord_si
 # A task may use these for keys of its own, so they wait only within a join.
 _STEPS_OF_A_JOIN = ("get", "set", "delete", "incr", "expire")
 _CONTESTED_PAUSE = 0.5
+# In seconds. With Celery's default timeouts, a claim on a body lasts 21 s at most.
+_LONGEST_CLAIM = 120
 _CHORD_IS_DONE = -1
+_NEVER_EXPIRES = -1
 
 _is_joining = ContextVar("is_joining", default=False)
 # Within a call that waits, the calls that it makes do not.
@@ -149,6 +152,7 @@ def _outlasting_claims(script: Callable[..., Any]) -> Callable[..., Any]:
     """Celery's script counts a member once, and lets the last one claim the body (FLOW-028).
 
     If the claim is another's, Celery gives up. But its owner may have died, and then it lapses.
+    The wait holds a process, so we too give up on a claim that will not lapse soon.
     """
 
     def call(**arguments: Any) -> Any:
@@ -158,9 +162,14 @@ def _outlasting_claims(script: Callable[..., Any]) -> Callable[..., Any]:
             outbox = Outbox.current()
             if outbox and (is_contested or count == _CHORD_IS_DONE):
                 outbox.restore()  # An earlier attempt of this task may have saved the body.
-            if not (outbox and is_contested):
+            if not (outbox and is_contested and _lapses_soon(**arguments)):
                 return answer
             with time_limits_paused():
                 time.sleep(_CONTESTED_PAUSE)
 
     return call
+
+
+def _lapses_soon(keys: list[bytes], client: Any, **_: Any) -> bool:
+    seconds = client.ttl(keys[-1])
+    return bool(seconds != _NEVER_EXPIRES and seconds <= _LONGEST_CLAIM)
