@@ -21,6 +21,7 @@ def save(by_broker: dict[str, Samples], libraries: list[str], path: Path) -> Non
         panel.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=3)
         panel.set_title(f"{broker}: tasks drained a second", fontsize=10)
         panel.invert_yaxis()
+        panel.locator_params(axis="x", nbins=4)
         panel.margins(x=0.18)
         panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
