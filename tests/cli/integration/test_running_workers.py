@@ -13,7 +13,7 @@ import pytest
 
 from celery_wire.cli.pidfile import owner_of
 from celery_wire.worker.health import why_unhealthy
-from tests.support.project import OURS, ROOT
+from tests.support.project import CELERY, OURS, ROOT
 from tests.support.waiting import TIMEOUT, wait_until
 
 SOURCE = """
@@ -139,6 +139,20 @@ def test_multi_starts_restarts_and_stops(redis_url, project, multi):
     status, output = multi("start", "1", "-A", "absent")
     assert status == 1
     assert re.search(r"(?s)celery1@.*did not start.*absent", output)
+
+
+def test_multi_stopwait_waits_for_a_celery_apps_task(redis_url, project, journal, multi):
+    app = project.app(redis_url, redis_url, "", CELERY)
+    status, output = multi("start", "w", "-A", app.main, "-c", "1", "-Ofair")
+    assert status == 0, output
+    held = app.send_task("hold", ["held"])
+    journal.wait_for("held")
+    stopping = project.start(OURS, "multi", "stopwait", "w")
+    wait_until(lambda: "Warm shutdown" in (project.directory / "w.log").read_text())
+    assert stopping.running
+    journal.release("held")
+    assert (stopping.wait(), ": stopped" in stopping.log, held.state) == (0, True, "SUCCESS")
+    assert not (project.directory / "w.pid").exists()
 
 
 def test_reload_restarts_on_a_change(redis_url, project):

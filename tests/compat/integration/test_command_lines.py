@@ -1,8 +1,10 @@
 """Celery's options, its environment variables, and programs that start the worker themselves."""
 
 import os
+import pwd
 import signal
 
+import psutil
 import pytest
 
 from tests.support.celery_apps import NODE, ask, get, only_in_worker, start_worker
@@ -54,7 +56,8 @@ def test_options_variables_and_detaching(redis_url, project, journal, monkeypatc
     assert len(journal.runs("eu")) == 1
 
 
-def test_a_program_that_starts_the_worker_itself(redis_url, project):
+@pytest.mark.parametrize("words", ["python service.py", "python -m service"])
+def test_a_program_that_starts_the_worker_itself(words, redis_url, project):
     app = project.app(redis_url, redis_url, "", CELERY)
     source = f"""
         import sys
@@ -62,11 +65,44 @@ def test_a_program_that_starts_the_worker_itself(redis_url, project):
         app.worker_main(["worker", "-O", "fair", "-l", "info", "-c", "1", "-n", *sys.argv[1:]])
         print("the program goes on")
     """
-    worker = project.start(OURS, "run", "python", str(project.write("service", source)), NODE, "-E")
+    project.write("service", source)
+    worker = project.start(OURS, "run", *words.split(), NODE, "-E")
     worker.wait_for_log(" ready.")
     assert ask(app, "stats")["pool"]["implementation"] == "celery-wire:prefork"
     assert get(app.send_task("echo", [1])) == 1
     assert (worker.stop(), worker.log.splitlines()[-1]) == (0, "the program goes on")
+
+
+def test_reload_keeps_celerys_options(redis_url, project):
+    source = "@app.task(name='version', shared=False)\ndef version(): return 'old'"
+    app = project.app(redis_url, redis_url, source, CELERY)
+    worker = start_worker(project, OURS, app, "-Ofair", "--reload", "-Q", "mail")
+    path = project.directory / f"{app.main}.py"
+    path.write_text(path.read_text().replace("'old'", "'newer'"))
+    worker.wait_for_log(f"{NODE} ready.", 2)
+    assert get(app.send_task("version", queue="mail")) == "newer"
+    assert (worker.stop(), worker.log.count("Warm shutdown")) == (0, 2)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_every_process_runs_as_the_given_user_and_group(redis_url, project):
+    source = "import sys\n@app.task(name='modules', shared=False)\ndef f(): return [*sys.modules]"
+    app = project.app(redis_url, redis_url, source, CELERY)
+    # This Python may be in root's home. So a first worker finds out what to import beforehand.
+    worker = start_worker(project, OURS, app)
+    preload = f"""
+        import contextlib, importlib
+        for name in {get(app.send_task("modules"))}:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+    """
+    assert worker.stop() == 0
+    app = project.app(redis_url, redis_url, only_in_worker(preload), CELERY)
+    worker = start_worker(project, OURS, app, "--uid", "nobody", "--gid", "1")
+    assert get(app.send_task("echo", [1])) == 1
+    main, uid = psutil.Process(worker.pid), pwd.getpwnam("nobody").pw_uid
+    ids = {(*each.uids(), *each.gids()) for each in (main, *main.children())}
+    assert (ids, bool(main.children()), worker.stop()) == ({(uid, uid, uid, 1, 1, 1)}, True, 0)
 
 
 def test_sigterm_can_be_cold_and_give_tasks_a_while(redis_url, project, journal, monkeypatch):
