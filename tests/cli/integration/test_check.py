@@ -45,6 +45,15 @@ def test_every_reason_not_to_run_is_named(redis_url, proxy_to, project):
     assert (status, errors, "hush" in str(findings)) == (1, {"refused", "broker", "backend"}, False)
 
 
+def test_the_workers_direct_queue_is_checked_too(redis_url, project):
+    app = project.app(redis_url, None, "", CELERY, worker_direct=True)
+    with redis.from_url(redis_url) as client:
+        client.mset({"celery": "no list", "w@box.dq2": "no list"})
+    status, findings = check(project, app, "-n", "w@box")
+    errors = {subject for level, subject, _ in findings if level == "error"}
+    assert (status, errors) == (1, {"queue celery", "queue w@box.dq2"})
+
+
 def test_a_native_app(broker_url, project):
     status, output = project.run(OURS, "-A", project.app(broker_url).main, "check")
     assert (status, output.splitlines()[-1]) == (0, "The app will run.")

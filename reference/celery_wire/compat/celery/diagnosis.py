@@ -8,6 +8,7 @@ import celery as celery_package
 from celery import states
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
+from celery.utils.nodenames import worker_direct
 
 from celery_wire.brokers.diagnosis import Finding, diagnose_redis_server
 from celery_wire.brokers.urls import redact
@@ -32,6 +33,12 @@ def of_app(celery: Any, pool: str | None) -> Iterator[Finding]:
         yield Finding("differs", "warning", features.fork_of_shared_pool(str(pool)))
     for line in features.refusals(celery):
         yield Finding("refused", "error", line)
+
+
+def select_direct_queue(celery: Any, node: str) -> None:
+    """As the worker of that name would, so that this queue is checked with the others."""
+    if celery.conf.worker_direct:
+        celery.amqp.queues.select_add(worker_direct(node))
 
 
 def of_backend(celery: Any) -> Iterator[Finding]:
