@@ -1,6 +1,6 @@
 """Where an app's own code has a say in the worker's work, as the main process sees it."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,8 @@ class Extensions:
         self.commands: Container[str] = app.commands
         # The names of the tasks whose messages go to `intake` however small they are.
         self.watched_tasks: Container[object] = ()
+        # What the service child can ask for besides the built-in commands, by name.
+        self.requests: dict[str, Callable[..., None]] = {}
         self._app = app
         self._using = using
 

@@ -140,6 +140,10 @@ class Worker:
     def perform(self, actions: Iterable[Action]) -> None:
         self._loop.perform(actions)
 
+    def fix_prefetch(self, count: int) -> None:
+        self._loop.prefetching.fix(count)
+        self.perform(())
+
     def tasks_changed(self) -> None:
         policies = self.core.policies.values()
         self.connection.at_most_once = not all(policy.acks_late for policy in policies)
@@ -157,6 +161,8 @@ class Worker:
         if method == "shutdown":
             self.exit_status = self.exit_status or arguments.get("status", 0)
             self.stop()
+        elif request := self._extensions.requests.get(method):
+            request(self, **arguments)
         else:
             self._mailbox.run_for_app(method, arguments)
 

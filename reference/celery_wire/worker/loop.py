@@ -80,7 +80,7 @@ class Loop:
             self._on_settled,
             lambda claim, error: self.perform(core.refused(claim, error)),
         )
-        self._prefetching = Prefetching(
+        self.prefetching = self._prefetching = Prefetching(
             settings.worker_prefetch_multiplier,
             core,
             self.pools,

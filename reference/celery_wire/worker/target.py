@@ -29,6 +29,9 @@ class Target(Protocol):
 
     def perform(self, actions: Iterable[Action]) -> None: ...
 
+    def fix_prefetch(self, count: int) -> None:
+        """Hold this many messages from now on. 0 undoes that."""
+
     def tasks_changed(self) -> None:
         """The app's tasks, or their options, are no longer the same."""
 

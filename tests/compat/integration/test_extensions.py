@@ -11,6 +11,7 @@ EXTENSIONS = """
 import time
 import billiard
 from celery import bootsteps, signals
+from celery.concurrency import prefork
 from celery.worker import state
 from celery.worker.control import control_command, inspect_command
 from celery.worker.request import Request
@@ -30,6 +31,12 @@ on(signals.task_unknown)(lambda name, message, **_: [name, message.headers["task
 on(signals.task_rejected)(lambda message, **_: message.headers["eta"])
 on(signals.worker_shutting_down)(lambda sender, sig, how, **_: [sender, sig, how])
 on(signals.worker_shutdown)(lambda sender, **_: sender.hostname)
+
+def wrap(name):  # As a monitoring agent does.
+    plain = getattr(prefork, name)
+    setattr(prefork, name, lambda *given: (journal.record(name), plain(*given)))
+
+wrap("process_initializer"), wrap("process_destructor")
 
 @signals.celeryd_after_setup.connect
 def add_a_queue(instance, **_):
@@ -151,6 +158,9 @@ def test_every_extension_point(program, redis_url, project, journal):
     assert facts(journal, "task_rejected") == ["soon"]
     assert {name: facts(journal, name)[0] for name in STOP_SIGNALS} == STOP_SIGNALS
     assert len(journal.runs("step_stopped")) == 1
+    last_pid = journal.wait_for("held")["pid"]
+    for name in ("process_initializer", "process_destructor"):
+        assert last_pid in [run["pid"] for run in journal.runs(name)]
     assert "differs from Celery" not in worker.log
 
 

@@ -4,12 +4,11 @@ import atexit
 import logging
 import multiprocessing
 import multiprocessing.util
-import os
 import sys
 from typing import Any
 
 import billiard
-from celery import platforms
+from celery.concurrency import prefork
 
 
 def drop_inherited_connections() -> None:
@@ -23,11 +22,10 @@ def become_pool_process(celery: Any, hostname: str, index: int) -> None:
     process = billiard.current_process()
     process.index = index - 1
     process.name = multiprocessing.current_process().name = f"ForkPoolWorker-{index}"
-    platforms.set_mp_process_title("celeryd", hostname=hostname)
-    if "%i" in (logfile := os.environ.get("CELERY_LOG_FILE", "")).lower():
-        celery.log.already_setup = False
-        level = int(os.environ.get("CELERY_LOG_LEVEL") or 0)
-        celery.log.setup(level, logfile, hostname=hostname)
+    # The child has its signal handlers already.
+    prefork.WORKER_SIGRESET = prefork.WORKER_SIGIGNORE = set()
+    # It sends `worker_process_init`. It is looked up now, since New Relic replaces it.
+    prefork.process_initializer(celery, hostname)
 
 
 def run_exit_handlers() -> None:

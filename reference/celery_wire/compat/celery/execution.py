@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
 from celery import _state, exceptions, signals, states
-from celery.app import trace
 from celery.app.task import Context
+from celery.concurrency import prefork
 from msgspec import structs
 
 from celery_wire.client.app import App
@@ -20,8 +20,9 @@ from celery_wire.compat.celery.outcomes import store_failure
 from celery_wire.compat.celery.producer import stop_sending
 from celery_wire.compat.celery.relay import RelayClient
 from celery_wire.compat.celery.request_fields import request_fields
-from celery_wire.compat.celery.service.requests import tasks_with_own_request
+from celery_wire.compat.celery.service.requests import has_own_request
 from celery_wire.compat.celery.tasks import acknowledges
+from celery_wire.errors import NotRegistered
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.task import TaskMessage
@@ -61,25 +62,26 @@ class CeleryExecutor:
     def process_started(self, index: int) -> None:
         celery, pool = self._celery, self._app.conf.worker_pool
         children.drop_inherited_connections()
+        _state._set_task_join_will_block(pool in ("prefork", "solo"))
         if pool == "prefork":
             children.become_pool_process(celery, self._hostname, index)
-        _state._set_task_join_will_block(pool in ("prefork", "solo"))
-        celery.loader.init_worker_process()
-        signals.worker_process_init.send(sender=self._hostname)
-        # Only now, and looked up now, as Sentry replaces this function whenever it is started.
-        with interception.successors_noticed(celery):
-            for name, task in celery.tasks.items():
-                task.__trace__ = trace.build_tracer(
-                    name, task, celery.loader, self._hostname, app=celery
-                )
-        self._with_own_request = tasks_with_own_request(celery)
+        else:
+            celery.loader.init_worker_process()
+            signals.worker_process_init.send(sender=self._hostname)
+        # Only now, as Sentry replaces Celery's function for this whenever it is started.
+        interception.build_tracers(celery, self._hostname, celery.tasks)
 
     def process_ending(self) -> None:
-        signals.worker_process_shutdown.send(sender=self._hostname, pid=os.getpid(), exitcode=0)
+        if self._app.conf.worker_pool == "prefork":
+            prefork.process_destructor(os.getpid(), 0)  # New Relic sends its last data in this.
+        else:
+            signals.worker_process_shutdown.send(sender=self._hostname, pid=os.getpid(), exitcode=0)
         children.flush_telemetry()
 
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
-        theirs = self._celery.tasks[task.name]
+        theirs = self._celery.tasks.get(task.name)
+        if not (theirs and theirs.__trace__):  # It was added to a process that has since ended.
+            return Outcome("malformed", error=NotRegistered(task.name))
         with Outbox(self._relay, theirs.backend, task) as outbox:
             outcome = self._trace(theirs, delivery, task, outbox, interruptible)
             outbox.unsent += outbox.held or ()
@@ -118,7 +120,7 @@ class CeleryExecutor:
         if info is None:
             return Outcome("succeeded", summary=shown or "", runtime=runtime or 0.0)
         outcome = _unsuccessful(theirs, fields, info, getattr(returned, "traceback", None))
-        if task.name in self._with_own_request:
+        if has_own_request(theirs):
             with suppress(Exception):
                 return structs.replace(outcome, exception_info=pickle.dumps(returned))
         return outcome

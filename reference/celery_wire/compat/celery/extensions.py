@@ -29,6 +29,7 @@ from celery_wire.errors import (
 )
 from celery_wire.protocol.intake import Intake, full_intake, quick_intake
 from celery_wire.protocol.message import Delivery, Message
+from celery_wire.protocol.policy import Policy
 from celery_wire.worker.control.inspect import masked
 from celery_wire.worker.core import reports
 from celery_wire.worker.core.actions import Disposition
@@ -63,7 +64,8 @@ class CeleryExtensions(Extensions):
         self.commands = {*panel.DELEGATED, *panel.own_commands()}
         # None stands for a message of protocol 1, which has its name in its body.
         watches_all = signals.task_received.receivers
-        self.watched_tasks = {None, *celery.tasks} if watches_all else self._with_own_request
+        self._watched = {None, *celery.tasks} if watches_all else {*self._with_own_request}
+        self.watched_tasks = self._watched
         self._needs_service = bool(
             options.shares_pool_process
             or starts_things(worker)
@@ -71,6 +73,10 @@ class CeleryExtensions(Extensions):
             or panel.own_commands()
             or any(getattr(signals, name).receivers for name in _LASTING_SIGNALS)
         )
+        self.requests = {
+            "add_task": self._add_task,
+            "fix_prefetch": lambda worker, count: worker.fix_prefetch(count),
+        }
         self._has_steps = bool(own_steps(worker) or own_steps(worker.consumer))
         self._usual_content_type = serialization.registry.name_to_type.get(
             celery.conf.task_serializer
@@ -142,6 +148,15 @@ class CeleryExtensions(Extensions):
         children.drop_inherited_connections()
         return self._celery.control.broadcast(command, arguments, **options)
 
+    def _add_task(self, worker: Target, name: str, policy: Policy, has_own_request: bool) -> None:
+        self._policies[name] = policy
+        if has_own_request:
+            self._with_own_request.add(name)
+        if has_own_request or signals.task_received.receivers:
+            self._watched.add(name)
+        worker.core.set_policy(name, policy)
+        worker.tasks_changed()
+
     async def _update(self) -> None:
         await self.before_command()
         await self._using.call_service("start")
@@ -177,9 +192,8 @@ class CeleryExtensions(Extensions):
         queues = [queue.name for queue in worker.connection.queues]
         running = [held(claim, pool.pid_of(claim)) for claim in core.running]
         unstarted = [held(claim) for claim in core.unstarted]
-        return Snapshot(
-            running, unstarted, dict(core.starts), pool.size, pool.pids, queues, changed
-        )
+        starts, prefetch = dict(core.starts), worker.connection.limit.messages
+        return Snapshot(running, unstarted, starts, pool.size, pool.pids, queues, prefetch, changed)
 
     def _quarantined(self, claim: Claim) -> None:
         is_unknown = isinstance(claim.error, NotRegistered)

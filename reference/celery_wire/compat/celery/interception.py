@@ -3,13 +3,14 @@
 Nothing here changes a call that is made outside an Outbox, or a `delay` in a task's own code.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any
 
 from celery import Task, canvas, signals
+from celery.app import trace
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from kombu import pools
@@ -47,8 +48,16 @@ def install(celery: Any) -> None:
         _adapted(celery, owner.backend)
 
 
+def build_tracers(celery: Any, hostname: str, tasks: Mapping[str, Any]) -> None:
+    """Call it in the process that will run the tasks."""
+    with _successors_noticed(celery):
+        for name, task in tasks.items():
+            _adapted(celery, task.backend)
+            task.__trace__ = trace.build_tracer(name, task, celery.loader, hostname, app=celery)
+
+
 @contextmanager
-def successors_noticed(celery: Any) -> Iterator[None]:
+def _successors_noticed(celery: Any) -> Iterator[None]:
     """Build tracers within this. Before 5.7 they send successors through nothing of their own.
 
     But each makes a signature first, with the function that it found when it was built.
@@ -68,7 +77,7 @@ def successors_noticed(celery: Any) -> Iterator[None]:
 
 
 def _after_successors(store: Callable[..., Any]) -> Callable[..., Any]:
-    """Storing the outcome ends what `successors_noticed` began."""
+    """Storing the outcome ends what `_successors_noticed` began."""
 
     @wraps(store)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -31,7 +31,7 @@ class CeleryRuntime:
         self._worker, self._celery, self._app = worker, worker.app, app
         is_on_redis = (app.conf.broker_url or "").partition(":")[0] in REDIS_SCHEMES
         self._relay = Relay(app.broker if is_on_redis else None)
-        self._calls = ServiceCalls(worker, app.limits, options.shares_pool_process)
+        self._calls = ServiceCalls(worker, app, options.shares_pool_process)
         interception.install(self._celery)
         app.on_worker_ready(partial(routing.declare_delayed_delivery, self._celery))
         app.on_worker_stop(self._calls.stop)

@@ -52,6 +52,7 @@ class Prefetch:
     def __init__(self, fixed_multiplier: int | None) -> None:
         self.level = Level.DEFAULT
         self._fixed = fixed_multiplier
+        self._fixed_count = 0
         # In place of the default, if that would leave processes waiting for a distant broker.
         self._for_distance = 0
         self._for_coroutines = 0
@@ -61,11 +62,17 @@ class Prefetch:
         self._quick_at = 0.0
         self._was_raised = False
 
+    def fix(self, count: int) -> None:
+        """The app has chosen how many to hold, whatever the pool's size. 0 undoes that."""
+        self.level, self._fixed_count = Level.DEFAULT, count
+
     def messages(self, slots: int, is_shared: bool, coroutines: int) -> int:
         """`coroutines` is how many `async def` tasks are running. They take up no slot."""
         # It changes in steps, since each change costs RabbitMQ a consumer or a channel.
         if not self._for_coroutines // 4 <= coroutines <= self._for_coroutines or not coroutines:
             self._for_coroutines = 2 * coroutines
+        if self._fixed_count:
+            return self._fixed_count
         if self._fixed:
             return slots * self._fixed + self._for_coroutines
         wanted = slots * max(self.level.value, self._for_distance)
@@ -86,7 +93,7 @@ class Prefetch:
         self._seconds += run_seconds + size / _BYTES_A_SECOND
 
     def review(self, processes: int, round_trip: float, now: float) -> None:
-        if self._fixed:
+        if self._fixed or self._fixed_count:
             return
         if self._count >= _SAMPLE * processes:
             if self._redeliveries in (0, self._count):
@@ -104,7 +111,8 @@ class Prefetch:
 
     def can_shrink(self, waiting: int, asked_for: int) -> bool:
         """At the minimal level, only messages that were already on their way are surplus."""
-        return not self._fixed and (self.level is not Level.MINIMAL or waiting > asked_for)
+        is_fixed = self._fixed or self._fixed_count
+        return not is_fixed and (self.level is not Level.MINIMAL or waiting > asked_for)
 
     def shrink(self, waiting: int, processes: int, has_peers: bool) -> bool:
         """Tasks have waited long for a process. Returns whether to restore them."""

@@ -72,6 +72,9 @@ class Prefetching:
             else 0
         )
 
+    def fix(self, count: int) -> None:
+        self._prefetch.fix(count)
+
     def started(self, claim: Claim) -> None:
         self._expected_seconds = self._run_seconds.get(claim.task.name, math.inf)
 

@@ -11,13 +11,14 @@ from celery import signals
 from celery.worker import state
 from celery.worker.heartbeat import Heart
 
+from celery_wire.client.app import App
 from celery_wire.compat.celery import children, decoding
 from celery_wire.compat.celery.service import panel
+from celery_wire.compat.celery.service.late_tasks import LateTasks
 from celery_wire.compat.celery.service.requests import Requests
 from celery_wire.compat.celery.service.state import Ask, Snapshot, WorkerState
 from celery_wire.compat.celery.service.steps import Steps
 from celery_wire.errors import ConfigurationError
-from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.text import brief
 from celery_wire.worker.processes.in_child import exit_status
 from celery_wire.worker.service.hooks import CUSTOM_COMMAND
@@ -28,9 +29,9 @@ logger = logging.getLogger(__name__)
 class ServiceCalls:
     """It is made in the main process, and used in the child."""
 
-    def __init__(self, worker: Any, limits: Limits, is_in_pool: bool) -> None:
+    def __init__(self, worker: Any, app: App, is_in_pool: bool) -> None:
         self._worker = worker
-        self._limits = limits
+        self._app, self._limits = app, app.limits
         self._is_in_pool = is_in_pool
         self._steps = Steps(worker, self.stop_worker)
         self._has_started = self._has_stopped = False
@@ -58,6 +59,8 @@ class ServiceCalls:
             children.drop_inherited_connections()
             atexit._clear()  # The main process runs those that were registered before the fork.
         self._ask, self._state = ask, WorkerState(self._worker, ask)
+        late_tasks = LateTasks(self._worker, self._app, ask, self._is_in_pool)
+        self._worker.consumer.update_strategies = late_tasks.update_strategies
 
     def stop_worker(self, asked: SystemExit) -> None:
         self._ask("shutdown", {"status": exit_status(asked)})
@@ -72,6 +75,8 @@ class ServiceCalls:
         except Exception as error:
             logger.exception("A bootstep has failed")
             raise ConfigurationError(f"a bootstep could not be started: {brief(error)}") from None
+        if self._is_in_pool:  # As Celery's consumer does, so a bootstep can register a task.
+            self._worker.consumer.update_strategies()
         signals.worker_ready.send(sender=self._worker.consumer)
 
     def update(self, snapshot: Snapshot) -> None:

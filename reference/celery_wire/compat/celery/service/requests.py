@@ -49,7 +49,11 @@ class _Inert(Request):  # type: ignore[misc]
 
 
 def tasks_with_own_request(celery: Any) -> set[str]:
-    return {name for name, task in celery.tasks.items() if request_class(task) is not Request}
+    return {name for name, task in celery.tasks.items() if has_own_request(task)}
+
+
+def has_own_request(task: Any) -> bool:
+    return request_class(task) is not Request
 
 
 def request_class(task: Any) -> Any:

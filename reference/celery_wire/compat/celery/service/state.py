@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from celery.worker import state
+from kombu.common import PREFETCH_COUNT_MAX
 from kombu.entity import Queue
 from msgspec import Struct, structs
 
@@ -42,6 +43,7 @@ class Snapshot(Struct, frozen=True):
     pool_size: int
     pids: list[int]
     queues: list[str]
+    prefetch_count: int
     # The attributes of tasks that commands have changed, by the task's name.
     changed: dict[str, dict[str, Any]]
 
@@ -49,9 +51,19 @@ class Snapshot(Struct, frozen=True):
 class Pool:
     """In place of Celery's pool."""
 
+    # These hide the read-only properties of Celery's class.
+    active = True
+    info: Any = None
+    num_processes = 0
+
+    @classmethod
+    def like(cls, theirs: type) -> Any:
+        """Apps tell the kind of pool by its class, or by that class's module."""
+        return type(theirs.__name__, (cls, theirs), {"__module__": theirs.__module__})
+
     def __init__(self, ask: Ask, size: int) -> None:
         self.limit = self.num_processes = size
-        self.info: dict[str, Any] = {}
+        self.info = {}
         self._ask = ask
 
     def grow(self, n: int = 1) -> None:
@@ -62,6 +74,43 @@ class Pool:
 
     def restart(self) -> None:
         self._ask("pool_restart", {})
+
+
+class QoS:
+    """In place of kombu's. Once the app has set the prefetch count, the worker keeps to that."""
+
+    def __init__(self, ask: Ask) -> None:
+        self.of_worker = 0
+        self._of_app = 0
+        self._ask = ask
+
+    @property
+    def value(self) -> int:
+        return self._of_app or self.of_worker
+
+    @value.setter
+    def value(self, count: int) -> None:
+        self.set(count)
+
+    @property
+    def prev(self) -> int:
+        return self.value
+
+    def set(self, pcount: int) -> int:
+        """0, which is no limit under Celery, leaves the count to the worker again."""
+        self._of_app = min(max(int(pcount), 0), PREFETCH_COUNT_MAX)
+        self._ask("fix_prefetch", {"count": self._of_app})
+        return pcount
+
+    def update(self) -> int:
+        """Each change has been passed on already."""
+        return self.value
+
+    def increment_eventually(self, n: int = 1) -> int:
+        return self.set(self.value + max(n, 0))
+
+    def decrement_eventually(self, n: int = 1) -> int:
+        return self.set(max(self.value - n, 1))
 
 
 class TaskConsumer:
@@ -79,7 +128,8 @@ class WorkerState:
 
     def __init__(self, worker: Any, ask: Ask) -> None:
         self._app, consumer = worker.app, worker.consumer
-        self._pool = worker.pool = consumer.pool = Pool(ask, worker.concurrency)
+        pool: Pool = Pool.like(worker.pool_cls)(ask, worker.concurrency)
+        self._pool = worker.pool = consumer.pool = pool
         self._snapshot: Snapshot | None = None  # Celery's sets refer to its tasks only weakly.
 
         def add_task_queue(
@@ -96,17 +146,8 @@ class WorkerState:
             }
             ask("add_consumer", {"queue": getattr(queue, "name", queue), **route})
 
-        known = set(self._app.tasks)
-
-        def update_strategies() -> None:
-            if new := self._app.tasks.keys() - known:
-                raise NotImplementedError(
-                    f"celery-wire cannot add the task {min(new)} from here: "
-                    "import its module with the command pool_restart"
-                )
-
         self._task_consumer = consumer.task_consumer = TaskConsumer()
-        consumer.update_strategies = update_strategies
+        self._qos = consumer.qos = QoS(ask)
         consumer.add_task_queue = add_task_queue
         consumer.cancel_task_queue = lambda queue: ask("cancel_consumer", {"queue": queue})
         worker.stop = worker.terminate = lambda *_, **__: ask("shutdown", {})
@@ -124,6 +165,7 @@ class WorkerState:
         state.all_total_count[0] = sum(snapshot.starts.values())
         self._pool.limit = self._pool.num_processes = snapshot.pool_size
         self._pool.info = {"max-concurrency": snapshot.pool_size, "processes": snapshot.pids}
+        self._qos.of_worker = snapshot.prefetch_count
         queues = self._app.amqp.queues
         self._task_consumer.queues = [queues.get(name) or Queue(name) for name in snapshot.queues]
         for name, attributes in snapshot.changed.items():
