@@ -3,6 +3,7 @@
 import asyncio
 import faulthandler
 import logging
+import os
 import signal
 import time
 from collections.abc import Iterable, Sequence
@@ -32,12 +33,15 @@ from celery_wire.worker.io.retry import Retrier
 from celery_wire.worker.io.revocations import RevocationSync
 from celery_wire.worker.loop import Loop
 from celery_wire.worker.observers.events import EventSender
+from celery_wire.worker.pool.batch import Permits
 from celery_wire.worker.pool.pool_set import PoolSet
 from celery_wire.worker.processes.children import Children
 from celery_wire.worker.processes.event_loop import ForkableLoop
+from celery_wire.worker.processes.in_child import STOP_SIGNALS
 from celery_wire.worker.processes.offload import ForkingOffload
+from celery_wire.worker.processes.swap import AppProcess, Swap
 from celery_wire.worker.runtime import TaskRuntime
-from celery_wire.worker.service.hooks import WORKER_READY, WORKER_STOP
+from celery_wire.worker.service.hooks import LOAD_MODULE, WORKER_READY, WORKER_STOP
 from celery_wire.worker.service.supervisor import Service
 
 logger = logging.getLogger(__name__)
@@ -46,9 +50,9 @@ _TICK = 0.25
 # Seconds for which a worker that is otherwise done waits for an unreachable broker or backend.
 _SETTLE_TIMEOUT = 10.0
 _COLD_SETTLE_TIMEOUT = 1.0
-# Seconds that the app's stop hooks get in the service child, in a warm and in a cold shutdown.
-_STOP_HOOK_TIMEOUT = 60.0
-_COLD_HOOK_TIMEOUT = 5.0
+# Seconds that the app's stop hooks get, in a warm and in a cold shutdown.
+STOP_HOOK_TIMEOUT = 60.0
+COLD_HOOK_TIMEOUT = 5.0
 _LAST_EVENTS_TIMEOUT = 2.0
 
 
@@ -68,6 +72,7 @@ class Worker:
         event_loop, conf = asyncio.get_running_loop(), app.conf
         assert isinstance(event_loop, ForkableLoop)
         self.app, self.hostname, self.autoscaler = app, hostname, autoscaler
+        self.pid = os.getpid()
         self.restart_wanted = False
         # What the app's code has passed to `sys.exit`, if it has stopped the worker so.
         self.exit_status = 0
@@ -79,10 +84,12 @@ class Worker:
         # Large bodies are decoded one at a time, so that only one of them is in memory.
         decode = ForkingOffload(children, most=1)
         self.offload: Offload = ForkingOffload(children, most=4)
-        work, in_pool = runtime.service_work(hostname), options.shares_pool_process
+        work = runtime.service_work(hostname)
         with_beat = Service(children, structs.replace(work, beat=beat), self._on_command)
-        # Beat is not put in the pool's process, where a task could hold it up.
-        self._service = Service(children, work, self._on_command, True) if in_pool else with_beat
+        # Beat is not put in the app's process, where a task could hold it up.
+        self._service = (
+            Service(children, work, self._on_command) if options.uses_app_process else with_beat
+        )
         self._beat_service = with_beat if beat else None
         self._stops_in_service = runtime.stops_in_service()
 
@@ -98,7 +105,6 @@ class Worker:
             core, conf, hostname, broker, outcomes, retry, extensions, make_pools, self, autoscaler
         )
         self.pools, self.connection = self._loop.pools, self._loop.connection
-        self.pools.main.service = self._service if in_pool else None
         self.connection.queues = list(queues)
         self.revocations = RevocationSync(
             app, core, broker, outcomes, self.offload, retry, extensions.broadcast
@@ -121,10 +127,31 @@ class Worker:
         self._is_stopping, self._is_cold = asyncio.Event(), asyncio.Event()
         self._fault: asyncio.Future[NoReturn] = event_loop.create_future()
 
+    @property
+    def is_cold(self) -> bool:
+        return self._is_cold.is_set()
+
+    def use_app_process(
+        self, swap: Swap, tasks: AppProcess, permits: Permits, calls: AppProcess
+    ) -> None:
+        """Call it before `run`, if the options ask for that process."""
+
+        def read_signals() -> None:
+            for number in os.read(swap.signals, 256):
+                if number in STOP_SIGNALS:
+                    self._on_signal(number)
+
+        asyncio.get_running_loop().add_reader(swap.signals, read_signals)
+        self.pid = self.events.pid = swap.app_pid
+        self._children.private.append(swap.main_alive)
+        self._loop.consumer.process_marker = None  # It exists only on this side of the fork.
+        self.pools.main.adopt(tasks, permits)
+        self._service.attach(calls)
+
     async def run(self) -> None:
         event_loop = asyncio.get_running_loop()
         event_loop.set_exception_handler(self._on_fault)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        for number in () if self._options.uses_app_process else STOP_SIGNALS:
             event_loop.add_signal_handler(number, self._on_signal, number)
         # As Celery does. By default this signal would kill the worker.
         event_loop.add_signal_handler(signal.SIGUSR1, faulthandler.dump_traceback, 2)
@@ -151,6 +178,10 @@ class Worker:
             self.pools.coroutines.resize(self.app.conf.worker_async_concurrency)
         self.perform(())
 
+    async def load_module(self, name: str, reload: bool) -> None:
+        if self._options.uses_app_process:
+            await self._service.call(LOAD_MODULE, name, reload)
+
     def stop(self) -> None:
         """A warm shutdown: running tasks finish, and the others are restored (LIFE-005)."""
         if not self.core.stopping:
@@ -173,8 +204,13 @@ class Worker:
         self._is_stopping.set()
 
     def _on_signal(self, number: int) -> None:
+        if self.is_cold:  # This includes the signal with which we stop the app's tasks.
+            return
         asks_to_stop = number in (signal.SIGTERM, signal.SIGINT)
-        is_cold = number in self._options.cold_signals or (asks_to_stop and self._was_signalled)
+        # As under Celery, several tasks may each ask their own process to stop with TERM.
+        may_repeat = self._options.uses_app_process and number == signal.SIGTERM
+        insists = asks_to_stop and self._was_signalled and not may_repeat
+        is_cold = number in self._options.cold_signals or insists
         if is_cold or asks_to_stop:
             self._extensions.shutting_down(number, is_cold)
         if is_cold:
@@ -244,7 +280,6 @@ class Worker:
         if self.core.unfinished:
             # In this order: a task must be dead before another worker may have it.
             await self.pools.kill_tasks()
-            self._service.in_pool = False  # No pool process will come.
             self.perform(self.core.pool_killed())
         since, has_warned = time.monotonic(), False
         while self.core.settling or self.revocations.writes or self._mailbox.requests:
@@ -299,19 +334,16 @@ class Worker:
         await self._children.kill_all()
 
     async def _run_stop_hooks(self) -> None:
-        # The pool's process stays for this. If it has been killed, a new child is forked.
-        is_in_pool, self._service.in_pool = self._service.in_pool, False
-        if not is_in_pool:
-            await self.pools.wait_closed()
-        elif self._beat_service:
-            await self._beat_service.close()
+        if self._options.uses_app_process:  # It runs them by itself, once this process has ended.
+            return await self._beat_service.close() if self._beat_service else None
+        await self.pools.wait_closed()
         if self._stops_in_service and self.app.on_worker_stop.functions:
             try:
-                await asyncio.wait_for(self._call_hooks(WORKER_STOP), _STOP_HOOK_TIMEOUT)
+                await asyncio.wait_for(self._call_hooks(WORKER_STOP), STOP_HOOK_TIMEOUT)
             except TimeoutError:
-                return logger.error("The stop hooks took over %g s", _STOP_HOOK_TIMEOUT)
+                return logger.error("The stop hooks took over %g s", STOP_HOOK_TIMEOUT)
         return await self._service.close()
 
     async def _until_cold_timeout(self) -> None:
         await self._is_cold.wait()
-        await asyncio.sleep(_COLD_HOOK_TIMEOUT)
+        await asyncio.sleep(COLD_HOOK_TIMEOUT)

@@ -48,6 +48,7 @@ def run_worker(
     # Only now, since these import asyncio, and with it modules that gevent has to patch first.
     import asyncio
 
+    from celery_wire.worker.app_process import Ending, SwappedWorker
     from celery_wire.worker.lifecycle import Worker
     from celery_wire.worker.observers.log_handlers import handlers_in_thread
     from celery_wire.worker.processes.event_loop import ForkableLoop
@@ -63,18 +64,25 @@ def run_worker(
     for line in runtime.options.differences:
         print(printable(f"  differs from Celery: {line}"), file=sys.__stderr__, flush=True)
 
+    def make_worker() -> Worker:
+        return Worker(app, runtime, hostname, concurrency, consumed, autoscaler, scheduler)
+
     async def work() -> Worker:
-        worker = Worker(app, runtime, hostname, concurrency, consumed, autoscaler, scheduler)
-        await worker.run()
+        await (worker := make_worker()).run()
         return worker
 
-    # Stop hooks run where the things that they stop were started.
-    stops_here = not runtime.stops_in_service()
-    with _state_restored(app):
-        with handlers_in_thread(), asyncio.Runner(loop_factory=ForkableLoop) as runner:
-            ended = runner.run(work())
-        if stops_here:
-            app.on_worker_stop.notify()
+    ended: Worker | Ending
+    if runtime.options.uses_app_process:
+        with _state_restored(app):
+            ended = SwappedWorker(app, runtime, hostname, make_worker).run()
+    else:
+        # Stop hooks run where the things that they stop were started.
+        stops_here = not runtime.stops_in_service()
+        with _state_restored(app), rare_collections():
+            with handlers_in_thread(), asyncio.Runner(loop_factory=ForkableLoop) as runner:
+                ended = runner.run(work())
+            if stops_here:
+                app.on_worker_stop.notify()
     if ended.exit_status:
         raise SystemExit(ended.exit_status)
     return ended.restart_wanted
@@ -86,8 +94,7 @@ def _state_restored(app: App) -> Iterator[None]:
     # The collector would keep touching the app's objects, and so unshare them from the children.
     gc.freeze()
     try:
-        with rare_collections():
-            yield
+        yield
     finally:
         gc.unfreeze()
         app.close()

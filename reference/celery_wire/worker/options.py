@@ -18,7 +18,7 @@ class WorkerOptions(Struct, frozen=True):
     cold_signals: tuple[int, ...] = (signal.SIGQUIT,)
     # Seconds that running tasks get to end in a cold shutdown.
     cold_shutdown_delay: float = 0.0
-    # Whether the service child's work is done in the pool's only process.
-    shares_pool_process: bool = False
+    # Whether tasks and hooks all run in the process that was started, and the main loop in a fork.
+    uses_app_process: bool = False
     # Lines for the banner, on what differs from Celery's worker.
     differences: tuple[str, ...] = ()

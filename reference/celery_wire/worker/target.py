@@ -19,6 +19,8 @@ class Target(Protocol):
 
     app: App
     hostname: str
+    # Of the process that was started, which takes the signals.
+    pid: int
     core: Core
     pools: PoolSet
     autoscaler: Autoscaler | None
@@ -34,5 +36,8 @@ class Target(Protocol):
 
     def tasks_changed(self) -> None:
         """The app's tasks, or their options, are no longer the same."""
+
+    async def load_module(self, name: str, reload: bool) -> None:
+        """Have the app's process import a module, if there is such a process."""
 
     def stop(self) -> None: ...

@@ -25,8 +25,7 @@ def test_a_difference_fails_only_a_strict_check(redis_url, project):
         "worker_autoscaler"
     ]
     assert ("ok", "backend", f"{redis_url} stores results") in findings
-    status, findings = check(project, app, "--strict", "-P", "solo")
-    assert (status, "the solo pool: tasks run in a forked child" in str(findings)) == (1, True)
+    assert check(project, app, "--strict")[0] == 1
 
 
 def test_a_password_that_breaks_the_backends_url_is_not_shown(redis_url, project):

@@ -272,23 +272,3 @@ def test_the_app_can_stop_its_worker_with_a_status(stopper, redis_url, project):
     app = project.app(redis_url, redis_url, only_in_worker(source), CELERY)
     app.send_task("echo", [1])
     assert project.run(OURS, "-A", app.main, "worker", "-P", "solo")[0] == 3
-
-
-def test_a_new_solo_process_gets_worker_ready_before_any_task(redis_url, project):
-    source = """
-        import os, threading
-        from celery import signals
-        loaded = threading.local()
-
-        @signals.worker_ready.connect
-        def load(**_):
-            loaded.model = "loaded"
-
-        @app.task(name="use")
-        def use(crash):
-            return os._exit(1) if crash else loaded.model
-    """
-    app = project.app(redis_url, redis_url, only_in_worker(source), CELERY)
-    first, _, last = (app.send_task("use", [crash]) for crash in (False, True, False))
-    start_worker(project, OURS, app, "-P", "solo")
-    assert (get(first), get(last)) == ("loaded", "loaded")

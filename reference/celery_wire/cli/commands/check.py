@@ -15,19 +15,17 @@ from celery_wire.client.app import App
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import printable
 from celery_wire.worker.main import consumed_queues, node_name
-from celery_wire.worker.pool.kinds import POOL_KINDS
 
 
 @click.command()
 @click.option("--strict", is_flag=True, help="Let a warning or a difference fail it too.")
-@click.option("-P", "--pool", type=click.Choice(list(POOL_KINDS)), help="As for `worker`.")
 @click.option("-n", "--hostname", default="celery", help="As for `worker`, for `worker_direct`.")
 @json_option
 @app_options
-def check(strict: bool, pool: str | None, hostname: str, as_json: bool, **options: Any) -> None:
+def check(strict: bool, hostname: str, as_json: bool, **options: Any) -> None:
     """Check the app, its broker and its result backend. The status is 1 if it cannot run."""
     given = click.get_current_context().obj.with_options(options)
-    findings = list(_findings(given, pool, node_name(hostname, socket.gethostname())))
+    findings = list(_findings(given, node_name(hostname, socket.gethostname())))
     levels = {each.level for each in findings}
     will_run = "error" not in levels
     if as_json:
@@ -40,13 +38,13 @@ def check(strict: bool, pool: str | None, hostname: str, as_json: bool, **option
         raise SystemExit(1)
 
 
-def _findings(given: AppOptions, pool: str | None, node: str) -> Iterator[Finding]:
+def _findings(given: AppOptions, node: str) -> Iterator[Finding]:
     try:
         found = given.find(needs_tasks=True)
         if not (found is None or isinstance(found, App)):
             from celery_wire.compat.celery import diagnosis
 
-            yield from diagnosis.of_app(found, pool)
+            yield from diagnosis.of_app(found)
             diagnosis.select_direct_queue(found, node)
         with given.load(needs_tasks=True) as app:
             yield Finding("app", "ok", f"{len(app.user_tasks)} tasks are registered")

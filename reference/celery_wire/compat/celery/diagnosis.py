@@ -12,7 +12,7 @@ from celery.utils.nodenames import worker_direct
 
 from celery_wire.brokers.diagnosis import Finding, diagnose_redis_server
 from celery_wire.brokers.urls import redact
-from celery_wire.compat.celery import conf, features
+from celery_wire.compat.celery import features
 from celery_wire.compat.celery.app import import_modules
 from celery_wire.compat.celery.backend_outages import describe
 
@@ -23,14 +23,12 @@ _ALWAYS = (
 )
 
 
-def of_app(celery: Any, pool: str | None) -> Iterator[Finding]:
+def of_app(celery: Any) -> Iterator[Finding]:
     import_modules(celery)
     yield Finding("celery", "ok", f"{celery_package.__version__} is supported")
     yield Finding("delivery", "ok", _ALWAYS)
     for line in features.differences(celery):
         yield Finding("differs", "warning", line)
-    if (pool := conf.pool_name(pool or celery.conf.worker_pool)) not in (None, "prefork"):
-        yield Finding("differs", "warning", features.fork_of_shared_pool(str(pool)))
     for line in features.refusals(celery):
         yield Finding("refused", "error", line)
 

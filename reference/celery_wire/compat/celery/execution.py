@@ -61,9 +61,9 @@ class CeleryExecutor:
 
     def process_started(self, index: int) -> None:
         celery, pool = self._celery, self._app.conf.worker_pool
-        children.drop_inherited_connections()
         _state._set_task_join_will_block(pool in ("prefork", "solo"))
         if pool == "prefork":
+            children.drop_inherited_connections()
             children.become_pool_process(celery, self._hostname, index)
         else:
             celery.loader.init_worker_process()

@@ -67,7 +67,7 @@ class CeleryExtensions(Extensions):
         self._watched = {None, *celery.tasks} if watches_all else {*self._with_own_request}
         self.watched_tasks = self._watched
         self._needs_service = bool(
-            options.shares_pool_process
+            options.uses_app_process
             or starts_things(worker)
             or self._with_own_request
             or panel.own_commands()

@@ -5,7 +5,6 @@ The tables hold every item of Celery's own lists. `conf` has the one for setting
 
 import inspect
 import os
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -85,20 +84,6 @@ def refusals(celery: Any) -> list[str]:
 
 def differences(celery: Any) -> list[str]:
     return [*_lines(celery, "differs"), *broker_conf.ignored_options(celery)]
-
-
-def fork_of_shared_pool(pool: str) -> str:
-    running = f" Running now: {threads}" if (threads := apps_threads()) else ""
-    return (
-        f"the {pool} pool: tasks run in a forked child, which lacks any thread that was started at "
-        f"import or in `worker_init`. Start those in `worker_ready`.{running}"
-    )
-
-
-def apps_threads() -> str:
-    """Sentry and OpenTelemetry start theirs again in each child."""
-    names = [each.name for each in threading.enumerate() if each is not threading.main_thread()]
-    return ", ".join(name for name in names if not name.lower().startswith(("sentry", "otel")))
 
 
 def _lines(celery: Any, level: str) -> list[str]:

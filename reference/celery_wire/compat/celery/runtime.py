@@ -19,7 +19,7 @@ from celery_wire.worker.io.outcome_store import OutcomeStore
 from celery_wire.worker.options import WorkerOptions
 from celery_wire.worker.pool.child.base import Executor
 from celery_wire.worker.service.child import ServiceWork
-from celery_wire.worker.service.hooks import hooks_of
+from celery_wire.worker.service.hooks import LOAD_MODULE, hooks_of, import_module
 
 
 class CeleryRuntime:
@@ -31,7 +31,7 @@ class CeleryRuntime:
         self._worker, self._celery, self._app = worker, worker.app, app
         is_on_redis = (app.conf.broker_url or "").partition(":")[0] in REDIS_SCHEMES
         self._relay = Relay(app.broker if is_on_redis else None)
-        self._calls = ServiceCalls(worker, app, options.shares_pool_process)
+        self._calls = ServiceCalls(worker, app)
         interception.install(self._celery)
         app.on_worker_ready(partial(routing.declare_delayed_delivery, self._celery))
         app.on_worker_stop(self._calls.stop)
@@ -45,7 +45,7 @@ class CeleryRuntime:
         calls = self._calls
         backend_calls = BackendCalls(self._celery, self._relay.client, self._app.limits, hostname)
         return ServiceWork(
-            hooks_of(self._app, hostname) | calls.in_turn(),
+            hooks_of(self._app, hostname) | calls.in_turn() | {LOAD_MODULE: self._load_module},
             backend_calls.by_name() | calls.side_by_side(),
             calls.process_started,
             calls.process_ending,
@@ -53,7 +53,7 @@ class CeleryRuntime:
         )
 
     def stops_in_service(self) -> bool:
-        return self.options.shares_pool_process or starts_things(self._worker)
+        return starts_things(self._worker)
 
     def extensions(self, using: Facilities) -> Extensions:
         return CeleryExtensions(self._app, using, self._worker, self.options)
@@ -61,3 +61,7 @@ class CeleryRuntime:
     def outcome_store(self, policies: Mapping[str, Policy], using: Facilities) -> OutcomeStore:
         backend = self._app.backend
         return CeleryOutcomeStore(using, self._relay, can_read=bool(backend and backend.shared))
+
+    def _load_module(self, name: str, reload: bool) -> None:
+        import_module(name, reload)
+        interception.build_tracers(self._celery, self._worker.hostname, self._celery.tasks)

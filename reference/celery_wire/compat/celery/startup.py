@@ -72,10 +72,8 @@ def _run(worker: Any, own_settings: dict[str, Any], purges: bool, has_banner: bo
         print(f"Deleted {app.control.purge(queues)} tasks.", file=sys.__stderr__)
     options = _options(worker, app)
     autoscale = tuple(worker.autoscale) if worker.autoscale else None
-    if autoscale and options.shares_pool_process:
-        autoscale = autoscale[0], max(autoscale[1], 1)
     runtime = CeleryRuntime(worker, app, options)
-    # Once is enough, as no code of the app runs in this process afterwards.
+    # Once is enough, as no code of the app runs afterwards in the process that forks.
     signals.worker_before_create_process.send(sender=worker.pool)
     has_beat = bool(worker.beat)
     return run_worker(app, None, worker.hostname, queues, autoscale, has_beat, has_banner, runtime)
@@ -107,10 +105,6 @@ def _settings(worker: Any, app: CeleryApp) -> dict[str, Any]:
 
 def _options(worker: Any, app: CeleryApp) -> WorkerOptions:
     settings, given = worker.app.conf, worker.options
-    is_shared = app.conf.worker_pool != "prefork"
-    differences = features.differences(worker.app)
-    if is_shared and features.apps_threads():
-        differences.append(features.fork_of_shared_pool(app.conf.worker_pool))
     is_remapped = os.environ.get("REMAP_SIGTERM") == "SIGQUIT"
     return WorkerOptions(
         heartbeat_interval=float(given.get("heartbeat_interval") or HEARTBEAT_INTERVAL),
@@ -119,6 +113,6 @@ def _options(worker: Any, app: CeleryApp) -> WorkerOptions:
         takes_commands=bool(settings.worker_enable_remote_control),
         cold_signals=(signal.SIGQUIT, signal.SIGTERM) if is_remapped else (signal.SIGQUIT,),
         cold_shutdown_delay=settings.get("worker_soft_shutdown_timeout") or 0.0,
-        shares_pool_process=is_shared,
-        differences=tuple(differences),
+        uses_app_process=app.conf.worker_pool != "prefork",
+        differences=tuple(features.differences(worker.app)),
     )

@@ -1,12 +1,9 @@
 """The commands that change what a worker does (CTRL-032 to CTRL-053)."""
 
 import asyncio
-import importlib
 import math
 import signal
-import sys
 import time
-from types import ModuleType
 from typing import Any
 
 from msgspec import structs
@@ -16,6 +13,7 @@ from celery_wire.protocol.control.commands import MOST_PROCESSES, listed
 from celery_wire.protocol.routing import Exchange
 from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.worker.core.revocations import Revocations
+from celery_wire.worker.service.hooks import import_module
 from celery_wire.worker.target import Target
 
 Reply = dict[str, str]
@@ -122,16 +120,16 @@ class Commands:
         named.add(revocation, math.inf)
         # Of the tasks that have not started, only those that a process has just reached are left.
         started = [each for each in (*core.running, *core.unstarted) if named.covers(each.task)]
-        in_threads = [c for c in started if worker.pools.pool_of(c).kind.interrupts == "none"]
+        immune = [c for c in started if worker.pools.pool_of(c).kind.interrupts == "none"]
         for claim in started:
-            if number and claim not in in_threads:
+            if number and claim not in immune:
                 worker.perform(core.terminate(claim, number))
         elsewhere = [task_id for task_id in revocation.ids if task_id not in held]
         await asyncio.wait(
             worker.revocations.record(revocation, elsewhere), timeout=_RECORD_TIMEOUT
         )
-        if number and in_threads:
-            raise ValueError(f"revoked, but a thread cannot be terminated: {in_threads[0]} runs on")
+        if number and immune:
+            raise ValueError(f"revoked, but this pool cannot terminate a task: {immune[0]} runs on")
 
     def _change_policy(self, name: str, **changes: Any) -> None:
         core = self._worker.core
@@ -157,7 +155,8 @@ class Commands:
         for name in modules or sorted({task.__module__ for task in app.user_tasks.values()}):
             # New processes inherit the code, so this process has to import it, though in a thread.
             with self._worker.pools.without_forking():
-                module = await asyncio.to_thread(_import, name, reload)
+                module = await asyncio.to_thread(import_module, name, reload)
+            await self._worker.load_module(name, reload)
             app.register_tasks_of(module)
         for name, task in app.tasks.items():
             if task.app is not app:  # It knows nothing of the command line's URLs.
@@ -166,14 +165,6 @@ class Commands:
             # A limit that was set by a command stays, unless the task's own options have changed.
             if task.policy != before.get(name):
                 self._worker.core.set_policy(name, task.policy)
-
-
-def _import(name: str, reload: bool) -> ModuleType:
-    loaded = sys.modules.get(name)
-    try:
-        return importlib.reload(loaded) if loaded and reload else importlib.import_module(name)
-    except SystemExit as error:
-        raise ImportError(f"importing {name} raised {error!r}") from None
 
 
 def _signal_number(name: commands.Signal) -> int:

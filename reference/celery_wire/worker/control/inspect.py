@@ -1,6 +1,5 @@
 """The commands that ask what a worker is doing (CTRL-023 to CTRL-031), with Celery's fields."""
 
-import os
 import platform
 import re
 import resource
@@ -115,7 +114,7 @@ class Inspections:
         usage = resource.getrusage(resource.RUSAGE_SELF)
         stats = {
             "total": dict(worker.core.starts),
-            "pid": os.getpid(),
+            "pid": worker.pid,
             "clock": str(worker.app.clock.value),
             "uptime": round(time.monotonic() - self._started),
             "prefetch_count": worker.connection.limit.messages,

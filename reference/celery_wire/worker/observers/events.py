@@ -47,6 +47,7 @@ class EventSender:
         self, app: App, broker: AsyncBroker, core: Core, hostname: str, interval: float
     ) -> None:
         self.task_events = app.conf.worker_send_task_events
+        self.pid = os.getpid()
         self._app = app
         self._broker = broker
         self._exchange = messages.event_exchange(app.conf.event_exchange)
@@ -114,6 +115,7 @@ class EventSender:
         return not failed
 
     def _add(self, event: Event) -> None:
+        event["pid"] = self.pid
         self._waiting.append(event)
         self._has_events.set()
 

@@ -16,7 +16,8 @@ class StderrHandler(logging.StreamHandler):  # type: ignore[type-arg]
 
     def __init__(self, stream: TextIO | None = None) -> None:
         super().__init__(stream)
-        self._pid = os.getpid()
+        # That of the main process.
+        self.pid = os.getpid()
         self._unwritten = bytearray()
         self._dropped = 0
 
@@ -36,14 +37,14 @@ class StderrHandler(logging.StreamHandler):  # type: ignore[type-arg]
         return None
 
     def close(self) -> None:
-        if os.getpid() == self._pid:
+        if os.getpid() == self.pid:
             self._write(timeout=1)
         super().close()
 
     def _event_loop(self) -> Any:
         # Importing asyncio here would be too early for gevent.
         asyncio = sys.modules.get("asyncio")
-        return asyncio and os.getpid() == self._pid and asyncio._get_running_loop()
+        return asyncio and os.getpid() == self.pid and asyncio._get_running_loop()
 
     def _on_writable(self, event_loop: Any) -> None:
         if self._write(timeout=0):

@@ -20,6 +20,8 @@ class PoolKind(Struct, frozen=True):
     # How a running task is stopped.
     interrupts: Literal["signal", "message", "none"]
     most: int | None = None
+    # False for the app's process, which is the worker itself to its user.
+    is_replaceable: bool = True
 
     def load_child(self) -> type[PoolChild]:
         module, name = self.child

@@ -98,7 +98,7 @@ class PoolProcess:
         self.withdraw()
         if not self.runs:
             self.child.close_pipe()
-        if not self.is_ready:  # Its start hook may never return.
+        if not self.is_ready and self._kind.is_replaceable:  # Its start hook may never return.
             self.unless_ready_after(GRACE, self.kill)
 
     def unless_ready_after(self, seconds: float, callback: Callable[[], None]) -> None:
@@ -127,7 +127,7 @@ class PoolProcess:
         if self._batch or number not in self.runs or self._kind.interrupts == "none":
             return
         is_soft, by_signal = signal_number == SOFT_LIMIT_SIGNAL, self._kind.interrupts == "signal"
-        if not is_soft:
+        if not is_soft and self._kind.is_replaceable:
             self.runs[number].start_grace(self.kill)
         if not by_signal:
             self.child.send((number, Interrupt.SOFT_LIMIT if is_soft else Interrupt.STOP, False))
@@ -206,7 +206,7 @@ class PoolProcess:
         outcome = unpack_outcome(packed)
         run = self.runs.pop(number)
         run.end()
-        self.is_retiring |= is_too_large
+        self.is_retiring |= is_too_large and self._kind.is_replaceable
         if run.has_timed_out and outcome.kind != "succeeded":
             self._listener.timed_out(run.claim)
         else:

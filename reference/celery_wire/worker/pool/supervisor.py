@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from msgspec import structs
+
 from celery_wire.brokers.nonblocking import ProcessMarker
 from celery_wire.settings import Settings
 from celery_wire.worker.core.state import Claim
@@ -17,9 +19,8 @@ from celery_wire.worker.pool.child.base import Executor
 from celery_wire.worker.pool.kinds import PoolKind
 from celery_wire.worker.pool.pool_process import PoolListener, PoolProcess
 from celery_wire.worker.processes.backoff import Backoff
-from celery_wire.worker.processes.children import Children
+from celery_wire.worker.processes.children import Child, Children
 from celery_wire.worker.processes.ipc import Pipe
-from celery_wire.worker.service.supervisor import Service
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +48,6 @@ class Pool:
         self.processes: list[PoolProcess] = []
         # While this is above zero, no process is started.
         self.holds = 0
-        # The service whose work each process does too, if any.
-        self.service: Service | None = None
         self.marker: ProcessMarker | None = None
         self._children = children
         self._executor = executor
@@ -82,18 +81,27 @@ class Pool:
     def pid_of(self, claim: Claim) -> int | None:
         return next((p.child.pid for p in self.processes if p.number_of(claim)), None)
 
+    def adopt(self, child: Child, permits: Permits) -> None:
+        """Make the app's process the only one, for good. A signal to it would stop the worker."""
+        interrupts = "none" if self.kind.interrupts == "signal" else self.kind.interrupts
+        self.kind = structs.replace(self.kind, interrupts=interrupts, is_replaceable=False)
+        self._most_tasks, self.marker = math.inf, None
+        self.processes.append(PoolProcess(child, 1, self.kind, permits, self._listener))
+
     def resize(self, size: int) -> None:
         self.size = size
         self.fill()
 
     def restart(self) -> None:
         """Replace every process, each as soon as it is idle (CTRL-052)."""
-        for process in self.processes:
+        for process in self.processes if self.kind.is_replaceable else ():
             process.retire()
         self.fill()
 
     def fill(self) -> None:
         """Bring the pool to its size. No task is disturbed."""
+        if not self.kind.is_replaceable:
+            return
         counted, wanted = self._counted(), min(self.size, 1) if self.kind.shared else self.size
         for process in [each for each in counted if not each.runs][: max(len(counted) - wanted, 0)]:
             process.retire()
@@ -145,24 +153,19 @@ class Pool:
     def _fork(self) -> None:
         taken = {process.index for process in self._counted()}
         index = next(i for i in itertools.count(self._first_index) if i not in taken)
-        child_class, service = self.kind.load_child(), self.service
+        child_class = self.kind.load_child()
 
-        def serve(pipe: Pipe, second: Pipe | None = None) -> None:
-            beside = service.inside(second) if service and second else None
-            child_class(pipe, permits, self._executor, self._settings, self.marker).run(
-                index, beside
-            )
+        def serve(pipe: Pipe) -> None:
+            child_class(pipe, permits, self._executor, self._settings, self.marker).run(index)
 
         try:
             with ExitStack() as on_error:
                 permits = Permits()
                 on_error.callback(permits.close)
-                child = self._children.fork(serve, permits.descriptors, 2 if service else 1)
+                child = self._children.fork(serve, permits.descriptors)
                 on_error.pop_all()
         except OSError as error:
             return self._pause_forking(f"A pool process could not be started: {error}")
-        if service and child.second:
-            service.attach(child.second)
         process = PoolProcess(child, index, self.kind, permits, self._listener)
         child.on_exit = partial(self._on_exit, process, time.monotonic())
         timeout = self._start_timeout

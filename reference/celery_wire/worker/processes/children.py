@@ -23,8 +23,6 @@ class Child:
         # Gets the cause, after every value that the child sent before it ended.
         self.on_exit: Callable[[str], None] = lambda _: None
         self.has_exited = False
-        # The same process, on a second pipe.
-        self.second: Child | None = None
         # What this process holds for the child. They are closed when it has ended.
         self.descriptors = [end.fileno(), *descriptors]
         self._loop = asyncio.get_running_loop()
@@ -35,6 +33,10 @@ class Child:
         self._unread = bytearray()
         self._noted_descendants: list[Any] = []
         self._loop.add_reader(end.fileno(), self.read)
+
+    @property
+    def unsent_bytes(self) -> int:
+        return len(self._unsent)
 
     def send(self, value: Any) -> None:
         if self._is_open:
@@ -53,6 +55,7 @@ class Child:
             data = b""
         if not data:
             self._loop.remove_reader(self._socket.fileno())
+            self._on_end_of_pipe()
             return False
         self._unread += data
         for value in ipc.take_values(self._unread):
@@ -102,8 +105,6 @@ class Child:
 
     def exited(self, status: int) -> None:
         self.has_exited = True
-        if self.second:
-            self.second.exited(status)
         while self.read():
             pass
         self.close_pipe()
@@ -115,6 +116,9 @@ class Child:
         self._socket.close()
         for descriptor in self.descriptors[1:]:
             os.close(descriptor)
+
+    def _on_end_of_pipe(self) -> None:
+        """It says nothing of a child, whose end comes as SIGCHLD."""
 
     def _write(self) -> bool:
         """Returns whether all has been sent."""
@@ -138,13 +142,15 @@ class Children:
     def __init__(self, loop: ForkableLoop) -> None:
         self._loop = loop
         self._by_pid: dict[int, Child] = {}
+        # Further descriptors that no child may keep open.
+        self.private: list[int] = []
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def fork(self, serve: Callable[..., None], shared: Sequence[int] = (), pipes: int = 1) -> Child:
-        """`serve` runs in the child, with its pipes. Both keep the `shared` descriptors."""
+    def fork(self, serve: Callable[[Pipe], None], shared: Sequence[int] = ()) -> Child:
+        """`serve` runs in the child, with its pipe. Both keep the `shared` descriptors."""
         with ExitStack() as on_error:
-            ours, theirs = zip(*(ipc.socket_pair() for _ in range(pipes)), strict=True)
-            for end in (*ours, *theirs):
+            ours, theirs = ipc.socket_pair()
+            for end in (ours, theirs):
                 on_error.callback(end.close)
             parent_watch, parent_alive = os.pipe()
             for descriptor in (parent_watch, parent_alive):
@@ -155,23 +161,17 @@ class Children:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, in_child.HANDLED_SIGNALS)
             try:
                 if not (pid := os.fork()):
-                    inherited = [
-                        parent_alive,
-                        *(end.fileno() for end in ours),
-                        *self._descriptors(),
-                    ]
-                    own = [*(end.fileno() for end in theirs), *shared]
+                    inherited = [parent_alive, ours.fileno(), *self._descriptors()]
+                    own = [theirs.fileno(), *shared]
                     in_child.live(
-                        lambda: serve(*map(Pipe, theirs)), parent_pid, parent_watch, own, inherited
+                        lambda: serve(Pipe(theirs)), parent_pid, parent_watch, own, inherited
                     )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             on_error.pop_all()
-        for end in theirs:
-            end.close()
+        theirs.close()
         os.close(parent_watch)
-        child = self._by_pid[pid] = Child(pid, ours[0], [parent_alive, *shared])
-        child.second = Child(pid, ours[1], []) if pipes > 1 else None
+        child = self._by_pid[pid] = Child(pid, ours, [parent_alive, *shared])
         return child
 
     async def kill_all(self) -> None:
@@ -182,8 +182,8 @@ class Children:
 
     def _descriptors(self) -> list[int]:
         """Those of the main process, which no child may keep open."""
-        children = [each for c in self._by_pid.values() for each in (c, c.second) if each]
-        return [*(d for child in children for d in child.descriptors), *self._loop.descriptors()]
+        of_children = [each for child in self._by_pid.values() for each in child.descriptors]
+        return [*of_children, *self._loop.descriptors(), *self.private]
 
     def _reap(self) -> None:
         # As a container's first process, the worker also inherits every orphan.

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -52,17 +53,16 @@ def live(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         sys.set_asyncgen_hooks(None, None)
         # While any process holds the worker's sockets, RabbitMQ would not notice its death.
-        _disconnect(inherited)
+        disconnect(inherited)
         if not os.isatty(0):  # As under Celery, a task reads no input. A debugger needs a terminal.
             os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
             if nothing:
                 os.close(nothing)
         # A session of its own lets the child be killed along with all that its tasks started.
         os.setsid()
-        _die_with_parent(parent_watch)
-        _finish_gevent_patching()
-        descriptors = [parent_watch, *own]
-        os.register_at_fork(after_in_child=lambda: _after_fork_by_app(descriptors))
+        die_with_parent(parent_watch)
+        finish_gevent_patching()
+        hide_from_forks([parent_watch, *own])
         if os.getppid() == parent_pid:
             serve()
         status = 0
@@ -107,13 +107,17 @@ def flush_output() -> None:
 
 def kill_group_on_close(pipe_end: int, group: int) -> None:
     """Have Linux kill a process group when the pipe's other end is closed."""
+    kill_on_close(pipe_end, -group)
+
+
+def kill_on_close(pipe_end: int, pid: int) -> None:
     if sys.platform == "linux":
-        fcntl.fcntl(pipe_end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe_end, fcntl.F_SETOWN, pid)
         fcntl.fcntl(pipe_end, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(pipe_end, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _disconnect(descriptors: Iterable[int]) -> None:
+def disconnect(descriptors: Iterable[int]) -> None:
     """Each number stays in use, since an inherited object may yet close it."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
@@ -121,7 +125,7 @@ def _disconnect(descriptors: Iterable[int]) -> None:
     os.close(nothing)
 
 
-def _die_with_parent(parent_watch: int) -> None:
+def die_with_parent(parent_watch: int) -> None:
     """An orphan would go on with a task that has been given to another worker."""
     if sys.platform == "linux":
         # Only the main process has the other end of this pipe.
@@ -130,11 +134,26 @@ def _die_with_parent(parent_watch: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def hide_from_forks(descriptors: list[int]) -> None:
+    """A process that the app forks gets neither these nor our signal handlers."""
+    masks: dict[int, Iterable[int]] = {}
+
+    def block() -> None:
+        # A signal that reached the new process too early would be taken for one to the worker.
+        masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(threading.get_ident(), ()))
+
+    os.register_at_fork(after_in_child=lambda: _after_fork_by_app(descriptors))
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=unblock)
+
+
 def _after_fork_by_app(descriptors: list[int]) -> None:
     global is_forked_by_app
     if not is_forked_by_app:
         is_forked_by_app = True
-        _disconnect(descriptors)
+        disconnect(descriptors)
         for number in HANDLED_SIGNALS:
             # A handler that the app has set is the app's to keep.
             if getattr(signal.getsignal(number), "__module__", "").startswith("celery_wire."):
@@ -142,7 +161,7 @@ def _after_fork_by_app(descriptors: list[int]) -> None:
                 signal.signal(number, default)
 
 
-def _finish_gevent_patching() -> None:
+def finish_gevent_patching() -> None:
     if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("socket"):
         sys.modules["gevent"].reinit()  # Otherwise its hub would share the parent's poller.
         # The main process left these alone, since it watches its own children.

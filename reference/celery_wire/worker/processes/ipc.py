@@ -4,6 +4,7 @@ import _socket
 import pickle
 import select
 import struct
+from contextlib import suppress
 from typing import Any
 
 _LENGTH = struct.Struct("Q")
@@ -47,7 +48,14 @@ class Pipe:
         self._values: list[Any] = []
 
     def send(self, value: Any) -> None:
-        self._socket.sendall(encode(value))
+        try:  # noqa: SIM105 (`suppress` is slow)
+            self._socket.sendall(encode(value))
+        except ConnectionError:  # The main process has ended, which `receive` reports.
+            pass
+
+    def end_sending(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(_socket.SHUT_WR)
 
     def receive(self) -> Any:
         """Wait for the next value. None once the main process has closed its end."""

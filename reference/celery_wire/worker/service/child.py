@@ -5,7 +5,6 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +13,7 @@ from celery_wire.beat.base import Beat
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import brief
 from celery_wire.worker.processes import in_child
+from celery_wire.worker.processes.daemon_threads import DaemonThreads
 from celery_wire.worker.processes.ipc import Pipe
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class ServiceWork(Struct, frozen=True):
     # It gets a function that has the worker run a built-in command, and waits for nothing.
     on_start: Callable[[Callable[[str, dict[str, Any]], None]], None] = lambda _: None
     on_end: Callable[[], None] = lambda: None
-    # The call that a pool process which does this work must have had before it runs a task.
+    # The call that the app's process must have had before it runs a task.
     ready_call: str | None = None
     beat: Beat | None = None
 
@@ -53,12 +53,12 @@ class ServiceChild:
         self._is_ending = threading.Event()
 
     def run(self) -> None:
-        in_child.handle_signals(self.on_signal)
+        in_child.handle_signals(self._on_signal)
         self._begin()
         self._serve()
 
     def run_beside(self) -> threading.Thread:
-        """For a pool process. It returns after the `ready_call`, and goes on in a thread.
+        """For the app's process. It returns after the `ready_call`, and goes on in a thread.
 
         So that call is made in the thread that will run tasks, and before any of them.
         """
@@ -87,13 +87,13 @@ class ServiceChild:
         beat.join()
         self._work.on_end()
 
-    def on_signal(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int, _: object) -> None:
         # A hook may signal its own process, taking that for the worker's.
         if number in (signal.SIGTERM, signal.SIGINT):
             threading.Thread(target=self._send, args=[_STOP], daemon=True).start()
 
     def _read(self) -> None:
-        threads = ThreadPoolExecutor(_THREADS, "service")
+        threads = DaemonThreads(_THREADS, "service")
         # Under gevent this thread is a greenlet, and only the poll lets the others run.
         while self._pipe.is_readable(None) and (call := self._pipe.receive()):
             if call[1] in self._in_turn_functions:

@@ -1,7 +1,10 @@
 """The app's worker hooks and custom control commands, as calls in the service child."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from msgspec import structs
@@ -14,6 +17,8 @@ from celery_wire.protocol.control import commands
 from celery_wire.protocol.text import brief
 
 WORKER_READY, WORKER_STOP, CUSTOM_COMMAND = "worker_ready", "worker_stop", "custom_command"
+# Only the app's process gets this call, as any other is forked anew.
+LOAD_MODULE = "load_module"
 
 
 def hooks_of(app: App, hostname: str) -> dict[str, Callable[..., Any]]:
@@ -22,6 +27,14 @@ def hooks_of(app: App, hostname: str) -> dict[str, Callable[..., Any]]:
         WORKER_STOP: app.on_worker_stop.notify,
         CUSTOM_COMMAND: partial(_run_command, WorkerContext(app, hostname)),
     }
+
+
+def import_module(name: str, reload: bool) -> ModuleType:
+    loaded = sys.modules.get(name)
+    try:
+        return importlib.reload(loaded) if loaded and reload else importlib.import_module(name)
+    except SystemExit as error:
+        raise ImportError(f"importing {name} raised {error!r}") from None
 
 
 def _run_command(context: WorkerContext, name: str, given: Any, serializer: str) -> bytes:

@@ -13,7 +13,6 @@ from typing import Any
 from celery_wire.errors import CeleryWireError, WorkerLostError
 from celery_wire.worker.processes.backoff import Backoff
 from celery_wire.worker.processes.children import Child, Children
-from celery_wire.worker.processes.ipc import Pipe
 from celery_wire.worker.service.child import COMMAND, IDLE, ServiceChild, ServiceWork
 from celery_wire.worker.service.hooks import WORKER_STOP
 
@@ -28,19 +27,14 @@ _Answer = tuple[Any, CeleryWireError | None]
 
 
 class Service:
-    """The child is forked when it is first needed, and again after it dies.
-
-    With `in_pool`, the pool's only process does that work too, on a second pipe.
-    """
+    """The child is forked when it is first needed, and again after it dies."""
 
     def __init__(
         self,
         children: Children,
         work: ServiceWork,
         on_command: Callable[[str, dict[str, Any]], None],
-        in_pool: bool = False,
     ) -> None:
-        self.in_pool = in_pool
         self._children = children
         self._work = work
         self._on_command = on_command
@@ -72,14 +66,8 @@ class Service:
         if self._child:
             self._child.send((None, name, args))
 
-    def inside(self, pipe: Pipe) -> ServiceChild:
-        """Called in a pool process."""
-        return ServiceChild(pipe, self._work)
-
     def attach(self, child: Child) -> None:
-        """From now on this child gets the calls. An earlier one leaves once it has answered."""
-        if self._child:
-            self._child.close_pipe()
+        """From now on this process gets the calls."""
         self._child, self._started_at = child, time.monotonic()
         child.on_value, child.on_exit = self._on_value, partial(self._on_exit, child)
         self._has_ended.clear()
@@ -113,8 +101,6 @@ class Service:
                 await self._has_ended.wait()
 
     async def _running_child(self) -> Child:
-        while self._child is None and self.in_pool:
-            await asyncio.sleep(0.01)
         if self._child is None:
             await asyncio.sleep(self._restart_at - time.monotonic())
         if self._child is None:
@@ -134,18 +120,16 @@ class Service:
             call[1].set_result(value[1:])
 
     def _on_exit(self, child: Child, cause: str) -> None:
-        if not self.in_pool:  # What a hook has started would otherwise outlive the worker.
-            child.signal_group(signal.SIGTERM)
+        # What a hook has started would otherwise outlive the worker.
+        child.signal_group(signal.SIGTERM)
         for called, answer in self._calls.values():
             if called is child and not answer.done():
                 answer.set_result((None, WorkerLostError(f"the service process {cause}")))
-        if child is not self._child:
-            return
         self._child = None
         self._has_ended.set()
         if time.monotonic() - self._started_at > _HEALTHY_AFTER:
             self._backoff.reset()
-        if not (self._is_closing or self.in_pool):
+        if not self._is_closing:
             self._pause(cause)
 
     def _pause(self, cause: str) -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import signal
 from collections.abc import Callable
 from functools import partial
@@ -27,12 +28,12 @@ logger = logging.getLogger(__name__)
 
 
 class ServiceCalls:
-    """It is made in the main process, and used in the child."""
+    """It is made before any fork, and used in the service child or the app's process."""
 
-    def __init__(self, worker: Any, app: App, is_in_pool: bool) -> None:
+    def __init__(self, worker: Any, app: App) -> None:
         self._worker = worker
         self._app, self._limits = app, app.limits
-        self._is_in_pool = is_in_pool
+        self._first_pid = os.getpid()
         self._steps = Steps(worker, self.stop_worker)
         self._has_started = self._has_stopped = False
         self._heart: Heart | None = None
@@ -55,9 +56,10 @@ class ServiceCalls:
         }
 
     def process_started(self, ask: Ask) -> None:
+        self._is_in_pool = os.getpid() == self._first_pid
         if not self._is_in_pool:
             children.drop_inherited_connections()
-            atexit._clear()  # The main process runs those that were registered before the fork.
+            atexit._clear()  # The first process runs those that were registered before the fork.
         self._ask, self._state = ask, WorkerState(self._worker, ask)
         late_tasks = LateTasks(self._worker, self._app, ask, self._is_in_pool)
         self._worker.consumer.update_strategies = late_tasks.update_strategies

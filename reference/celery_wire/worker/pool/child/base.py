@@ -27,7 +27,6 @@ from celery_wire.worker.pool.batch import Permits
 from celery_wire.worker.pool.child.subprocesses import Subprocesses
 from celery_wire.worker.processes import in_child
 from celery_wire.worker.processes.ipc import Pipe
-from celery_wire.worker.service.child import ServiceChild
 
 READY = "ready"
 # The process cannot go on with its batch.
@@ -114,35 +113,29 @@ class PoolChild:
         marker: ProcessMarker | None,
     ) -> None:
         self._marker = marker
-        self._service: ServiceChild | None = None
         self._pipe = pipe
         self._permits = permits
         self._executor = executor
         self._limits = settings.limits
         self._memory_limit = settings.worker_max_memory_per_child
 
-    def run(self, index: int, service: ServiceChild | None = None) -> None:
-        """`service` runs in a thread, and the process lasts until that has ended."""
-        in_child.handle_signals(self._on_signal)
+    def run(self, index: int) -> None:
+        in_child.handle_signals(self.on_signal)
+        self.start(index)
+        self.serve()
+        self._executor.process_ending()
+
+    def start(self, index: int) -> None:
         self._executor.process_started(index)
         leave_if_forked()
         self._pipe.send(READY)
-        self._service = service
-        thread = service and service.run_beside()
-        self.serve()
-        self._service = None
-        self._executor.process_ending()
-        if thread:
-            thread.join()
 
     def serve(self) -> None:
-        """Run tasks until the main process closes the pipe."""
+        """Run tasks until the main process closes the pipe. Any that still run are then stopped."""
         raise NotImplementedError
 
-    def _on_signal(self, number: int, frame: object) -> None:
-        # Under Celery this process would be the worker, which the app's code can stop so.
-        if self._service:
-            self._service.on_signal(number, frame)
+    def on_signal(self, number: int, frame: object) -> None:
+        """Only the main process acts on a request to stop."""
 
     def _execute(self, delivery: Delivery, interruptible: Interruptible) -> Outcome:
         decoded = decode(delivery, self._limits, self._executor.decoder)

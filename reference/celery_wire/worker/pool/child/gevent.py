@@ -32,6 +32,9 @@ class GeventChild(PoolChild):
             else:
                 gevent.spawn(self._run, number, *what, has_limits)
                 gevent.sleep()  # Let it reach its task, where an interrupt can find it.
+        for number in list(self._in_task):
+            loop.run_callback(self._interrupt, number, Interrupt.STOP)
+        gevent.sleep()
 
     def _interrupt(self, number: int, interrupt: Interrupt) -> None:
         if number not in self._in_task:

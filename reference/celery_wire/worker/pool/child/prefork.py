@@ -20,7 +20,6 @@ class PreforkChild(PoolChild):
         track_subprocesses(only=self._subprocesses)
         while order := self._pipe.receive():
             if isinstance(order[1], Interrupt):  # The notice of a signal that came too late.
-                self._service = None
                 return
             self._run_in_turn(*order)
 
@@ -67,7 +66,7 @@ class PreforkChild(PoolChild):
             self._subprocesses.kill()
         self._subprocesses.release()
 
-    def _on_signal(self, number: int, frame: object) -> None:
+    def on_signal(self, number: int, frame: object) -> None:
         if number == SOFT_LIMIT_SIGNAL:
             if self._in_task:
                 raise self._executor.soft_limit_error
@@ -77,5 +76,3 @@ class PreforkChild(PoolChild):
         # task. Any other came from a service manager, and the task is to finish (SAFE-003).
         if self._in_task and self._pipe.is_readable():
             raise SystemExit(128 + number)
-        if not self._pipe.is_readable():
-            super()._on_signal(number, frame)

@@ -1,11 +1,14 @@
-"""A thread for each task. Nothing can interrupt one."""
+"""A thread for each task. Nothing can interrupt one while it waits."""
 
+import ctypes
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.pool.child.base import PoolChild, dying_on_error, tasks_own_code
-from celery_wire.worker.pool.child.subprocesses import track_subprocesses
+from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subprocesses
+from celery_wire.worker.processes.daemon_threads import DaemonThreads
 
 # The main process limits how many tasks run. Threads are made only as they are needed.
 _MOST_THREADS = 2**16
@@ -17,13 +20,36 @@ class ThreadsChild(PoolChild):
     def serve(self) -> None:
         track_subprocesses()
         self._answering = threading.Lock()
-        threads = ThreadPoolExecutor(_MOST_THREADS, "task")
+        self._in_task: dict[int, Subprocesses] = {}
+        self._has_ended = False
+        threads = DaemonThreads(_MOST_THREADS, "task")
         while order := self._pipe.receive():
             number, (delivery,), _ = order
             threads.submit(self._run, number, delivery)
+        # Their tasks are about to be restored. Each thread raises as soon as it runs Python code.
+        self._has_ended = True
+        for thread, subprocesses in self._in_task.copy().items():
+            stop = ctypes.py_object(SystemExit)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), stop)
+            subprocesses.kill()
 
     def _run(self, number: int, delivery: Delivery) -> None:
         with dying_on_error():
-            outcome = self._execute(delivery, tasks_own_code)
-            with self._answering:
-                self._answer(number, outcome)
+            try:
+                outcome = self._execute(delivery, self._interruptible)
+                with self._answering:
+                    self._answer(number, outcome)
+            except SystemExit:
+                if not self._has_ended:
+                    raise
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        with tasks_own_code() as subprocesses:
+            self._in_task[threading.get_ident()] = subprocesses
+            try:
+                if self._has_ended:
+                    raise SystemExit
+                yield
+            finally:
+                del self._in_task[threading.get_ident()]
