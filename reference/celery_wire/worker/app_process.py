@@ -17,6 +17,7 @@ from celery_wire.worker.lifecycle import COLD_HOOK_TIMEOUT, STOP_HOOK_TIMEOUT, W
 from celery_wire.worker.observers.log_handlers import LogForwarding
 from celery_wire.worker.pool.batch import Permits
 from celery_wire.worker.pool.child.base import PoolChild
+from celery_wire.worker.pool.child.subprocesses import group_killed_on_death
 from celery_wire.worker.pool.kinds import POOL_KINDS
 from celery_wire.worker.processes import in_child
 from celery_wire.worker.processes.event_loop import ForkableLoop
@@ -77,7 +78,8 @@ class SwappedWorker:
         self._pool = self._pool_class(tasks, self._permits, executor, self._app.conf, None)
         self._pool.start(index=1)
         service = ServiceChild(calls, self._runtime.service_work(self._hostname)).run_beside()
-        self._pool.serve()
+        with group_killed_on_death():
+            self._pool.serve()
         tasks.end_sending()
         self._main_has_ended.wait()
         service.join()

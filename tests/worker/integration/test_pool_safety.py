@@ -243,10 +243,11 @@ def test_what_a_task_starts_ends_with_it(redis_url, project, journal, survivors,
         assert ending_of(bystander) == "TaskRevokedError"
         assert_all_end(survivors, "bystander")
 
-    crashed = pool.start_programs("crash")
-    os.kill(journal.wait_for("crash")["pid"], signal.SIGKILL)
-    assert ending_of(crashed) == "WorkerLostError"
-    assert_all_end(survivors, "crash")
+    if kind[:2] != (CELERY, "gevent"):  # There the task's process is the one that is killed below.
+        crashed = pool.start_programs("crash")
+        os.kill(journal.wait_for("crash")["pid"], signal.SIGKILL)
+        assert ending_of(crashed) == "WorkerLostError"
+        assert_all_end(survivors, "crash")
 
     pool.start_programs("main")
     os.kill(pool.worker.pid, signal.SIGKILL)

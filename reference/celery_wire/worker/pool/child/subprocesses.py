@@ -11,8 +11,8 @@ import os
 import posix
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -42,6 +42,17 @@ def track_subprocesses(only: "Subprocesses | None" = None) -> None:
     for popen in classes:
         popen.__init__ = _noting_popen(popen.__init__, owner, not only)  # type: ignore[method-assign]
     os.register_at_fork(after_in_child=_close_inherited)
+
+
+@contextmanager
+def group_killed_on_death() -> Iterator[None]:
+    """For the app's process. Unless it leads a session, its group may hold other programs too."""
+    killer = _GroupKiller(os.getpid()) if os.getsid(0) == os.getpid() else None
+    try:
+        yield
+    finally:
+        if killer:
+            killer.cancel()
 
 
 class Subprocesses:
