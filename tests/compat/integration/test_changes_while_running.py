@@ -60,15 +60,15 @@ def test_late_tasks_and_the_prefetch_count(program, redis_url, project, journal)
     assert (ask(app, "stats")["prefetch_count"], len(journal.runs("hold"))) == (6, 6)
 
 
-def test_a_late_task_is_unknown_to_the_next_process(redis_url, project):
+def test_a_late_task_outlasts_pool_restart(redis_url, project):
     source = only_in_worker(COMMANDS)
     app = project.app(redis_url, redis_url, source, CELERY, worker_pool_restarts=True)
     start_worker(project, OURS, app, "-P", "solo")
     assert ask(app, "add_task") == "added"
     old = ask(app, "stats")["pool"]["processes"]
-    ask(app, "pool_restart")
-    wait_until(lambda: ask(app, "stats")["pool"]["processes"] not in (old, []))
-    assert type(get(app.send_task("from_command"), propagate=False)).__name__ == "NotRegistered"
+    assert "ok" in ask(app, "pool_restart")
+    assert get(app.send_task("from_command")) == "from_command"
+    assert ask(app, "stats")["pool"]["processes"] == old
     assert get(app.send_task("from_step")) == "from_step"
 
 

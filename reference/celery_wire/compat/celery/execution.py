@@ -80,7 +80,7 @@ class CeleryExecutor:
 
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
         theirs = self._celery.tasks.get(task.name)
-        if not (theirs and theirs.__trace__):  # It was added to a process that has since ended.
+        if not (theirs and theirs.__trace__):  # The app has unregistered or replaced it.
             return Outcome("malformed", error=NotRegistered(task.name))
         with Outbox(self._relay, theirs.backend, task) as outbox:
             outcome = self._trace(theirs, delivery, task, outbox, interruptible)
