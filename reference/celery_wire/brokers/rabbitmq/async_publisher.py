@@ -89,6 +89,7 @@ class AsyncPublisher:
         self._address = address
         self._connection = OnDemand(self._connect)
         self._shared: ConfirmChannel | None = None
+        self._without_confirms: Channel | None = None
         self._declarations: dict[Hashable, asyncio.Future[bytes]] = {}
         # The routes on which a publication has closed a channel.
         self._refused: set[tuple[str, str]] = set()
@@ -176,6 +177,16 @@ class AsyncPublisher:
         if connection is None or connection.is_blocked:
             return None
         return self._shared_channel(connection).publish([publication])
+
+    def send_unconfirmed(self, publication: Publication) -> bool:
+        """As `send_now`, for a caller that learns in another way whether the message arrived."""
+        connection = self._connection.current
+        if connection is None or connection.is_blocked:
+            return False
+        if self._without_confirms is None or self._without_confirms.error:
+            self._without_confirms = connection.channel()
+        self._without_confirms.publish(publication)
+        return True
 
     def flush(self) -> None:
         if connection := self._connection.current:

@@ -11,6 +11,8 @@ No task waits for any of this. If RabbitMQ refuses or blocks a record, the task 
 import asyncio
 import itertools
 import logging
+import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +41,9 @@ _REFUSAL_PAUSE = 60
 _PASSING_REFUSAL_PAUSE = 5
 # Seconds for which the acknowledgements of copies are gathered while tasks keep starting.
 _ACK_INTERVAL = 0.005
+# Seconds between records that ask for a confirm. Those are costly, and serve only to show a
+# refusal, since the arrival of its copy is what shows that a record is kept.
+_CONFIRM_INTERVAL = 0.05
 _CLOSE_TIMEOUT = 2
 _NO_LIMIT = 65535
 
@@ -51,6 +56,8 @@ class _Record:
     queue: str
     original: Incoming
     copy: Held | None = None
+    # When it is to be sent, or sent again with a confirm if its copy has not come by then.
+    send_at: float = 0.0
 
 
 class StartRecords:
@@ -66,7 +73,7 @@ class StartRecords:
         self._numbers = itertools.count(1)
         self._by_delivery: dict[Delivery, _Record] = {}
         self._by_number: dict[int, _Record] = {}
-        self._unsent: set[_Record] = set()
+        self._confirm_at = 0.0
         self._connection: AsyncConnection | None = None
         self._subscription: QueueSubscription | None = None
         self._background = Background()
@@ -89,12 +96,11 @@ class StartRecords:
         self.start()
         record = _Record(next(self._numbers), delivery.queue, original)
         self._by_delivery[delivery] = self._by_number[record.number] = record
-        self._send(record)
+        self._send(record, confirm=time.monotonic() >= self._confirm_at)
 
     def remove(self, delivery: Delivery) -> None:
         if record := self._by_delivery.pop(delivery, None):
             del self._by_number[record.number]
-            self._unsent.discard(record)
             if record.copy and self._subscription:
                 self._subscription.ack(record.copy)
 
@@ -139,18 +145,23 @@ class StartRecords:
         if self._subscription:
             self._subscription.flush()
 
-    def _send(self, record: _Record) -> None:
+    def _send(self, record: _Record, confirm: bool = True) -> None:
         try:
             copy = record_copy(record.original, record.number, cut_off_queue(record.queue).name)
         except EncodeError as error:
+            record.send_at = math.inf
             return self.warn_once(error)
-        exchange = self._queues.running if self._queues and self._subscription else None
-        if exchange and (sent := self._publisher.send_now(Publication(exchange, "", copy))):
-            self._unsent.discard(record)
-            return sent.add_done_callback(partial(self._on_confirm, record, exchange))
+        record.send_at, now = 0.0, time.monotonic()
         if self._publisher.is_blocked:
             self.warn_once(self._address.blocked())
-        return self._unsent.add(record)
+        elif self._queues and self._subscription:
+            publication = Publication(self._queues.running, "", copy)
+            if not confirm and self._publisher.send_unconfirmed(publication):
+                record.send_at = now + UPKEEP_INTERVAL
+            elif sent := self._publisher.send_now(publication):
+                record.send_at, self._confirm_at = math.inf, now + _CONFIRM_INTERVAL
+                sent.add_done_callback(partial(self._on_confirm, record, publication.exchange))
+        return None
 
     def _on_confirm(
         self, record: _Record, exchange: str, sent: asyncio.Future[Confirmation]
@@ -159,8 +170,7 @@ class StartRecords:
             return  # It went to the queues of an earlier connection, and is sent again.
         error = sent.exception()
         if isinstance(error, BrokerUnavailable):
-            if record.number in self._by_number:
-                self._unsent.add(record)
+            record.send_at = 0.0
         elif error or sent.result().nacked or sent.result().unrouted:
             self.warn_once(error or "RabbitMQ refused the record")
 
@@ -172,7 +182,7 @@ class StartRecords:
         if record.copy:
             self._subscription.ack(record.copy)
         copy.message.body = b""  # It is already in memory once.
-        record.copy = copy
+        record.copy, record.send_at = copy, math.inf
         if self._queues and copy.queue == self._queues.grace:
             # Its grace period is running, so it needs a fresh copy.
             self._send(record)
@@ -208,8 +218,7 @@ class StartRecords:
         self._subscription = QueueSubscription(connection, self._on_copy)
         self._subscription.set([queues.running, queues.grace], _NO_LIMIT)
         for record in self._by_number.values():
-            record.copy = None
-            self._unsent.add(record)
+            record.copy, record.send_at = None, 0.0
         self._has_tried.set()
         await first_of(connection.wait_lost(), self._upkeep(self._subscription))
 
@@ -219,7 +228,8 @@ class StartRecords:
                 await self._publisher.connect()
             if self._publisher.is_blocked:
                 self.warn_once(self._address.blocked())
-            for record in list(self._unsent):
-                self._send(record)
+            for record in self._by_number.values():
+                if record.send_at <= time.monotonic():
+                    self._send(record)
             subscription.upkeep()
             await asyncio.sleep(UPKEEP_INTERVAL)

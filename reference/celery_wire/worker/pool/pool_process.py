@@ -85,7 +85,8 @@ class PoolProcess:
             self._batch.extend(rest)
             self._permits.issue(len(rest))
         self._send_tasks(claims, marks)
-        self._watch_batch(None)
+        if self._batch_timer is None:  # One timer serves batch after batch, as each is costly.
+            self._watch_batch(None)
         self._listener.began(first)
 
     def withdraw(self) -> None:
@@ -174,6 +175,7 @@ class PoolProcess:
         return number
 
     def _watch_batch(self, served_before: int | None) -> None:
+        self._batch_timer = None
         if served_before == self.served:
             self.withdraw()
         elif self._batch:
@@ -216,9 +218,6 @@ class PoolProcess:
             self._listener.began(claim)
             if len(self._batch) > _LONG_BATCH:
                 self.child.read_later(_READ_INTERVAL)
-        elif self._batch_timer:
-            self._batch_timer.cancel()
-            self._batch_timer = None
         if self.is_retiring:
             self.retire()
             self._listener.pool_changed()
