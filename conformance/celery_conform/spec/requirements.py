@@ -10,10 +10,14 @@ from celery_conform.bundled_files import SPEC
 ROLES = ("producer", "result-reader", "worker", "controller", "monitor")
 BROKERS = ("redis", "rabbitmq")
 CORE = "core"
+VERSIONS = ("1.0", "1.1")
+SPEC_VERSION = VERSIONS[-1]
 
 _FENCED_CODE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 _ITEM = re.compile(r"^- \*\*([A-Z]+-\d+)\*\*(.*(?:\n  .*)*)", re.MULTILINE)
-_SCOPE = re.compile(r"\(([\w-]+), ([\w-]+)(?:, (\w+))?\): (.+)")
+_SCOPE = re.compile(
+    r"\(([\w-]+), ([\w-]+)(?:, (\w+))?(?:, (new|raised|corrected) in ([\d.]+))?\): (.+)"
+)
 _LEVEL = re.compile(r"\b(?:MUST|SHOULD)(?: NOT)?\b")
 _FEATURE_ROW = re.compile(r"^\| *`([a-z0-9-]+)` *\|", re.MULTILINE)
 
@@ -24,7 +28,11 @@ class SpecError(Exception):
 
 @dataclass(frozen=True)
 class Requirement:
-    """One numbered requirement. `broker` is None if it applies to both brokers."""
+    """One numbered requirement. `broker` is None if it applies to both brokers.
+
+    `version` is the version of the spec that gave it its present meaning, and `change` says how:
+    `new`, `raised` or `corrected`.
+    """
 
     id: str
     role: str
@@ -33,6 +41,8 @@ class Requirement:
     level: str
     sentence: str
     why_unobservable: str | None
+    version: str = VERSIONS[0]
+    change: str = "new"
 
     @property
     def is_must(self) -> bool:
@@ -54,17 +64,22 @@ def parse_requirements(markdown: str) -> Iterator[Requirement]:
     for id, text in _ITEM.findall(_FENCED_CODE.sub("", markdown)):
         scope = _SCOPE.fullmatch(" ".join(text.split()))
         if scope is None:
-            raise SpecError(f"{id} does not start with '(role, feature[, broker]): '")
-        role, feature, broker, rest = scope.groups()
+            raise SpecError(f"{id} does not start with '(role, feature[, broker][, marker]): '")
+        role, feature, broker, change, version, rest = scope.groups()
         if role not in ROLES:
             raise SpecError(f"{id} names the unknown role {role!r}")
         if broker not in (None, *BROKERS):
             raise SpecError(f"{id} names the unknown broker {broker!r}")
+        if version not in (None, *VERSIONS):
+            raise SpecError(f"{id} names the unknown version {version!r}")
         sentence, _, reason = rest.partition(" *Not observable:* ")
         levels = set(_LEVEL.findall(sentence))
         if len(levels) != 1:
             raise SpecError(f"{id} needs exactly one level, and has {sorted(levels)}")
-        yield Requirement(id, role, feature, broker, levels.pop(), sentence, reason or None)
+        marker = {"version": version, "change": change} if version else {}
+        yield Requirement(
+            id, role, feature, broker, levels.pop(), sentence, reason or None, **marker
+        )
 
 
 def load_spec(folder: Path = SPEC) -> Spec:
