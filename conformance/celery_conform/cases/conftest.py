@@ -22,7 +22,8 @@ def worker(harness):
 
 @pytest.fixture
 def storing_worker(harness):
-    return harness.worker(results="redis")
+    """Has Redis results if the manifest claims them, and rpc results otherwise."""
+    return harness.worker(results="any")
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def wide_node(harness):
 
 @pytest.fixture
 def storing_node(harness):
-    return harness.node(results="redis")
+    return harness.node(results="any")
 
 
 @pytest.fixture

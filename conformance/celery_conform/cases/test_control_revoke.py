@@ -141,7 +141,7 @@ def test_terminates_tasks_by_stamp(wide_node):
     assert_still_runs(wide_node, spared)
 
 
-@checks_command("CTRL-033", needs=["redis-results"])
+@checks_command("CTRL-033", needs=["results"])
 def test_stores_revoked_for_a_discarded_task(storing_node):
     task = storing_node.prepare()
     storing_node.command("revoke", task_id=task.id)
@@ -150,7 +150,7 @@ def test_stores_revoked_for_a_discarded_task(storing_node):
     assert record["status"] == "REVOKED"
 
 
-@checks_command("CTRL-033", needs=["redis-results", "terminate"])
+@checks_command("CTRL-033", needs=["results", "terminate"])
 def test_stores_revoked_for_a_terminated_task(storing_node):
     task = storing_node.hold()
     storing_node.command("revoke", task_id=task.id, terminate=True, signal="SIGKILL")
@@ -166,7 +166,7 @@ def test_stores_revoked_for_a_task_it_has_not_seen(storing_node):
     assert task.result()["status"] == "REVOKED"
 
 
-@checks_command("CTRL-035", needs=["redis-results"])
+@checks_command("CTRL-035", needs=["results"])
 def test_keeps_the_outcomes_of_tasks_revoked_too_late(storing_node):
     finished = storing_node.send()
     finished.result()

@@ -96,7 +96,7 @@ def test_keeps_a_stored_success(worker):
     assert worker.results.read(task.id) == record
 
 
-@checks("ENC-010", needs=["redis-results"])
+@checks("ENC-010", needs=["results"])
 @variants("sample", WRITTEN_FORMS)
 def test_writes_typed_values(worker, sample):
     value, forms = sample
@@ -104,12 +104,12 @@ def test_writes_typed_values(worker, sample):
     assert stored in [{"deep": [form]} for form in forms]
 
 
-@checks("RESULT-029", needs=["redis-results"])
+@checks("RESULT-029", needs=["results"])
 def test_stores_no_result_when_asked_not_to(worker):
     ignored = worker.send(ignore_result=True)
     ignored.runs()
     worker.send(ignore_result=False).result()
-    assert worker.results.read(ignored.id) is None
+    assert worker.record(ignored.id) is None
 
 
 @checks("RESULT-008")
@@ -133,13 +133,11 @@ def replying_worker(harness):
 
 
 def final_reply(task):
-    queue = task.message.properties["reply_to"]
-    task.worker.wire.declare(queue, {"x-expires": 86400000}, auto_delete=True)
+    """The reply that holds the outcome of the task, which this sends."""
+    worker, id = task.worker, task.message.properties.get("correlation_id", task.id)
     task.send()
-    while True:
-        reply = task.worker.take(queue)
-        if read_record(reply.body)["status"] != "STARTED":
-            return reply
+    worker.result(id)
+    return worker.reply_queue.messages(id)[-1]
 
 
 @checks("RESULT-022")
@@ -149,7 +147,7 @@ def test_replies_with_the_correlation_id(replying_worker, correlation_id):
     properties = present(task.message.properties | {"correlation_id": correlation_id})
     task.message.properties = properties
     reply = final_reply(task)
-    assert reply.properties["correlation_id"] == properties.get("correlation_id", task.id)
+    assert reply.payload["task_id"] == task.id
     assert (reply.content_type, reply.exchange) == (JSON, "")
     assert reply.routing_key == properties["reply_to"]
 

@@ -6,9 +6,8 @@ from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import ROUTED_QUEUES, SIGNATURE
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.probe import HOLD, retries, returns
-from celery_conform.drivers.worker import FINISHED
 from celery_conform.spec.schemas import assert_valid
-from celery_conform.wire.messages import ABSENT, EMPTY_EMBED, from_now, new_id, read_time
+from celery_conform.wire.messages import ABSENT, EMPTY_EMBED, FINISHED, from_now, new_id, read_time
 from celery_conform.wire.results import read_record
 
 ROUNDING = timedelta(seconds=1)

@@ -27,7 +27,7 @@ def flow(storing_flow):
     return storing_flow
 
 
-@checks("FLOW-014", needs=RESULTS)
+@checks("FLOW-014", needs=["results"])
 def test_fails_the_later_steps(flow):
     steps = [flow.signature(), flow.signature()]
     error = flow.send(raises("it broke"), chain=steps).result("FAILURE")["result"]
@@ -164,7 +164,7 @@ def test_accumulates(flow, call):
     assert flow.outcome(step)["result"] == value
 
 
-@checks("FLOW-038", "FLOW-039", needs=[*RESULTS, "callbacks", "chains"])
+@checks("FLOW-038", "FLOW-039", needs=["results", "callbacks", "chains"])
 def test_hands_links_and_chain_to_a_replacement(flow):
     following = {key: [flow.signature()] for key in ("callbacks", "errbacks", "chain")}
     replacement = flow.signature()
@@ -174,7 +174,7 @@ def test_hands_links_and_chain_to_a_replacement(flow):
     assert message.headers["id"] == task.id
     for key, (signature,) in following.items():
         assert ids_in(message, key) == [id_of(signature)], key
-    assert flow.worker.results.read(task.id) is None
+    assert flow.worker.record(task.id) is None
 
 
 @checks("FLOW-038", "FLOW-039", needs=[*RESULTS, "chords"])
@@ -187,13 +187,13 @@ def test_hands_its_place_in_a_chord_to_a_replacement(flow):
     assert chord.parts(1) == []
 
 
-@checks("FLOW-045", needs=RESULTS)
+@checks("FLOW-045", needs=["results"])
 def test_lists_what_a_task_sent_as_children(flow):
     child = flow.signature()
     assert flow.send(sends(child)).result()["children"] == [entry(id_of(child))]
 
 
-@checks("FLOW-045", needs=[*RESULTS, "chains"])
+@checks("FLOW-045", needs=["results", "chains"])
 def test_lists_the_next_step_as_a_child(flow):
     later, step = flow.signature(), flow.signature()
     assert flow.send(chain=[later, step]).result()["children"] == [entry(id_of(step))]

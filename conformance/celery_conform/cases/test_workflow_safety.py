@@ -14,9 +14,9 @@ def state_by_now(flow, task, step):
     task.result()
     flow.worker.send().result()
     flow.sent(0)
-    if flow.worker.results.read(id_of(step)) is None:
+    if flow.worker.record(id_of(step)) is None:
         flow.worker.wait_briefly()
-    return (flow.worker.results.read(id_of(step)) or {}).get("status")
+    return (flow.worker.record(id_of(step)) or {}).get("status")
 
 
 def revoked_and_expired(flow, make_fields):
@@ -60,7 +60,7 @@ def test_joins_for_a_revoked_or_expired_member(storing_node):
     chord.fails()
 
 
-@checks_command("FLOW-048", needs=["redis-results", "chains", "revoke", "expires"])
+@checks_command("FLOW-048", needs=["results", "chains", "revoke", "expires"])
 def test_revokes_the_later_steps(storing_node):
     flow = Flow(storing_node)
     for task in revoked_and_expired(flow, lambda: {"chain": [flow.signature(), flow.signature()]}):

@@ -4,17 +4,25 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from celery_conform.adapters.process import STEP_SECONDS
 from celery_conform.drivers.base import PROBE_TASK, Driver
 from celery_conform.drivers.probe import Answer, Call, Script, returns
 from celery_conform.wire import RedisWire
-from celery_conform.wire.messages import Fields, Message, new_id, task_message, task_message_v1
+from celery_conform.wire.messages import (
+    FINISHED,
+    Fields,
+    Message,
+    new_id,
+    task_message,
+    task_message_v1,
+)
 from celery_conform.wire.quarantine import QuarantinedMessage, read_quarantine
 from celery_conform.wire.redis_envelope import wrap
+from celery_conform.wire.replies import ReplyQueue
 
-FINISHED = ("SUCCESS", "FAILURE", "REVOKED")
 # Celery on RabbitMQ can ignore an error that occurs in its first second.
 STARTUP_SECONDS = 1.5
 GRACE_SECONDS = 0.5
@@ -58,14 +66,7 @@ class Task:
         self.runs_no_more_than(0)
 
     def result(self, *states: str) -> Fields:
-        """Waits until Redis holds one of these states; by default, any final one."""
-        wanted = states or FINISHED
-
-        def stored() -> Fields | None:
-            record = self.worker.results.read(self.id)
-            return record if record is not None and record["status"] in wanted else None
-
-        return self.worker.adapter.until(stored, f"{' or '.join(wanted)} for the task {self.id}")
+        return self.worker.result(self.id, *states)
 
     def is_quarantined(self) -> QuarantinedMessage:
         return self.worker.quarantines(self.original)
@@ -87,6 +88,28 @@ class Worker(Driver):
     first_ran_at: float = 0
     quarantine: list[QuarantinedMessage] = field(default_factory=list)
 
+    @property
+    def uses_rpc(self) -> bool:
+        return bool(self.settings["result_backend"] == "rpc://")
+
+    @cached_property
+    def reply_queue(self) -> ReplyQueue:
+        return ReplyQueue(self.wire)
+
+    def record(self, id: str) -> Fields | None:
+        """The result of a task so far, from whichever backend the worker has."""
+        return (self.reply_queue if self.uses_rpc else self.results).read(id)
+
+    def result(self, id: str, *states: str) -> Fields:
+        """Waits until the task's result has one of these states; by default, any final one."""
+        wanted = states or FINISHED
+
+        def reported() -> Fields | None:
+            record = self.record(id)
+            return record if record is not None and record["status"] in wanted else None
+
+        return self.adapter.until(reported, f"{' or '.join(wanted)} for the task {id}")
+
     def prepare(
         self,
         *answers: Answer,
@@ -105,6 +128,8 @@ class Worker(Driver):
             message = task_message_v1(name, id, args, **{"kwargs": kwargs or {}, **fields})
         else:
             message = task_message(name, id, args, kwargs or {}, **fields)
+        if self.uses_rpc:
+            message.properties["reply_to"] = self.reply_queue.name
         self.tasks.append(Task(self, id, value, script, message))
         return self.tasks[-1]
 

@@ -7,7 +7,7 @@ from typing import Any
 from celery_conform.drivers.base import Driver
 from celery_conform.drivers.probe import Answer
 from celery_conform.drivers.producer import Producer
-from celery_conform.drivers.worker import FINISHED, Task, Worker
+from celery_conform.drivers.worker import Task, Worker
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import EMPTY_EMBED, Fields, Message, new_id, read_json
 from celery_conform.wire.redis_keys import holds
@@ -81,6 +81,8 @@ class Flow:
 
     def signature(self, *args: Any, immutable: bool = False, **options: Any) -> Fields:
         options = {"task_id": new_id(), "queue": self.queue, **options}
+        if self.worker.uses_rpc:
+            options.setdefault("reply_to", self.worker.reply_queue.name)
         fields = Fields(task=NEXT_TASK, args=list(args), kwargs={}, options=options)
         return Fields(fields, subtask_type=None, immutable=immutable)
 
@@ -109,11 +111,7 @@ class Flow:
         return self.sent(1)[0]
 
     def outcome(self, signature: Any) -> Fields:
-        def final() -> Fields | None:
-            record = self.worker.results.read(id_of(signature))
-            return record if record and record["status"] in FINISHED else None
-
-        return self.worker.adapter.until(final, f"an outcome for the step {id_of(signature)}")
+        return self.worker.result(id_of(signature))
 
     def chord(self, size: int | None, **options: Any) -> "Chord":
         chord = Chord(self, self.signature("own", **options))

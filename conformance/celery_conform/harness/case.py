@@ -51,7 +51,7 @@ class CaseHarness:
 
     def namespace(
         self,
-        results: Literal["redis", "rpc"] | None = None,
+        results: Literal["redis", "rpc", "any"] | None = None,
         *,
         declared: bool = True,
         server: servers.Server | None = None,

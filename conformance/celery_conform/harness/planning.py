@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from celery_conform.adapters.manifest import Manifest
 from celery_conform.spec.requirements import Requirement, Spec
 
+# In `needs`: the case only has to see an outcome, so either result backend will do.
+ANY_RESULTS = "results"
+RESULT_FEATURES = ("redis-results", "rpc-results")
+
 
 class CaseError(Exception):
     """A case names requirements or features that the spec does not have, or that do not fit."""
@@ -36,8 +40,9 @@ class Case:
         if self.broker not in manifest.brokers:
             return f"the broker {self.broker} is not claimed"
         for feature in (self.feature, *self.needs):
-            if not manifest.claims(self.role, feature):
-                return f"{self.role} {feature} is not claimed"
+            choices = RESULT_FEATURES if feature == ANY_RESULTS else (feature,)
+            if not any(manifest.claims(self.role, each) for each in choices):
+                return f"{self.role} {' or '.join(choices)} is not claimed"
         return None
 
 
@@ -46,7 +51,7 @@ def plan_case(
 ) -> Case | None:
     """The case as it runs on this broker, or None if none of its requirements applies there."""
     unknown = [name for name in requirement_ids if name not in spec.requirements]
-    unknown += [feature for feature in needs if feature not in spec.features]
+    unknown += [feature for feature in needs if feature not in (*spec.features, ANY_RESULTS)]
     if unknown:
         raise CaseError(f"{id} names {', '.join(unknown)}, which the spec does not have")
     named = [spec.requirements[name] for name in requirement_ids]

@@ -84,6 +84,8 @@ class RunHarness:
         result_server: servers.Server | None = None,
     ) -> Namespace:
         settings = {"queue": "celery", **settings}
+        if results == "any":
+            results = "redis" if self.manifest.claims("worker", "redis-results") else "rpc"
         traffic: list[str] = []
         with ExitStack() as stack:
             url = stack.enter_context((server or self.server(broker)).isolated())

@@ -17,6 +17,7 @@ import msgpack
 JSON = "application/json"
 MSGPACK = "application/x-msgpack"
 ZLIB = "application/x-gzip"
+FINISHED = ("SUCCESS", "FAILURE", "REVOKED")
 EMPTY_EMBED = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
 
 ABSENT: Any = object()
@@ -155,14 +156,13 @@ def _usual_properties(id: str) -> Fields:
 
 
 def result_record(id: str, status: str, result: Any, **fields: Any) -> Fields:
-    finished = status in ("SUCCESS", "FAILURE", "REVOKED")
     usual = {
         "task_id": id,
         "status": status,
         "result": result,
         "traceback": None,
         "children": [],
-        "date_done": from_now(0).isoformat() if finished else None,
+        "date_done": from_now(0).isoformat() if status in FINISHED else None,
     }
     return present(usual | fields)
 
