@@ -1,89 +1,76 @@
-"""Runs chosen cases on a copy of the reference, and reads their results from a JUnit file."""
+"""Tries many mutants at once, in a few pytest sessions that last for the whole run."""
 
-import os
-import subprocess
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
-from xml.etree import ElementTree
 
-from .catalog import ROOT, Mutant, StaleMutant, copy_reference
+from .catalog import Mutant, StaleMutant, copy_reference, copy_with_fault
+from .judge import Judgement, judge
+from .session import CaseResult, Session, Setup
 
-CAUGHT = "caught"
-
-
-@dataclass(frozen=True)
-class CaseResult:
-    """How a case ended. `kind` is passed, or JUnit's failure, error or skipped."""
-
-    kind: str
-    text: str
-
-    def breaks(self, requirement: str) -> bool:
-        # The suite quotes the requirement for a failed assertion, and never for a harness error.
-        return self.kind == "failure" and f"\n{requirement} says:\n" in self.text
+# Few mutants need RabbitMQ, and each session has to start its own, since some cases restart it.
+JOBS_PER_RABBITMQ = 4
 
 
-def run_cases(
-    mutant: Mutant | None, cases: Sequence[str], broker: str, options: Sequence[str]
-) -> list[CaseResult]:
-    """The result of each case. Without a mutant, the copy is left as it is."""
-    with TemporaryDirectory(prefix="mutant-") as name:
-        folder = Path(name)
-        copy_reference(folder, mutant)
-        junit = folder / "junit.xml"
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-        command += ["--impl=reference", f"--broker={broker}", f"--junitxml={junit}"]
-        command += [f"--basetemp={folder / 'pytest'}", *options]
-        command += [_node_id(case, broker) for case in cases]
-        # The adapter inherits this, and so imports the copy.
-        environment = os.environ | {"PYTHONPATH": name}
-        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-        results = _read_junit(junit) if junit.exists() else {}
-    not_run = CaseResult("error", done.stdout + done.stderr)
-    return [results.get(_junit_name(case, broker), not_run) for case in cases]
+class Runner:
+    """Tries the mutants for one broker. It starts a session only when none is free."""
+
+    def __init__(self, broker: str, unchanged: Path) -> None:
+        self._broker = broker
+        self._unchanged = unchanged
+        self._free: SimpleQueue[Session] = SimpleQueue()
+
+    def try_mutant(self, mutant: Mutant) -> tuple[Judgement, float]:
+        """The judgement, and the seconds that it took."""
+        try:
+            session = self._free.get_nowait()
+        except Empty:
+            session = Session(self._broker)
+        started = time.monotonic()
+        try:
+            judgement = self._judge(mutant, session)
+        except StaleMutant as error:
+            judgement = Judgement("stale", account=str(error))
+        finally:
+            self._free.put(session)
+        return judgement, time.monotonic() - started
+
+    def _judge(self, mutant: Mutant, session: Session) -> Judgement:
+        with TemporaryDirectory(dir=self._unchanged.parent) as folder:
+            copy_with_fault(self._unchanged, Path(folder), mutant)
+
+            def mutated(case: str, scale: float) -> CaseResult:
+                return session.run(case, Setup(Path(folder), scale))
+
+            def unchanged(case: str, scale: float) -> CaseResult:
+                return session.run(case, Setup(self._unchanged, scale))
+
+            own, unrelated = mutant.own_cases(session.cases), mutant.unrelated_case(session.cases)
+            return judge(own, unrelated, mutated, unchanged)
+
+    def close(self) -> None:
+        while not self._free.empty():
+            self._free.get().close()
 
 
-def try_mutant(mutant: Mutant, options: Sequence[str]) -> tuple[str, str]:
-    """The verdict, and what the suite said."""
-    try:
-        own, unrelated = run_cases(
-            mutant, [mutant.case, mutant.unrelated_case], mutant.broker, options
-        )
-    except StaleMutant as error:
-        return "stale", str(error)
-    if own.kind == "passed":
-        return "survived", f"{mutant.case} passed"
-    if not own.breaks(mutant.requirement):
-        return "not judged", own.text
-    if unrelated.kind != "passed":
-        return "too broad", unrelated.text
-    return CAUGHT, own.text
-
-
-def _junit_name(case: str, broker: str) -> tuple[str, str]:
-    module, _, rest = case.partition(".")
-    function, _, variant = rest.removesuffix("]").partition("[")
-    parameters = f"{broker}-{variant}" if variant else broker
-    return f"test_{module}", f"test_{function}[{parameters}]"
-
-
-def _node_id(case: str, broker: str) -> str:
-    module, function = _junit_name(case, broker)
-    return f"conformance/celery_conform/cases/{module}.py::{function}"
-
-
-def _read_junit(path: Path) -> dict[tuple[str, str], CaseResult]:
-    results = {}
-    for case in ElementTree.parse(path).iter("testcase"):
-        name = case.get("classname", "").rpartition(".")[2], case.get("name", "")
-        faults = [each for each in case if each.tag in ("failure", "error", "skipped")]
-        # An error in teardown comes last, and outweighs what came before it.
-        results[name] = (
-            CaseResult(faults[-1].tag, faults[-1].text or "")
-            if faults
-            else CaseResult("passed", "")
-        )
-    return results
+def try_mutants(mutants: Mapping[str, Mutant], jobs: int) -> Iterator[tuple[str, Judgement, float]]:
+    """Gives each mutant's name, judgement and seconds as soon as it is judged."""
+    with ExitStack() as stack:
+        unchanged = Path(stack.enter_context(TemporaryDirectory(prefix="mutants-"))) / "unchanged"
+        copy_reference(unchanged)
+        # The safety cases wait longest, so they start first and overlap with the rest.
+        ordered = sorted(mutants, key=lambda name: mutants[name].broken.feature != "safety")
+        names = {}
+        for broker, width in {"redis": jobs, "rabbitmq": jobs // JOBS_PER_RABBITMQ or 1}.items():
+            runner = stack.enter_context(closing(Runner(broker, unchanged)))
+            pool = ThreadPoolExecutor(width)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            for name in ordered:
+                if mutants[name].broker == broker:
+                    names[pool.submit(runner.try_mutant, mutants[name])] = name
+        for future in as_completed(names):
+            yield names[future], *future.result()

@@ -36,7 +36,7 @@ class RunHarness:
         self.provided: set[str] = set()
         self.idle: dict[str, Namespace] = {}
         self.failed_starts: dict[str, tuple[str, list[str]]] = {}
-        self._source, self._images, self._timeout_scale = source, images, timeout_scale
+        self._source, self._images, self.timeout_scale = source, images, timeout_scale
         self._servers: dict[str, servers.Server] = {}
         self._roles_seen_ready: set[str] = set()
         self._cleanup = ExitStack()
@@ -113,7 +113,7 @@ class RunHarness:
         self, kind: type[DriverT], role: str, namespace: Namespace, settings: Mapping[str, Any]
     ) -> DriverT:
         settings = {**namespace.settings, **settings}
-        adapter = Adapter(self.manifest, role, settings, self._timeout_scale)
+        adapter = Adapter(self.manifest, role, settings, self.timeout_scale)
         namespace.cleanup.callback(adapter.kill)
         driver = kind(adapter, namespace.wire, namespace.result_store, self.probe, settings)
         namespace.drivers.append(driver)
