@@ -175,7 +175,8 @@ def test_a_cold_shutdown_restores_tasks(pool, signals, redis_url, project, journ
     worker = start_worker(project, OURS, app, "-P", pool, "-c", "2", "--pidfile", "worker.pid")
     for name in ("tick", "sleep"):
         app.send_task(name)
-    journal.wait_for("tick" if pool == "solo" else "sleep")
+    for name in ["tick"] if pool == "solo" else ["tick", "sleep"]:
+        journal.wait_for(name)
     for count, name in enumerate(signals, 1):
         os.kill(worker.pid, signal.Signals[name])
         journal.wait_for("how", count)

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.pool.child.base import PoolChild, dying_on_error, tasks_own_code
@@ -28,9 +28,9 @@ class ThreadsChild(PoolChild):
             threads.submit(self._run, number, delivery)
         # Their tasks are about to be restored. Each thread raises as soon as it runs Python code.
         self._has_ended = True
-        for thread, subprocesses in self._in_task.copy().items():
-            stop = ctypes.py_object(SystemExit)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), stop)
+        in_task = self._in_task.copy()
+        _raise_system_exit_in(list(in_task))
+        for subprocesses in in_task.values():
             subprocesses.kill()
 
     def _run(self, number: int, delivery: Delivery) -> None:
@@ -53,3 +53,12 @@ class ThreadsChild(PoolChild):
                 yield
             finally:
                 del self._in_task[threading.get_ident()]
+
+
+def _raise_system_exit_in(threads: list[int]) -> None:
+    # This thread gets one too. Under a tracer or a profiler, Python 3.11 runs no function in any
+    # thread until one of these exceptions has been raised, and the others may all be waiting.
+    raise_in, stop = ctypes.pythonapi.PyThreadState_SetAsyncExc, ctypes.py_object(SystemExit)
+    with suppress(SystemExit):
+        for thread in (*threads, threading.get_ident()):
+            raise_in(ctypes.c_ulong(thread), stop)
