@@ -88,7 +88,7 @@ def test_reload_keeps_celerys_options(redis_url, project):
 def test_every_process_runs_as_the_given_user_and_group(redis_url, project):
     source = "import sys\n@app.task(name='modules', shared=False)\ndef f(): return [*sys.modules]"
     app = project.app(redis_url, redis_url, source, CELERY)
-    # This Python may be in root's home. So a first worker finds out what to import beforehand.
+    # Only root may be able to read this Python. So a first worker finds out what to import early.
     worker = start_worker(project, OURS, app)
     preload = f"""
         import contextlib, importlib

@@ -140,12 +140,14 @@ def test_a_backlog_behind_a_silent_connection_starts_once(
     worker = our_worker(project, silenced, "--prefetch-multiplier", "4")
     journal.wait_for("held")
     worker.wait_for_log(" received", 4)
-    proxy.close_server_side()
     peer = our_worker(project, at_most_once_app(project, broker_url, redis_url))
+    proxy.close_server_side()
     wait_for_success(backlog)
     if not on_redis:
         # Until it notices, a worker acknowledges into the void and starts tasks, as Celery's does.
-        worker.wait_for_log("Trying again")
+        # The log cannot tell, since another of its connections may notice first.
+        inspect = app.control.inspect(timeout=1, limit=2)
+        wait_until(lambda: list((inspect.reserved() or {}).values()) == [[], []])
     journal.release("held")
     wait_for_success([held])
     assert (peer.stop(), worker.stop()) == (0, 0)
@@ -304,7 +306,9 @@ def kill():
     failed = {result.id for result in results if result.state == "FAILURE"}
     starts = started(journal, "short")
     assert (len(starts), killer.state) == (len(set(starts)), "FAILURE")
-    assert len(failed - set(starts)) <= 2
+    # One more for each process. The other process may also have begun a task, and not yet have
+    # reached the line that records it.
+    assert len(failed - set(starts)) <= 2 + 1
     assert failed | set(starts) == set(ids_of(results))
 
 

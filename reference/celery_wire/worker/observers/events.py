@@ -29,6 +29,7 @@ _BATCH_SIZE = 200
 # During an outage, the oldest are dropped beyond this many.
 _BUFFER_SIZE = 10_000
 _RETRY_PAUSE = 2.0
+_VERSION = version("celery-wire")
 _TYPES: dict[type[reports.Report], str] = {
     reports.Received: "task-received",
     reports.Started: "task-started",
@@ -54,7 +55,6 @@ class EventSender:
         self._core = core
         self._hostname = hostname
         self._interval = interval
-        self._version = version("celery-wire")
         self._waiting: deque[Event] = deque(maxlen=_BUFFER_SIZE)
         self._has_events = asyncio.Event()
         self._sending = asyncio.Lock()
@@ -82,7 +82,7 @@ class EventSender:
             processed=self._core.starts.total(),
             loadavg=[round(load, 2) for load in os.getloadavg()],
             sw_ident="celery-wire",
-            sw_ver=self._version,
+            sw_ver=_VERSION,
             sw_sys=platform.system(),
         )
         self._add(event)
