@@ -28,7 +28,7 @@ BEAT_STATE = "celery-wire.beat.entries.proj"
 
 
 def record_reference(broker: str) -> Iterator[Example]:
-    manifest = load_manifest("reference", load_spec().features)
+    manifest = load_manifest("reference", load_spec())
     with closing(RunHarness(manifest, "local", {broker: None}, timeout_scale=1)) as run:
         harness = CaseHarness(run, broker)
         try:

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from celery_conform.bundled_files import ADAPTERS
-from celery_conform.spec.requirements import BROKERS, CORE, ROLES
+from celery_conform.spec.requirements import BROKERS, CORE, ROLES, Spec
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Texts = Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
@@ -67,14 +67,15 @@ def matches_case(entry: str, case_id: str) -> bool:
     return entry in (case_id, case_id.partition("[")[0])
 
 
-def load_manifest(name_or_path: str, features: Collection[str]) -> Manifest:
+def load_manifest(name_or_path: str, spec: Spec) -> Manifest:
     path = _find(name_or_path)
     try:
         manifest = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Manifest)
         _refuse_unknown("role", manifest.roles, ROLES)
         _refuse_unknown("broker", manifest.brokers, BROKERS)
-        for claimed in manifest.roles.values():
-            _refuse_unknown("feature", claimed, features)
+        for role, claimed in manifest.roles.items():
+            _refuse_unknown("feature", claimed, spec.features)
+            _refuse_impossible_claims(spec, role, claimed)
         for known in manifest.known_failures:
             _refuse_unknown("broker", known.brokers, BROKERS)
         directory = (path.parent / manifest.directory).resolve()
@@ -103,3 +104,18 @@ def _refuse_unknown(kind: str, given: Iterable[str], known: Collection[str]) -> 
     for name in given:
         if name not in known:
             raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+
+
+def _refuse_impossible_claims(spec: Spec, role: str, claimed: Collection[str]) -> None:
+    """No case could check such a claim, so it would seem to hold."""
+    pairs = {(each.role, each.feature) for each in spec.requirements.values()}
+    possible = [name for name in spec.features if name != CORE and (role, name) in pairs]
+    for feature in claimed:
+        if feature not in (CORE, *possible):
+            owners = " or a ".join(each for each in ROLES if (each, feature) in pairs)
+            raise ValueError(
+                f"a {role} cannot claim {feature!r}, which is a feature of a {owners}. "
+                f"A {role} can claim {', '.join(possible) or 'only core'}"
+            )
+    if role == "result-reader" and not {"redis-results", "rpc-results"} & set(claimed):
+        raise ValueError("a result-reader has to claim redis-results, rpc-results or both")

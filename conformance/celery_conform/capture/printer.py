@@ -9,6 +9,7 @@ import click
 from celery_conform.capture.checker import Checker
 from celery_conform.capture.model import UNREAD, Capture, CaptureError, Finding, as_object
 from celery_conform.capture.tasks import task_fields
+from celery_conform.printable import hide_secrets
 from celery_conform.spec.requirements import load_spec
 
 _COLOURS = {"ok": "green", "warning": "yellow", "FAIL": "red", "ERROR": "red"}
@@ -16,6 +17,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "FAIL": "red", "ERROR": "red"}
 
 def as_text(text: str) -> str:
     """Escapes control characters, so that a message cannot control the terminal or fake a line."""
+    text = hide_secrets(text)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -10,7 +10,7 @@ from celery_conform.adapters.manifest import Manifest
 from celery_conform.adapters.process import AdapterWillNotStart
 from celery_conform.harness.case import CannotBeChecked, CaseHarness
 from celery_conform.plugin.collection import CASE
-from celery_conform.printable import printable, printable_lines
+from celery_conform.printable import hide_secrets, printable, printable_lines
 from celery_conform.reports.text import describe_failure
 from celery_conform.reports.verdicts import Outcome, Result, decide
 from celery_conform.servers import ServerError
@@ -56,10 +56,10 @@ class OutcomePlugin:
         ids = [each.id for each in case.requirements]
         if reason := case.why_unsupported(self.manifest):
             outcome = Outcome.UNSUPPORTED
-        elif isinstance(error, CannotBeChecked):
-            outcome, reason = Outcome.UNSUPPORTED, str(error)
+        elif isinstance(error, CannotBeChecked | pytest.skip.Exception):
+            # The case applies and has not run, so its cell is incomplete.
+            outcome, reason = Outcome.UNSUPPORTED, printable(str(error))
             made.outcome, made.longrepr = "skipped", (str(item.path), 0, reason)
-            ids = []  # They are claimed but not checked, so the verdict is "incomplete".
         else:
             reason = self.manifest.why_known_to_fail(case.id, case.broker)
             outcome = decide(error, is_must=case.is_must, known_to_fail=reason is not None)
@@ -84,6 +84,8 @@ class OutcomePlugin:
         if harness and error:
             harness.case_failed = True
 
+        reason = reason and hide_secrets(reason)
+        made.sections = [(title, printable_lines(text)) for title, text in made.sections]
         account = None if outcome in (Outcome.PASS, Outcome.UNSUPPORTED) else made.longreprtext
         result = Result(
             case.id, case.broker, case.role, case.feature, ids, outcome.value, reason, account

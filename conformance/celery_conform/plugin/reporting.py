@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
-from celery_conform.adapters.manifest import Manifest
+from celery_conform.plugin.collection import CollectionPlugin
+from celery_conform.plugin.selection import narrowed_by
 from celery_conform.printable import printable
 from celery_conform.reports.html import render_html
-from celery_conform.reports.json import build_report
-from celery_conform.reports.text import grid
-from celery_conform.reports.verdicts import Outcome, Result
-from celery_conform.spec.requirements import Spec
+from celery_conform.reports.json import Selection, build_report
+from celery_conform.reports.text import grid, totals, why_unchecked
+from celery_conform.reports.verdicts import Cell, Outcome, Result, cells, worst_of_each
 
 REPORTS: dict[str, Callable[[dict[str, Any]], str]] = {
     "json": lambda run: json.dumps(run, indent=2) + "\n",
@@ -37,12 +37,12 @@ def _writable(path: Path) -> Path:
 class ReportPlugin:
     """Reports on the whole run, and fails one in which no case ran."""
 
-    def __init__(
-        self, config: pytest.Config, spec: Spec, manifest: Manifest, is_main: bool
-    ) -> None:
+    def __init__(self, config: pytest.Config, collection: CollectionPlugin, is_main: bool) -> None:
         self.config = config
-        self.spec = spec
-        self.manifest = manifest
+        self.collection = collection
+        self.manifest = collection.manifest
+        self.is_main = is_main
+        self.verdicts: list[Cell] = []
         self.results: list[Result] = []
         self.warnings: list[str] = []
         self.servers_used: dict[str, dict[str, str]] = {}
@@ -61,19 +61,49 @@ class ReportPlugin:
                 self.warnings.append(report.longreprtext)
 
     def _nothing_ran(self) -> bool:
-        ran = any(result.outcome != Outcome.UNSUPPORTED for result in self.results)
-        return not ran and not self.config.getoption("collectonly")
+        return all(result.outcome == Outcome.UNSUPPORTED for result in self.results)
+
+    def _selection(self) -> Selection:
+        applicable = {
+            (case.id, case.broker)
+            for case in self.collection.all_cases
+            if not case.why_unsupported(self.manifest)
+        }
+        selected = {(case.id, case.broker) for case in self.collection.selected}
+        outcomes = {(each.case, each.broker): each.outcome for each in self.results}
+        ran = {key for key, outcome in outcomes.items() if outcome != Outcome.UNSUPPORTED}
+        return Selection(
+            narrowed_by(self.config),
+            len(applicable),
+            len(applicable & selected),
+            len(applicable & ran),
+            complete=bool(applicable) and applicable <= outcomes.keys(),
+            timeout_scale=self.config.getoption("timeout_scale"),
+        )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self.is_main:
+            return
         if session.exitstatus == pytest.ExitCode.OK and self._nothing_ran():
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        spec = self.collection.spec
+        self.results = worst_of_each(self.results)
+        self.verdicts = cells(spec, self.manifest, self.collection.all_cases, self.results)
         for kind, path in self.report_paths.items():
             run = build_report(
-                self.spec, self.manifest, self.servers_used, self.results, int(session.exitstatus)
+                spec,
+                self.manifest,
+                self.servers_used,
+                self._selection(),
+                self.verdicts,
+                self.results,
+                int(session.exitstatus),
             )
             path.write_text(REPORTS[kind](run), encoding="utf-8")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if not self.is_main:
+            return
         write = terminalreporter.write_line
         for account in self.warnings:
             terminalreporter.section("warning", sep="_")
@@ -83,11 +113,15 @@ class ReportPlugin:
         for name, server in self.servers_used.items():
             write(printable(f"{name} {server['version']} ({server['origin']})"))
         if self.results:
-            write(f"\n{grid(self.spec, self.results)}")
+            write(f"\n{grid(self.verdicts, self.results)}")
         for result in self.results:
             if result.outcome not in (Outcome.PASS, Outcome.UNSUPPORTED):
                 line = f"{result.outcome}: {result.case} on {result.broker}"
                 line += f" ({', '.join(result.requirements)})"
                 write(printable(f"{line}: {result.reason}" if result.reason else line))
+        for line in why_unchecked(self.verdicts, self.results):
+            write(line)
         if self._nothing_ran():
             write("No case ran, so nothing is shown to conform.", red=True)
+        else:
+            write("\n".join(totals(self._selection(), self.verdicts)))

@@ -12,6 +12,7 @@ from celery_conform.harness.run import RunHarness
 from celery_conform.plugin.collection import CollectionPlugin
 from celery_conform.plugin.outcomes import HARNESS, OutcomePlugin
 from celery_conform.plugin.reporting import ReportPlugin
+from celery_conform.plugin.selection import SelectionPlugin
 from celery_conform.printable import printable, printable_lines
 from celery_conform.servers import ServerError
 from celery_conform.spec.requirements import BROKERS, SpecError, load_spec
@@ -21,21 +22,25 @@ def register_plugins(config: pytest.Config) -> None:
     """Checks the options, and registers the plugins that make pytest run the suite."""
     try:
         spec = load_spec()
-        manifest = load_manifest(config.getoption("impl"), spec.features)
+        manifest = load_manifest(config.getoption("impl"), spec)
     except (SpecError, ManifestError) as error:
         raise pytest.UsageError(printable(str(error))) from error
     manifest = in_writable_folder(manifest)
     if not config.getoption("timeout_scale") > 0:
         raise pytest.UsageError("--timeout-scale must be above 0")
+    if not __debug__:
+        raise pytest.UsageError("python -O and PYTHONOPTIMIZE remove checks that the cases need")
     # Some pika 1.x releases lack the class that replaces BlockingConnection.
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
     # With pytest-xdist, the main process installs and reports, and the others run the cases.
     is_main = not hasattr(config, "workerinput") and not config.getoption("collectonly")
+    collection = CollectionPlugin(config, spec, manifest)
     plugins = {
         "conformance-harness": HarnessPlugin(config, manifest, is_main),
-        "conformance-collection": CollectionPlugin(config, spec, manifest),
+        "conformance-collection": collection,
+        "conformance-selection": SelectionPlugin(config, collection),
         "conformance-outcomes": OutcomePlugin(manifest),
-        "conformance-reports": ReportPlugin(config, spec, manifest, is_main),
+        "conformance-reports": ReportPlugin(config, collection, is_main),
     }
     for name, plugin in plugins.items():
         config.pluginmanager.register(plugin, name)

@@ -9,22 +9,52 @@ from rich.table import Table
 
 from celery_conform.harness.planning import Case
 from celery_conform.printable import printable
-from celery_conform.reports.verdicts import Result, cells
-from celery_conform.spec.requirements import BROKERS, Spec
+from celery_conform.reports.json import Selection
+from celery_conform.reports.verdicts import Cell, Outcome, Result
+from celery_conform.spec.requirements import BROKERS, SPEC_VERSION
 
 
-def grid(spec: Spec, results: Sequence[Result]) -> str:
+def grid(verdicts: Sequence[Cell], results: Sequence[Result]) -> str:
+    """The rows and columns in which some case was selected."""
     brokers = [broker for broker in BROKERS if any(each.broker == broker for each in results)]
+    selected = {(each.role, each.feature) for each in results}
     table = Table("role", "feature", *brokers, box=box.SIMPLE_HEAD, show_edge=False)
     rows: dict[tuple[str, str], dict[str, str]] = {}
-    for cell in cells(spec, results):
-        rows.setdefault((cell.role, cell.feature), {})[cell.broker] = str(cell)
+    for cell in verdicts:
+        if (cell.role, cell.feature) in selected:
+            rows.setdefault((cell.role, cell.feature), {})[cell.broker] = str(cell)
     for heading, row in rows.items():
         table.add_row(*heading, *(row.get(broker, "-") for broker in brokers))
-    console = Console(width=100, color_system=None)
+    console = Console(width=120, color_system=None)
     with console.capture() as capture:
         console.print(table)
     return capture.get()
+
+
+def why_unchecked(verdicts: Sequence[Cell], results: Sequence[Result]) -> list[str]:
+    """A line for each reason why a claimed MUST had only unsupported cases."""
+    missing = {(id, cell.broker) for cell in verdicts for id in cell.unchecked}
+    by_reason: dict[str | None, set[str]] = {}
+    for result in results:
+        ids = {id for id in result.requirements if (id, result.broker) in missing}
+        if ids and result.outcome == Outcome.UNSUPPORTED:
+            by_reason.setdefault(result.reason, set()).update(ids)
+    return [
+        printable(f"unchecked, since {reason}: {', '.join(sorted(ids))}")
+        for reason, ids in by_reason.items()
+    ]
+
+
+def totals(selection: Selection, verdicts: Sequence[Cell]) -> list[str]:
+    claimed = [cell for cell in verdicts if cell.verdict != Outcome.UNSUPPORTED]
+    ran = f"{selection.ran} of {selection.applicable} applicable cases run."
+    if selection.narrowed_by:
+        ran += f" Narrowed by: {' '.join(selection.narrowed_by)}"
+    conforming = sum(cell.conforms for cell in claimed)
+    return [
+        printable(ran),
+        f"{conforming} of {len(claimed)} claimed cells conform to spec {SPEC_VERSION}.",
+    ]
 
 
 def describe_failure(

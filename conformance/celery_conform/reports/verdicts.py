@@ -1,11 +1,23 @@
 """The rules that give each case an outcome, and each role, feature and broker a verdict."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import product
 
-from celery_conform.spec.requirements import BROKERS, CORE, ROLES, Requirement, Spec
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.harness.planning import Case
+from celery_conform.spec.requirements import (
+    BROKERS,
+    CORE,
+    ROLES,
+    SPEC_VERSION,
+    VERSIONS,
+    Requirement,
+    Spec,
+)
+
+INCOMPLETE = "incomplete"
 
 
 class Outcome(StrEnum):
@@ -17,6 +29,11 @@ class Outcome(StrEnum):
     UNSUPPORTED = "unsupported"
     KNOWN_FAILURE = "known failure"
     HARNESS_ERROR = "harness error"
+
+
+FAILURES = (Outcome.FAIL, Outcome.HARNESS_ERROR, Outcome.KNOWN_FAILURE)
+CONFORMING = (Outcome.WARNING, Outcome.PASS)
+WORST_FIRST = (*FAILURES, Outcome.UNSUPPORTED, *CONFORMING)
 
 
 @dataclass(frozen=True)
@@ -35,7 +52,10 @@ class Result:
 
 @dataclass(frozen=True)
 class Cell:
-    """The verdict for a role and feature on a broker. It conforms only if the role's core does."""
+    """The verdict for a role and feature on a broker. schemas/suite/report.json has each field.
+
+    The defaults are for a report of spec 1.0, which has only the fields up to `conforms`.
+    """
 
     role: str
     feature: str
@@ -44,9 +64,22 @@ class Cell:
     passed: int
     ran: int
     conforms: bool
+    spec_version: str = VERSIONS[0]
+    conforms_to: str | None = None
+    applicable: int | None = None
+    unchecked: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.verdict} {self.passed}/{self.ran}" if self.ran else self.verdict
+        notes = []
+        if self.applicable and self.ran < self.applicable:
+            notes.append(f"{self.ran} of {self.applicable} run")
+        elif self.unchecked:
+            notes.append(f"{len(self.unchecked)} MUST unchecked")
+        if self.conforms_to and not self.conforms:
+            notes.append(f"meets {self.conforms_to}")
+        counted = self.ran and self.verdict != INCOMPLETE
+        text = f"{self.verdict} {self.passed}/{self.ran}" if counted else self.verdict
+        return f"{text} ({', '.join(notes)})" if notes else text
 
 
 def decide(error: BaseException | None, *, is_must: bool, known_to_fail: bool) -> Outcome:
@@ -69,40 +102,106 @@ def unchecked(requirements: Iterable[Requirement], checked: Collection[str]) -> 
     ]
 
 
-def verdict(results: Sequence[Result], requirements: Iterable[Requirement]) -> str:
-    """One cell of the grid, from the results and requirements of a role, feature and broker."""
-    outcomes = {result.outcome for result in results}
-    for worst in (Outcome.FAIL, Outcome.HARNESS_ERROR, Outcome.KNOWN_FAILURE):
-        if worst in outcomes:
-            return worst.value
-    if outcomes == {Outcome.UNSUPPORTED}:
-        return Outcome.UNSUPPORTED.value
-    if unchecked(requirements, {name for result in results for name in result.requirements}):
-        return "incomplete"
-    return (Outcome.WARNING if Outcome.WARNING in outcomes else Outcome.PASS).value
+def worst_of_each(results: Iterable[Result]) -> list[Result]:
+    """One result for each case and broker. A second can come from a teardown or a repeated run."""
+    worst: dict[tuple[str, str], Result] = {}
+    for result in sorted(results, key=lambda each: WORST_FIRST.index(Outcome(each.outcome))):
+        worst.setdefault((result.case, result.broker), result)
+    return sorted(worst.values(), key=lambda each: (each.case, each.broker))
 
 
-def cells(spec: Spec, results: Sequence[Result]) -> list[Cell]:
-    """The cells that have at least one case, in the order of the grid."""
-    found: dict[tuple[str, str, str], Cell] = {}
+@dataclass(frozen=True)
+class _Evidence:
+    """A cell's requirements, and the outcome of each case that applies. None means "not run"."""
+
+    requirements: list[Requirement]
+    outcomes: dict[Case, str | None]
+
+    @property
+    def ran(self) -> list[str]:
+        return [each for each in self.outcomes.values() if each is not None]
+
+    @property
+    def unchecked(self) -> list[str]:
+        ran = [case for case, outcome in self.outcomes.items() if outcome is not None]
+        return unchecked(self.requirements, {each.id for case in ran for each in case.requirements})
+
+    @property
+    def verdict(self) -> str:
+        for worst in FAILURES:
+            if worst in self.ran:
+                return worst.value
+        if len(self.ran) < len(self.outcomes) or self.unchecked:
+            return INCOMPLETE
+        return (Outcome.WARNING if Outcome.WARNING in self.ran else Outcome.PASS).value
+
+    def as_of(self, version: str) -> "_Evidence":
+        """Leaves out what later versions added or raised. A correction binds earlier ones too."""
+        earlier = VERSIONS[: VERSIONS.index(version) + 1]
+        binding = [
+            each
+            for each in self.requirements
+            if each.version in earlier or each.change == "corrected"
+        ]
+        outcomes = {
+            case: outcome
+            for case, outcome in self.outcomes.items()
+            if any(each in binding for each in case.requirements)
+        }
+        return _Evidence(binding, outcomes)
+
+
+def cells(
+    spec: Spec, manifest: Manifest, cases: Sequence[Case], results: Iterable[Result]
+) -> list[Cell]:
+    """The grid. `cases` are all that the suite has, whichever of them were selected."""
+    outcomes = {
+        (each.case, each.broker): each.outcome
+        for each in worst_of_each(results)
+        if each.outcome != Outcome.UNSUPPORTED
+    }
+    applicable = [case for case in cases if not case.why_unsupported(manifest)]
+
+    def evidence(role: str, feature: str, broker: str) -> _Evidence:
+        requirements = [
+            each
+            for each in spec.requirements.values()
+            if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
+        ]
+        own = [c for c in applicable if (c.role, c.feature, c.broker) == (role, feature, broker)]
+        return _Evidence(requirements, {case: outcomes.get((case.id, broker)) for case in own})
+
+    grid = []
     for role, feature, broker in product(ROLES, spec.features, BROKERS):
-        key = role, feature, broker
-        own = [each for each in results if (each.role, each.feature, each.broker) == key]
-        if not own:
+        own = evidence(role, feature, broker)
+        if not own.requirements:
             continue
-        word = verdict(own, _required(spec, *key))
-        ran = [each.outcome for each in own if each.outcome != Outcome.UNSUPPORTED]
-        core = found.get((role, CORE, broker))
-        # A role's core can be empty, as the result reader's is.
-        has_core = core.conforms if core else not unchecked(_required(spec, role, CORE, broker), ())
-        conforms = (feature == CORE or has_core) and word in (Outcome.PASS, Outcome.WARNING)
-        found[key] = Cell(*key, word, ran.count(Outcome.PASS), len(ran), conforms)
-    return list(found.values())
+        if broker in manifest.brokers and manifest.claims(role, feature):
+            grid.append(_judge(role, feature, broker, own, evidence(role, CORE, broker)))
+        else:
+            word = Outcome.UNSUPPORTED.value
+            grid.append(Cell(role, feature, broker, word, 0, 0, False, SPEC_VERSION, applicable=0))
+    return grid
 
 
-def _required(spec: Spec, role: str, feature: str, broker: str) -> list[Requirement]:
-    return [
-        each
-        for each in spec.requirements.values()
-        if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
+def _judge(role: str, feature: str, broker: str, own: _Evidence, core: _Evidence) -> Cell:
+    # A role's core can be empty, as the result reader's is. The cell itself needs a case that ran.
+    met = [
+        version
+        for version in VERSIONS
+        if own.as_of(version).ran
+        and all(each.as_of(version).verdict in CONFORMING for each in (own, core))
     ]
+    return Cell(
+        role,
+        feature,
+        broker,
+        verdict=own.verdict if own.ran else INCOMPLETE,
+        passed=own.ran.count(Outcome.PASS),
+        ran=len(own.ran),
+        conforms=SPEC_VERSION in met,
+        spec_version=SPEC_VERSION,
+        conforms_to=met[-1] if met else None,
+        applicable=len(own.outcomes),
+        unchecked=own.unchecked,
+    )

@@ -65,7 +65,7 @@ def test_without_a_fault_the_toy_passes_but_a_partial_run_gives_no_verdict(run_s
     status, output = run_suite("none", *FAULTS.values())
     assert status == 0, output
     assert re.search(r"producer +time-limits +pass 3/3", output)
-    assert re.search(r"producer +core +incomplete 5/5", output)
+    assert re.search(r"producer +core +incomplete \(5 of \d\d run\)", output)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

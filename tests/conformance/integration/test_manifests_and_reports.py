@@ -36,7 +36,7 @@ def test_the_probes_answers_fit_the_schema():
 
 def test_init_writes_a_valid_manifest_and_overwrites_none(tmp_path):
     assert conform(tmp_path, "init")[0] == 0
-    assert load_manifest(str(tmp_path), load_spec().features).claims("producer", "core")
+    assert load_manifest(str(tmp_path), load_spec()).claims("producer", "core")
     (tmp_path / "manifest.toml").write_text("mine")
     status, output = conform(tmp_path, "init")
     assert (status, (tmp_path / "manifest.toml").read_text()) == (1, "mine")
@@ -78,7 +78,10 @@ def test_the_json_report_has_versions_verdicts_and_cases(failed_run):
     assert written["implementation"] == {"name": MARKUP, "version": "1"}
     assert written["brokers"]["redis"]["version"][0].isdigit()
     verdicts = [(each["feature"], each["verdict"], each["ran"]) for each in written["verdicts"]]
-    assert verdicts == [("core", "incomplete", 1), ("time-limits", "fail", 3)]
+    claimed = [each for each in verdicts if each[1] != "unsupported"]
+    assert claimed == [("core", "incomplete", 1), ("time-limits", "fail", 3)]
+    assert (written["selection"]["ran"], written["selection"]["complete"]) == (4, False)
+    assert written["selection"]["narrowed_by"][1].startswith("-k 'gives_each_task")
     assert written["cases"]["producer.gives_each_task_its_own_id"]["redis"]["outcome"] == "pass"
 
 

@@ -21,7 +21,7 @@ reason = "Why."
 
 def load(tmp_path, text):
     (tmp_path / "manifest.toml").write_bytes(text.encode())
-    return load_manifest(str(tmp_path), SPEC.features)
+    return load_manifest(str(tmp_path), SPEC)
 
 
 def test_a_manifest_saved_on_windows_reads_the_same(tmp_path):
@@ -38,6 +38,8 @@ def test_a_manifest_saved_on_windows_reads_the_same(tmp_path):
         ('["./toy"]', "[]", "a `command` or an `image`"),
         ("worker =", "cook =", "unknown role 'cook'"),
         ('"eta"', '"magic"', "unknown feature 'magic'"),
+        ("worker =", "producer =", "a producer cannot claim 'eta', .* of a worker.* only core"),
+        ("[roles]", "[roles]\nresult-reader = []", "has to claim redis-results, rpc-results or"),
         ('"redis"', '"sqs"', "unknown broker 'sqs'"),
         ('"Why."', '""', "reason"),
     ],

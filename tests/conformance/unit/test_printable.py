@@ -5,8 +5,54 @@ import pytest
 from celery_conform.printable import printable
 
 
-def test_a_password_is_not_printed():
-    assert printable("no redis://:secret@host:1/2") == "no redis://:***@host:1/2"
+@pytest.mark.parametrize(
+    "form",
+    [
+        "no redis://:{}@host:1/2 here",
+        "amqp://user:{}@host/%2F",
+        "amqp://me@example.com:{}@host",
+        "redis://{}@host",
+        "sentinel://:{}@a:26379;sentinel://:{}@b:26379/0",
+        "amqp://a:{}@one,amqp://b:{}@two",
+        "redis://host/0?password={}",
+        "redis://host/0?db=1&sentinel_password={}&x=2",
+        "rediss://host?ssl_keyfile=k.pem&SSL_Password={} failed",
+        "redis+socket:///run/redis.sock?pass%77ord={}",
+        "redis://a?password={};redis://b?password={}",
+        "https://host/?api_key={}&access_token={}&X-Amz-Signature={}",
+        "https://host/?a=1&amp;client_secret={}",
+        "https://host/?next=redis://host?password={}",
+        "url=redis%3A%2F%2Fuser%3A{}%40host%2F0",
+        "redis%3a%2f%2fhost%3Fdb%3D1%26password%3D{}%26x%3D2",
+        r'{{"url":"redis:\/\/:{}@host","node":"w@h"}}',
+        r'{{"url":"redis://host?db=1\u0026password={}","node":"w@h"}}',
+        r'"{{\"url\": \"redis://host?password={}\"}}"',
+    ],
+)
+@pytest.mark.parametrize("secret", ["hunter2", "p%40ss%2Fw", "it's!"])
+def test_a_secret_in_a_url_is_hidden(form, secret):
+    assert printable(form.format(*[secret] * 3)) == form.format(*["***"] * 3)
+
+
+@pytest.mark.parametrize("secret", ["p@ss", "a?key=b", "a/b", "a#b?c", "a:b", "12/3", "a;b,c"])
+def test_a_password_that_is_not_escaped_is_hidden(secret):
+    assert printable(f"redis://me:{secret}@host/0") == "redis://me:***@host/0"
+
+
+def test_a_secret_is_hidden_before_the_line_is_cut():
+    assert "hunt" not in printable("a" * 1985 + "redis://:hunter2@host")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "worker@host on redis://host:6379/0?db=1&routing=x as me@example.com",
+        '{"url":"redis://host:6379/0","node":"w@h"}',
+        "https://example.com/@scope/package",
+    ],
+)
+def test_text_without_a_secret_is_kept(line):
+    assert printable(line) == line
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,35 @@
 
 import pytest
 
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.harness.planning import plan_case
 from celery_conform.reports.verdicts import Result, cells, decide, unchecked
-from tests.support.sample_spec import REQUIREMENTS, SPEC
+from celery_conform.spec.requirements import Spec, parse_requirements
+from tests.support.sample_spec import REQUIREMENTS
+
+CHAPTER = """\
+- **A-1** (worker, core): A worker MUST work.
+- **A-2** (worker, core): A worker SHOULD be kind.
+- **A-3** (worker, core): A worker MUST think. *Not observable:* it leaves no trace.
+- **A-4** (worker, eta): A worker MUST wait.
+- **A-5** (result-reader, eta): A reader MUST wait.
+"""
+LATER = "- **A-6** (worker, {}, {} in 1.1): A worker MUST rest."
+
+
+def judge(*rows, cell=("worker", "core"), later="", brokers=("redis",)):
+    """Each row is a case: a requirement, then its outcomes. `needs` makes it inapplicable."""
+    requirements = {each.id: each for each in parse_requirements(CHAPTER + later)}
+    spec = Spec(requirements, ("core", "eta", "retry", "pool"))
+    claims = {"worker": ("eta", "pool"), "result-reader": ("eta",)}
+    cases, results = [], []
+    for number, (id, *outcomes) in enumerate(rows):
+        needs = ["retry"] if outcomes == ["needs"] else []
+        cases.append(case := plan_case(spec, f"a.b{number}", "redis", [id], needs))
+        for outcome in ["unsupported"] if needs else outcomes:
+            results.append(Result(case.id, "redis", case.role, case.feature, [id], outcome))
+    grid = cells(spec, Manifest("toy", "1", brokers, claims, ("toy",)), cases, results)
+    return next(each for each in grid if (each.role, each.feature) == cell)
 
 
 @pytest.mark.parametrize(
@@ -33,32 +60,66 @@ def test_outcomes(error, is_must, known_to_fail, outcome):
 
 
 @pytest.mark.parametrize(
-    ("outcomes", "checked", "cell"),
+    ("rows", "text", "conforms"),
     [
-        (["unsupported"], "TASK-001", "unsupported"),
-        (["pass", "unsupported"], "TASK-001", "pass 1/1"),
-        (["pass", "warning"], "TASK-001", "warning 1/2"),
-        (["pass"], "TASK-003", "incomplete 1/1"),
-        (["pass", "warning", "known failure"], "TASK-001", "known failure 1/3"),
-        (["known failure", "harness error"], "TASK-001", "harness error 0/2"),
-        (["harness error", "fail", "pass"], "TASK-003", "fail 1/3"),
+        ([["A-1", "pass"], ["A-1", "pass"]], "pass 2/2", True),
+        ([["A-1", "pass"], ["A-2", "warning"]], "warning 1/2", True),
+        ([["A-1", "pass"], ["A-1", "needs"]], "pass 1/1", True),
+        ([["A-1", "pass", "pass"], ["A-1"]], "incomplete (1 of 2 run)", False),
+        ([["A-1", "pass"], ["A-2"]], "incomplete (1 of 2 run)", False),
+        ([["A-1", "pass"], ["A-1", "unsupported"]], "incomplete (1 of 2 run)", False),
+        ([["A-1"]], "incomplete (0 of 1 run)", False),
+        ([["A-1", "needs"], ["A-2", "pass"]], "incomplete (1 MUST unchecked)", False),
+        ([["A-1", "needs"]], "incomplete (1 MUST unchecked)", False),
+        ([["A-1", "pass", "harness error"]], "harness error 0/1", False),
+        ([["A-1", "fail", "pass"]], "fail 0/1", False),
+        ([["A-1", "known failure"], ["A-2", "warning"]], "known failure 0/2", False),
+        ([["A-1", "known failure"], ["A-1", "harness error"]], "harness error 0/2", False),
+        ([["A-1", "harness error"], ["A-1", "fail"], ["A-1"]], "fail 0/2 (2 of 3 run)", False),
     ],
 )
-def test_verdicts(outcomes, checked, cell):
-    results = [Result("a.b", "redis", "producer", "core", [checked], each) for each in outcomes]
-    assert [str(each) for each in cells(SPEC, results)] == [cell]
+def test_verdicts(rows, text, conforms):
+    cell = judge(*rows)
+    assert (str(cell), cell.conforms, cell.spec_version) == (text, conforms, "1.1")
+    assert cell.conforms_to == ("1.1" if conforms else None)
 
 
-@pytest.mark.parametrize(("core", "conforms"), [("warning", True), ("known failure", False)])
+def test_what_is_not_claimed_is_unsupported():
+    cell = judge(["A-1", "unsupported"], brokers=("rabbitmq",))
+    assert (str(cell), cell.conforms, cell.applicable) == ("unsupported", False, 0)
+
+
+@pytest.mark.parametrize(
+    ("core", "conforms"), [(["pass"], True), (["known failure"], False), ([], False)]
+)
 def test_a_feature_conforms_only_if_the_core_does(core, conforms):
-    results = [
-        Result("a.b", "redis", "worker", "core", [], core),
-        Result("a.c", "redis", "worker", "eta", ["TASK-004"], "pass"),
-    ]
-    assert cells(SPEC, results)[1].conforms is conforms
+    cell = judge(["A-1", *core], ["A-4", "pass"], cell=("worker", "eta"))
+    assert (cell.verdict, cell.conforms) == ("pass", conforms)
 
 
-@pytest.mark.parametrize(("role", "conforms"), [("result-reader", True), ("producer", False)])
-def test_a_core_with_no_results_counts_only_if_it_requires_nothing(role, conforms):
-    (cell,) = cells(SPEC, [Result("a.b", "redis", role, "eta", [], "pass")])
-    assert cell.conforms is conforms
+def test_a_core_can_be_empty():
+    assert judge(["A-5", "pass"], cell=("result-reader", "eta")).conforms
+
+
+@pytest.mark.parametrize(
+    ("change", "outcomes", "text", "version"),
+    [
+        ("new", ["pass"], "pass 2/2", "1.1"),
+        ("new", ["fail"], "fail 1/2 (meets 1.0)", "1.0"),
+        ("new", [], "incomplete (1 of 2 run, meets 1.0)", "1.0"),
+        ("raised", ["fail"], "fail 1/2 (meets 1.0)", "1.0"),
+        ("corrected", ["fail"], "fail 1/2", None),
+    ],
+)
+def test_a_cell_can_meet_an_earlier_version(change, outcomes, text, version):
+    rows = [["A-1", "pass"], ["A-4", "pass"], ["A-6", *outcomes]]
+    later = LATER.format("core", change)
+    core = judge(*rows, later=later)
+    assert (str(core), core.conforms_to, core.conforms) == (text, version, version == "1.1")
+    assert judge(*rows, later=later, cell=("worker", "eta")).conforms_to == version
+
+
+def test_a_new_feature_meets_no_earlier_version():
+    rows = [["A-1", "pass"], ["A-6", "fail"]]
+    cell = judge(*rows, later=LATER.format("pool", "new"), cell=("worker", "pool"))
+    assert cell.conforms_to is None
