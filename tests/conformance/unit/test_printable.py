@@ -34,9 +34,13 @@ def test_a_secret_in_a_url_is_hidden(form, secret):
     assert printable(form.format(*[secret] * 3)) == form.format(*["***"] * 3)
 
 
-@pytest.mark.parametrize("secret", ["p@ss", "a?key=b", "a/b", "a#b?c", "a:b", "12/3", "a;b,c"])
+@pytest.mark.parametrize("secret", ["p@ss", "a/b", "a#b?c", "a:b", "12/3", "a;b,c"])
 def test_a_password_that_is_not_escaped_is_hidden(secret):
     assert printable(f"redis://me:{secret}@host/0") == "redis://me:***@host/0"
+
+
+def test_a_url_that_can_be_read_in_two_ways_is_hidden_in_both():
+    assert printable("redis://me:a?key=b@host/0") == "redis://me:***"
 
 
 def test_a_secret_is_hidden_before_the_line_is_cut():
