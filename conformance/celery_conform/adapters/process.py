@@ -25,6 +25,15 @@ SETTINGS_VARIABLE = "CELERY_CONFORM"
 MARKER = b"@conform "
 # Far from UTC, so that an implementation that mistakes local time for UTC fails a case.
 TIME_ZONE = "Asia/Tokyo"
+# Celery prefers these to its settings, so an adapter would take tasks from the user's own broker.
+OVERRIDES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+    "CELERY_CONFIG_MODULE",
+    "CELERY_LOADER",
+)
 LOG_LINES_KEPT = 40
 POLL_SECONDS = 0.01
 STEP_SECONDS = 20
@@ -52,7 +61,8 @@ class Adapter:
         self._command = manifest.command_for(role)
         self._image = manifest.image
         self._directory = manifest.directory
-        self._environment = {**os.environ, "TZ": TIME_ZONE, SETTINGS_VARIABLE: json.dumps(settings)}
+        inherited = {name: value for name, value in os.environ.items() if name not in OVERRIDES}
+        self._environment = {**inherited, "TZ": TIME_ZONE, SETTINGS_VARIABLE: json.dumps(settings)}
         self.start()
 
     def start(self) -> None:
