@@ -65,6 +65,8 @@ def build(app, forms, workflow):
     else:
         immutable = workflow.get("immutable", False)
         signature = app.signature(workflow["task"], workflow["args"], immutable=immutable)
+    if "options" in workflow:  # Only for Celery as the peer in `--against`.
+        signature.set(**workflow["options"])
     for callback in each("link"):
         signature.link(callback)
     for errback in each("link_error"):

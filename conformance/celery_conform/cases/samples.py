@@ -56,7 +56,7 @@ ROUTED_QUEUES = [
 RESULT_PREFIXES = {"bare": ("app1", "app1_"), "with-separator": ("app1:", "app1:")}
 
 
-def exactly(value):
+def exactly(value: object) -> str:
     """For comparing values without Python's `True == 1`."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
 

@@ -9,6 +9,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--impl", help="a bundled adapter, such as reference or celery, or a manifest's path"
     )
     group.addoption(
+        "--against",
+        action="append",
+        choices=["celery", "celery-5.5", "celery-5.6"],
+        help="run with this real Celery as the peer, in place of the conformance cases",
+    )
+    group.addoption(
         "--broker",
         action="append",
         choices=["redis", "rabbitmq"],

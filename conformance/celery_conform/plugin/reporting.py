@@ -21,7 +21,7 @@ REPORTS: dict[str, Callable[[dict[str, Any]], str]] = {
 }
 
 
-def _writable(path: Path) -> Path:
+def writable(path: Path) -> Path:
     """Empties the file before the run.
 
     A bad path then fails at once, and an earlier run's report cannot be mistaken for this one's.
@@ -47,7 +47,7 @@ class ReportPlugin:
         self.warnings: list[str] = []
         self.servers_used: dict[str, dict[str, str]] = {}
         self.report_paths = {
-            kind: _writable(config.invocation_params.dir / path)
+            kind: writable(config.invocation_params.dir / path)
             for kind in REPORTS
             if is_main and (path := config.getoption(f"report_{kind}"))
         }

@@ -9,6 +9,7 @@ from celery_conform.adapters.install import InstallError, in_writable_folder, in
 from celery_conform.adapters.manifest import Manifest, ManifestError, load_manifest
 from celery_conform.harness.case import CaseHarness
 from celery_conform.harness.run import RunHarness
+from celery_conform.plugin.against import AgainstPlugin
 from celery_conform.plugin.collection import CollectionPlugin
 from celery_conform.plugin.outcomes import HARNESS, OutcomePlugin
 from celery_conform.plugin.reporting import ReportPlugin
@@ -34,6 +35,12 @@ def register_plugins(config: pytest.Config) -> None:
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
     # With pytest-xdist, the main process installs and reports, and the others run the cases.
     is_main = not hasattr(config, "workerinput") and not config.getoption("collectonly")
+    if config.getoption("against"):
+        harness = HarnessPlugin(config, manifest, is_main)
+        against = AgainstPlugin(config, spec, manifest, lambda: harness.run_harness, is_main)
+        config.pluginmanager.register(harness, "conformance-harness")
+        config.pluginmanager.register(against, "conformance-against")
+        return
     collection = CollectionPlugin(config, spec, manifest)
     plugins = {
         "conformance-harness": HarnessPlugin(config, manifest, is_main),

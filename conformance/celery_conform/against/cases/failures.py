@@ -1,0 +1,27 @@
+"""An error in the other side's task reaches the caller as an error."""
+
+from celery_conform.against.pair import Pair
+from celery_conform.against.planning import BOTH_BACKENDS, case
+from celery_conform.drivers.probe import raises, returns
+
+
+@case(producer=[], directions=["from-celery"])
+def goes_on_after_a_task_fails(pair: Pair) -> None:
+    task = pair.send(raises("out of stock"))
+    pair.runs(task)
+    pair.runs_only(task, 1)
+
+
+@case(backends=BOTH_BACKENDS)
+def reports_an_error_with_its_message(pair: Pair) -> None:
+    task = pair.send(raises("naïve: out of stock"))
+    pair.runs(task)
+    pair.gets_error(task, "naïve: out of stock")
+
+
+@case(backends=BOTH_BACKENDS)
+def takes_no_value_for_an_error(pair: Pair) -> None:
+    value = {"exc_type": "ValueError", "exc_message": ["only a value"], "exc_module": "builtins"}
+    task = pair.send(returns(value))
+    pair.runs(task)
+    pair.gets_value(task, value)
