@@ -28,8 +28,14 @@ def choose(mutants: dict[str, Mutant], patterns: tuple[str, ...]) -> dict[str, M
 @click.command(context_settings={"show_default": True})
 @click.argument("patterns", nargs=-1)
 @click.option("--jobs", type=click.IntRange(min=1), default=8, help="Mutants on Redis at once.")
+@click.option(
+    "--timeout-scale",
+    type=click.FloatRange(min=0, min_open=True),
+    default=0.25,
+    help="Multiplies the suite's timeouts on the first try. Raise it on a slow machine.",
+)
 @click.option("--verbose", "-v", is_flag=True, help="Show how each mutant was caught.")
-def main(patterns: tuple[str, ...], jobs: int, verbose: bool) -> None:
+def main(patterns: tuple[str, ...], jobs: int, timeout_scale: float, verbose: bool) -> None:
     """Check that the suite catches the mutants of the reference.
 
     PATTERNS choose mutants by name or by requirement, such as acks-early, LIFE-006 or 'FLOW-*'.
@@ -37,7 +43,7 @@ def main(patterns: tuple[str, ...], jobs: int, verbose: bool) -> None:
     chosen = choose(load_mutants(), patterns)
     missed = []
     try:
-        for name, judgement, seconds in try_mutants(chosen, jobs):
+        for name, judgement, seconds in try_mutants(chosen, jobs, timeout_scale):
             heading = f"{judgement.verdict:<11}{chosen[name].requirement:<11}{seconds:3.0f} s"
             click.echo(f"{heading}  {name}  {judgement.case}".rstrip())
             if judgement.verdict != "caught":

@@ -11,11 +11,6 @@ Verdict = Literal["caught", "survived", "too broad", "not judged", "stale"]
 # Runs the case with this id, with the timeouts at this scale.
 RunCase = Callable[[str, float], CaseResult]
 
-# Many mutants are caught by a timeout, so the first try has short ones.
-TIMEOUT_SCALES = (0.25, 1, 4)
-# The unchanged reference gets only this share of the mutant's time, so that a step that needs
-# nearly all of its timeout is never taken for a catch.
-CONTROL_SHARE = 0.5
 # A mutant that fails in one of these ways is badly written.
 _BROKEN = re.compile(r"adapter will not start|\b(NameError|ImportError|UnboundLocalError)\b")
 
@@ -29,15 +24,14 @@ class Judgement:
     account: str = ""
 
 
-def judge(own: list[str], unrelated: str, mutated: RunCase, unchanged: RunCase) -> Judgement:
-    """Tries longer timeouts for as long as slowness could explain the result."""
-    for scale in TIMEOUT_SCALES:
-        judgement = _judge_at(scale, own, unrelated, mutated, unchanged)
-        if judgement.verdict in ("caught", "survived"):
-            break
-        if judgement.verdict == "too broad" and scale >= 1:
-            break
-    return judgement
+def judge(
+    own: list[str], unrelated: str, mutated: RunCase, unchanged: RunCase, scale: float
+) -> Judgement:
+    """Tries once more, with longer timeouts, if slowness could explain the result."""
+    judgement = _judge_at(scale, own, unrelated, mutated, unchanged)
+    if judgement.verdict in ("caught", "survived"):
+        return judgement
+    return _judge_at(max(4 * scale, 1), own, unrelated, mutated, unchanged)
 
 
 def _judge_at(
@@ -51,7 +45,9 @@ def _judge_at(
             continue
         if result.kind == "error" or _BROKEN.search(result.text):
             return Judgement("not judged", case, result.text)
-        if (control := unchanged(case, scale * CONTROL_SHARE)).kind != "passed":
+        # A shortened timeout must leave time to spare, or slowness could be taken for a catch.
+        control = unchanged(case, scale / 2 if scale < 1 else scale)
+        if control.kind != "passed":
             return Judgement("not judged", case, f"The unchanged reference fails:\n{control.text}")
         return Judgement("caught", case, result.text)
     return Judgement("survived", account=f"These passed: {', '.join(own)}")

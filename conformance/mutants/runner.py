@@ -19,9 +19,10 @@ JOBS_PER_RABBITMQ = 4
 class Runner:
     """Tries the mutants for one broker. It starts a session only when none is free."""
 
-    def __init__(self, broker: str, unchanged: Path) -> None:
+    def __init__(self, broker: str, unchanged: Path, timeout_scale: float) -> None:
         self._broker = broker
         self._unchanged = unchanged
+        self._timeout_scale = timeout_scale
         self._free: SimpleQueue[Session] = SimpleQueue()
 
     def try_mutant(self, mutant: Mutant) -> tuple[Judgement, float]:
@@ -50,14 +51,16 @@ class Runner:
                 return session.run(case, Setup(self._unchanged, scale))
 
             own, unrelated = mutant.own_cases(session.cases), mutant.unrelated_case(session.cases)
-            return judge(own, unrelated, mutated, unchanged)
+            return judge(own, unrelated, mutated, unchanged, self._timeout_scale)
 
     def close(self) -> None:
         while not self._free.empty():
             self._free.get().close()
 
 
-def try_mutants(mutants: Mapping[str, Mutant], jobs: int) -> Iterator[tuple[str, Judgement, float]]:
+def try_mutants(
+    mutants: Mapping[str, Mutant], jobs: int, timeout_scale: float
+) -> Iterator[tuple[str, Judgement, float]]:
     """Gives each mutant's name, judgement and seconds as soon as it is judged."""
     with ExitStack() as stack:
         unchanged = Path(stack.enter_context(TemporaryDirectory(prefix="mutants-"))) / "unchanged"
@@ -66,7 +69,7 @@ def try_mutants(mutants: Mapping[str, Mutant], jobs: int) -> Iterator[tuple[str,
         ordered = sorted(mutants, key=lambda name: mutants[name].broken.feature != "safety")
         names = {}
         for broker, width in {"redis": jobs, "rabbitmq": jobs // JOBS_PER_RABBITMQ or 1}.items():
-            runner = stack.enter_context(closing(Runner(broker, unchanged)))
+            runner = stack.enter_context(closing(Runner(broker, unchanged, timeout_scale)))
             pool = ThreadPoolExecutor(width)
             stack.callback(pool.shutdown, cancel_futures=True)
             for name in ordered:
