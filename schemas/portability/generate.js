@@ -1,9 +1,10 @@
-// Usage: node generate.js SCHEMAS. Writes wire.ts and wire.go, whose type Wire has a field for each schema.
+// Usage: node generate.js SCHEMAS. Writes wire.ts and wire/wire.go, whose type Wire has a field for each schema.
 const fs = require("fs");
 const path = require("path");
 const { compile } = require("json-schema-to-typescript");
 const quicktype = require("quicktype-core");
 
+const BANNER = "// Code generated from the JSON Schemas of Celery Wire. DO NOT EDIT.";
 const folder = process.argv[2];
 const files = fs.readdirSync(folder).filter((name) => name.endsWith(".json"));
 const fields = files.map((name) => [path.basename(name, ".json"), { $ref: name }]);
@@ -13,6 +14,17 @@ const wire = { type: "object", properties: Object.fromEntries(fields), additiona
 const withoutLoneDescription = (_, value) =>
   typeof value?.description === "string" && Object.keys(value).length === 1 ? {} : value;
 
+// The generators ignore `if`, so an event would lack its `uuid`. Such fields become optional ones.
+function withConditionalFields(schema) {
+  for (const { then } of schema.allOf ?? []) {
+    const definition = then?.$ref?.match(/^#\/\$defs\/(.+)/)?.[1];
+    for (const [name, field] of Object.entries(schema.$defs?.[definition]?.properties ?? {})) {
+      schema.properties[name] ??= field;
+    }
+  }
+  return schema;
+}
+
 // The generators read copies, since they follow no URN and know tuples by their older keyword.
 fs.mkdirSync("copies", { recursive: true });
 fs.writeFileSync("copies/wire.json", JSON.stringify(wire));
@@ -21,11 +33,13 @@ for (const name of files) {
     .readFileSync(path.join(folder, name), "utf8")
     .replace(/urn:celery-wire:schema:v1:([\w-]+)/g, "$1.json")
     .replaceAll('"prefixItems"', '"items"');
-  fs.writeFileSync(`copies/${name}`, JSON.stringify(JSON.parse(copy, withoutLoneDescription)));
+  const schema = withConditionalFields(JSON.parse(copy, withoutLoneDescription));
+  fs.writeFileSync(`copies/${name}`, JSON.stringify(schema));
 }
 
 async function typescript() {
-  fs.writeFileSync("wire.ts", await compile(wire, "Wire", { cwd: "copies/" }));
+  const bannerComment = `${BANNER}\n/* eslint-disable */`;
+  fs.writeFileSync("wire.ts", await compile(wire, "Wire", { cwd: "copies/", bannerComment }));
 }
 
 class Copies extends quicktype.JSONSchemaStore {
@@ -39,8 +53,14 @@ async function go() {
   await schemas.addSource({ name: "Wire", uris: ["wire.json"] });
   const inputData = new quicktype.InputData();
   inputData.addInput(schemas);
-  const { lines } = await quicktype.quicktype({ inputData, lang: "go" });
-  fs.writeFileSync("wire.go", lines.join("\n"));
+  const { lines } = await quicktype.quicktype({
+    inputData,
+    lang: "go",
+    rendererOptions: { package: "wire" },
+    leadingComments: [BANNER.slice(3)],
+  });
+  fs.mkdirSync("wire", { recursive: true });
+  fs.writeFileSync("wire/wire.go", lines.join("\n"));
 }
 
 typescript().then(go);
