@@ -1,1 +1,1 @@
-"""Runs the suite on real implementations, and writes the tables of docs/matrix.md."""
+"""Runs the suite on real implementations, and writes the generated part of docs/matrix.md."""

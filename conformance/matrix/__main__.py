@@ -1,94 +1,87 @@
-"""The command behind `tox -e matrix`: runs the suite on each adapter and updates the tables."""
+"""The command behind `tox -e matrix`: runs adapters, stores their results and updates the page."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import click
-import msgspec
 
+from celery_conform.adapters.manifest import load_manifest
+from celery_conform.reports.json import read_report
 from celery_conform.spec.requirements import load_spec
 
-from .tables import Report, render, with_tables
+from . import page, summary
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+REPORTS = HERE / "reports"
+RESULTS = HERE / "results"
+PAGE = ROOT / "docs" / "matrix.md"
 
-# Each bundled adapter's options, in the order of the tables. Where many cases fail by timing
-# out, the timeouts are shorter; gopher-celery needs 5 s to stop.
-IMPLEMENTATIONS = {
-    "celery-node": ["--timeout-scale=0.2"],
-    "celery-rs": ["--timeout-scale=0.4"],
-    "gocelery": ["--timeout-scale=0.1"],
-    "gopher-celery": ["--timeout-scale=0.5"],
-    "celery-5.5": ["-n", "2"],
-    "celery-5.6": ["-n", "2"],
-    "celery": ["-n", "2"],
-    "reference": ["-n", "2"],
-    "celery-app-5.4": ["-n", "2"],
-    "celery-app-5.5": ["-n", "2"],
-    "celery-app-5.6": ["-n", "2"],
-    "celery-app-5.7": ["-n", "2"],
+# Each bundled adapter's options, in the order of the page. Where many cases fail by timing
+# out, the timeouts are shorter; gopher-celery needs 5 s to stop. A table has room for four columns.
+GROUPS = {
+    "Libraries in other languages": {
+        "celery-node": ["--timeout-scale=0.2"],
+        "celery-rs": ["--timeout-scale=0.4"],
+        "gocelery": ["--timeout-scale=0.1"],
+        "gopher-celery": ["--timeout-scale=0.5"],
+    },
+    "Celery and the reference": {
+        name: ["-n", "2"] for name in ("celery-5.5", "celery-5.6", "celery", "reference")
+    },
+    "Celery apps on our worker": {
+        f"celery-app-{version}": ["-n", "2"] for version in ("5.4", "5.5", "5.6", "5.7")
+    },
 }
+OPTIONS = {name: options for group in GROUPS.values() for name, options in group.items()}
 
 
-def run_suite(name: str, report: Path) -> bool:
-    report.unlink(missing_ok=True)
-    options = [f"--impl={name}", f"--report-json={report}", *IMPLEMENTATIONS[name]]
-    command = [sys.executable, "-m", "pytest", "conformance", "-q", *options]
-    return subprocess.run(command, cwd=ROOT).returncode == 0
+def run_suite(name: str) -> None:
+    (REPORTS / f"{name}.json").unlink(missing_ok=True)
+    reports = [f"--report-{kind}={REPORTS / name}.{kind}" for kind in ("json", "html")]
+    options = [f"--impl={name}", *reports, *OPTIONS[name]]
+    subprocess.run([sys.executable, "-m", "pytest", "conformance", "-q", *options], cwd=ROOT)
 
 
-def read_report(path: Path) -> Report | None:
-    """None unless it is the report of a whole run."""
+def store(name: str) -> str | None:
+    """Replaces the adapter's results with those of its last report. Returns any problem."""
+    reasons = [known.reason for known in load_manifest(name, load_spec()).known_failures]
     try:
-        report = msgspec.json.decode(path.read_bytes(), type=Report)
-    except (OSError, msgspec.DecodeError) as error:
-        click.echo(f"{path}: {error}", err=True)
-        return None
-    if not report.is_complete:
-        click.echo(f"{path}: the run did not judge every case", err=True)
-        return None
-    return report
+        report = read_report((REPORTS / f"{name}.json").read_bytes())
+        summary.write(RESULTS / f"{name}.json", summary.summarise(report, reasons))
+    except (OSError, ValueError) as error:
+        return f"{name} keeps its earlier results: {error}"
+    return f"{name} is not as its manifest says" if report["exit_status"] else None
+
+
+def current_page() -> str:
+    paths = {path.stem: path for path in RESULTS.glob("*.json")}
+    groups = {
+        heading: {name: summary.read(paths[name]) for name in group if name in paths}
+        for heading, group in GROUPS.items()
+    }
+    return page.updated(PAGE.read_text(encoding="utf-8"), groups, load_spec())
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(IMPLEMENTATIONS)))
-@click.option("--no-run", is_flag=True, help="Only rebuild the tables from the reports.")
-@click.option("--partial", is_flag=True, help="Leave out implementations that have no report.")
+@click.argument("names", nargs=-1, type=click.Choice(list(OPTIONS)))
 @click.option(
-    "--reports",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    default=HERE / "reports",
-    help="The folder of the JSON reports.",
+    "--no-run", is_flag=True, help="Run nothing. A named adapter's last report is stored again."
 )
-@click.option(
-    "--page",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    default=ROOT / "docs" / "matrix.md",
-    help="The page whose tables are replaced.",
-)
-def main(names: tuple[str, ...], no_run: bool, partial: bool, reports: Path, page: Path) -> None:
-    """Run the suite on the named implementations (default: all), then rebuild the tables."""
-    paths = {name: reports / f"{name}.json" for name in IMPLEMENTATIONS}
-    to_run = () if no_run else names or IMPLEMENTATIONS
-    unexpected = [name for name in to_run if not run_suite(name, paths[name])]
-    found = {name: read_report(path) for name, path in paths.items()}
-    missing = [name for name, report in found.items() if report is None]
-    if missing and not partial:
-        raise click.ClickException(
-            f"{page} is unchanged. Run {' '.join(missing)}, or leave them out with --partial."
-        )
-    tables = render([report for report in found.values() if report], load_spec().features)
-    if missing:
-        left_out = ", ".join(f"`{name}`" for name in missing)
-        tables = f"Left out for want of a whole run: {left_out}.\n\n{tables}"
+def main(names: tuple[str, ...], no_run: bool) -> None:
+    """Run the suite on the named adapters (default: all), and update their part of the matrix."""
+    problems = []
+    for name in names or (() if no_run else OPTIONS):
+        if not no_run:
+            run_suite(name)
+        problems.append(store(name))
     try:
-        page.write_text(with_tables(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+        PAGE.write_text(current_page(), encoding="utf-8")
     except ValueError as error:
-        raise click.ClickException(f"{page}: {error}") from None
-    if unexpected:
-        raise click.ClickException(f"not as their manifests say: {', '.join(unexpected)}")
+        problems.append(f"{PAGE}: {error}")
+    if any(problems):
+        raise click.ClickException("\n".join(filter(None, problems)))
 
 
 if __name__ == "__main__":

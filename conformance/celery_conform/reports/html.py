@@ -5,8 +5,9 @@ from typing import Any
 import jinja2
 
 from celery_conform.printable import printable
-from celery_conform.reports.verdicts import Outcome
-from celery_conform.spec.requirements import BROKERS
+from celery_conform.reports.faults import all_cases, faults
+from celery_conform.reports.verdicts import WORST_FIRST, Cell, Outcome
+from celery_conform.spec.checklist import BROKER_NAMES, without_links
 
 
 def _without_requirements(account: str) -> str:
@@ -16,14 +17,23 @@ def _without_requirements(account: str) -> str:
 
 
 def render_html(run: dict[str, Any]) -> str:
+    cells = [Cell(**cell) for cell in run["verdicts"]]
+    claimed = [cell for cell in cells if cell.verdict != Outcome.UNSUPPORTED]
+    rows: dict[tuple[str, str], dict[str, Cell]] = {}
+    for cell in claimed:
+        rows.setdefault((cell.role, cell.feature), {})[cell.broker] = cell
+    unclaimed: dict[str, dict[str, None]] = {}
+    for cell in cells:
+        if (cell.role, cell.feature) not in rows:
+            unclaimed.setdefault(cell.role, {})[cell.feature] = None
     cases = [
-        {"id": id, "broker": broker, **case}
-        for id, by_broker in run["cases"].items()
-        for broker, case in by_broker.items()
+        case
+        for case in all_cases(run)
+        if case["broker"] in rows.get((case["role"], case["feature"]), ())
     ]
-    grid: dict[str, dict[str, dict[str, Any]]] = {}
-    for cell in run["verdicts"]:
-        grid.setdefault(cell["role"], {}).setdefault(cell["feature"], {})[cell["broker"]] = cell
+    cases.sort(key=lambda case: WORST_FIRST.index(case["outcome"]))
+    named = {id for case in cases for id in case["requirements"]}
+    named |= {id for cell in claimed for id in cell.unchecked}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("celery_conform.reports", "."),
         autoescape=True,
@@ -32,11 +42,17 @@ def render_html(run: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["printable"] = printable
+    environment.filters["without_links"] = without_links
     environment.filters["without_requirements"] = _without_requirements
     return environment.get_template("report.html.jinja").render(
         run=run,
-        grid=grid,
+        claimed=claimed,
+        rows=rows,
+        unclaimed=unclaimed,
         cases=cases,
-        brokers=[name for name in BROKERS if any(case["broker"] == name for case in cases)],
+        faults=faults(cases),
+        requirements={id: each for id, each in run["requirements"].items() if id in named},
+        broker_names=BROKER_NAMES,
+        brokers=[name for name in BROKER_NAMES if any(cell.broker == name for cell in claimed)],
         totals={each.value: sum(case["outcome"] == each for case in cases) for each in Outcome},
     )

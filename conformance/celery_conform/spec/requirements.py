@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from celery_conform.bundled_files import SPEC
@@ -31,7 +31,7 @@ class Requirement:
     """One numbered requirement. `broker` is None if it applies to both brokers.
 
     `version` is the version of the spec that gave it its present meaning, and `change` says how:
-    `new`, `raised` or `corrected`.
+    `new`, `raised` or `corrected`. `chapter` is the name of the file that defines it.
     """
 
     id: str
@@ -43,6 +43,7 @@ class Requirement:
     why_unobservable: str | None
     version: str = VERSIONS[0]
     change: str = "new"
+    chapter: str = ""
 
     @property
     def is_must(self) -> bool:
@@ -58,6 +59,13 @@ class Spec:
 
     requirements: dict[str, Requirement]
     features: tuple[str, ...]
+
+    def required(self, role: str, feature: str, broker: str) -> list[Requirement]:
+        return [
+            each
+            for each in self.requirements.values()
+            if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
+        ]
 
 
 def parse_requirements(markdown: str) -> Iterator[Requirement]:
@@ -95,5 +103,5 @@ def load_spec(folder: Path = SPEC) -> Spec:
                 raise SpecError(
                     f"{requirement.id} names the unknown feature {requirement.feature!r}"
                 )
-            requirements[requirement.id] = requirement
+            requirements[requirement.id] = replace(requirement, chapter=chapter.name)
     return Spec(requirements, features)
