@@ -13,7 +13,9 @@ plugins:
   - search:
       separator: '[\s,:;()\[\]"`/]+|\.(?!\w)'
 markdown_extensions:
+  - attr_list
   - pymdownx.highlight
+  - pymdownx.tasklist: { custom_checkbox: true }
   - pymdownx.superfences:
       custom_fences:
         - name: mermaid

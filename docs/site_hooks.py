@@ -1,11 +1,18 @@
-"""MkDocs hooks: the site has the repository's layout, so that a link works in both places."""
+"""MkDocs hooks: the site has the repository's layout, so that a link works in both places.
 
+They also add the checklists, and make each requirement's id a link to its text.
+"""
+
+import posixpath
 import re
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
+
+from celery_conform.spec import checklist
+from celery_conform.spec.requirements import BROKERS, ROLES, load_spec
 
 ROOT = Path(__file__).resolve().parents[1]
 SECTIONS = {
@@ -16,6 +23,12 @@ SECTIONS = {
 }
 _LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+")
 _FENCE_WITH_SCHEMA = re.compile(r"^( *```\w+) \w+=.*$", re.MULTILINE)
+_DEFINITION = re.compile(r"(?<=^- \*\*)([A-Z]+-\d+)(?=\*\*)", re.MULTILINE)
+_FENCE = re.compile(r"(^ *```.*?^ *```)", re.MULTILINE | re.DOTALL)
+# Code, links and headings are matched only so that an id inside them is left alone.
+_MENTION = re.compile(r"`[^`]*`|\[[^]]*\]\([^)]*\)|^#.*|\b(?P<id>[A-Z]+-\d{3})\b", re.MULTILINE)
+CHECKLISTS = {f"checklists/{role}-{each}.md": (role, each) for role in ROLES for each in BROKERS}
+CHECKLIST_INDEX = "<!-- The site lists the checklists here. -->"
 
 
 def _pages(pattern: str) -> list[str]:
@@ -25,6 +38,7 @@ def _pages(pattern: str) -> list[str]:
 
 def on_config(config: MkDocsConfig) -> None:
     config.nav = ["README.md", *({title: _pages(glob)} for title, glob in SECTIONS.items())]
+    config.extra["spec"] = load_spec()
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -45,6 +59,10 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
             site[name] = File.generated(config, name, content=_listing(path))
         if source.suffix == ".md":
             waiting += [source.parent / link for link in _LINK.findall(site[name].content_string)]
+    spec = config.extra["spec"]
+    for name, (role, broker) in CHECKLISTS.items():
+        sections = checklist.sections(spec, {role: spec.features}, [broker])
+        site[name] = File.generated(config, name, content=checklist.markdown(sections, "../spec/"))
     return Files(site.values())
 
 
@@ -59,4 +77,27 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
     def to_page(link: re.Match[str]) -> str:
         return f"{link[0].rstrip('/')}/README.md" if (folder / link[0]).is_dir() else link[0]
 
-    return _FENCE_WITH_SCHEMA.sub(r"\1", _LINK.sub(to_page, markdown))
+    def to_requirement(mention: re.Match[str]) -> str:
+        requirement = config.extra["spec"].requirements.get(mention["id"])
+        if requirement is None:
+            return mention[0]
+        spec_folder = posixpath.relpath(ROOT / "spec", folder)
+        return checklist.link(requirement, f"{spec_folder}/")
+
+    def with_links(prose: str) -> str:
+        anchored = _DEFINITION.sub(
+            lambda id: f"[{id[0]}](#{id[0].lower()}){{#{id[0].lower()}}}", prose
+        )
+        return _MENTION.sub(to_requirement, anchored)
+
+    markdown = markdown.replace(CHECKLIST_INDEX, _checklist_index())
+    markdown = _FENCE_WITH_SCHEMA.sub(r"\1", _LINK.sub(to_page, markdown))
+    parts = _FENCE.split(markdown)
+    parts[::2] = map(with_links, parts[::2])
+    return "".join(parts)
+
+
+def _checklist_index() -> str:
+    return "\n".join(
+        f"- [{checklist.title(*scope)}](../{name})" for name, scope in CHECKLISTS.items()
+    )
