@@ -65,8 +65,7 @@ class CeleryExecutor:
         if pool == "prefork":
             children.drop_inherited_connections()
             children.become_pool_process(celery, self._hostname, index)
-        else:
-            celery.loader.init_worker_process()
+        elif pool == "solo":  # Celery's threads and gevent pools send no such signal.
             signals.worker_process_init.send(sender=self._hostname)
         # Only now, as Sentry replaces Celery's function for this whenever it is started.
         interception.build_tracers(celery, self._hostname, celery.tasks)
@@ -74,8 +73,6 @@ class CeleryExecutor:
     def process_ending(self) -> None:
         if self._app.conf.worker_pool == "prefork":
             prefork.process_destructor(os.getpid(), 0)  # New Relic sends its last data in this.
-        else:
-            signals.worker_process_shutdown.send(sender=self._hostname, pid=os.getpid(), exitcode=0)
         children.flush_telemetry()
 
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
