@@ -4,11 +4,15 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
+from typing import Any
 
 import click
 
 from celery_wire.client.app import App
+
+_USUAL_NAMES = "app", "celery"
 
 
 def find_app(location: str) -> object:
@@ -23,14 +27,14 @@ def find_app(location: str) -> object:
     if module is None:
         raise click.UsageError(f"there is no module {module_name!r} in this folder or on the path")
     if attribute:
-        if not _is_app(app := getattr(module, attribute, None)):
+        if not _is_app(app := _named(module, attribute)):
             raise click.UsageError(
                 f"{module_name} has no celery.Celery or celery_wire.App called {attribute!r}"
             )
         return app
-    found = _apps_in(module, ("app", "celery"))
+    found = _apps_in(module, _USUAL_NAMES)
     if not found and hasattr(module, "__path__") and (inner := _import(f"{module_name}.celery")):
-        found = _apps_in(inner, ("app", "celery")) or _apps_in(inner, list(vars(inner)))
+        found = _apps_in(inner, _USUAL_NAMES) or _apps_in(inner, list(vars(inner)))
     if not (found := found or _apps_in(module, list(vars(module)))):
         raise click.UsageError(f"{module_name} holds no celery_wire.App or celery.Celery")
     if len(found) > 1:
@@ -59,8 +63,20 @@ def _import(name: str) -> ModuleType | None:
 
 
 def _apps_in(module: ModuleType, names: Sequence[str]) -> dict[object, str]:
-    values = {name: vars(module).get(name) for name in reversed(names)}
+    values = {
+        name: _named(module, name) if name in _USUAL_NAMES else vars(module).get(name)
+        for name in reversed(names)
+    }
     return {app: f"{module.__name__}:{name}" for name, app in values.items() if _is_app(app)}
+
+
+def _named(module: ModuleType, name: str) -> object:
+    """As for Celery, it can be made lazily, or be a proxy such as `celery.current_app`."""
+    value: Any = getattr(module, name, None)
+    if hasattr(type(value), "_get_current_object"):
+        with suppress(RuntimeError):  # Flask's proxies have no object outside a request.
+            return value._get_current_object()
+    return value
 
 
 def _is_app(value: object) -> bool:

@@ -50,6 +50,28 @@ def test_each_form(write, app, location, module, name, before):
     assert find_app(location).main == "found"
 
 
+@pytest.mark.parametrize("location", ["shop", "shop:app"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from celery.local import Proxy\napp = Proxy(make)",
+        "from werkzeug.local import LocalProxy\napp = LocalProxy(make)",
+        "def __getattr__(name):\n if name == 'app': return make()\n raise AttributeError(name)",
+    ],
+    ids=["celery", "werkzeug", "module"],
+)
+def test_an_app_that_is_made_lazily(write, location, source):
+    make = "import celery\ndef make(): return celery.Celery('found', set_as_current=False)\n"
+    write({"shop": make + source})
+    assert type(app := find_app(location)).__name__ == "Celery"
+    assert app.main == "found"
+
+
+def test_a_proxy_with_no_object_is_passed_over(write):
+    write({"shop": "from flask import current_app as app\n" + CELERY.format("celery")})
+    assert find_app("shop").main == "found"
+
+
 def test_two_names_for_one_app_are_one_candidate(write):
     write({"shop": OURS.format("one = two")})
     assert find_app("shop").main == "found"
