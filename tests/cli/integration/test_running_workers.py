@@ -155,6 +155,19 @@ def test_multi_stopwait_waits_for_a_celery_apps_task(redis_url, project, journal
     assert not (project.directory / "w.pid").exists()
 
 
+def test_multi_takes_celerys_ranges_and_options(redis_url, project, multi):
+    app = project.app(redis_url, redis_url)
+    words = "2", "-n", "box", "--workdir", str(project.directory)
+    status, output = multi("start", *words, "-A", app.main, "-c", "1", "-Q:1-2", "a", "-c:2-3", "2")
+    assert status == 0, output
+    for number in (1, 2):
+        log = (project.directory / f"celery{number}.log").read_text()
+        assert re.search(rf"(?s)celery{number}@box\n.*queues +a\n.*up to {number} ", log)
+    assert multi("kill", *words)[1].count(": stopped") == 2
+    assert "shutdown" not in (project.directory / "celery1.log").read_text()
+    assert multi("stop_verify", *words)[1].count(": not running") == 2
+
+
 def test_reload_restarts_on_a_change(redis_url, project):
     app = project.app(redis_url, redis_url, SOURCE)
     worker = project.worker(app, "--reload")

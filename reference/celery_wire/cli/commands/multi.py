@@ -23,6 +23,8 @@ from celery_wire.worker.main import node_name
 _POLL_INTERVAL = 0.05
 _START_TIMEOUT = 120
 _MASK = "\0"
+# Celery's names. Our `stop` waits too.
+_OTHER_NAMES = {"stopwait": "stop", "stop_verify": "stop"}
 
 
 class _Node(Struct, frozen=True):
@@ -47,8 +49,10 @@ class _PassingOptionsOn(click.Command):
 
 
 @click.command(cls=_PassingOptionsOn, context_settings={"ignore_unknown_options": True})
-@click.argument("action", type=click.Choice(["start", "stop", "stopwait", "restart"]))
+@click.argument("action", type=click.Choice(["start", "stop", "restart", "kill", *_OTHER_NAMES]))
 @click.argument("words", metavar="NODE... [WORKER OPTION]...", nargs=-1, type=click.UNPROCESSED)
+@click.option("-n", "--hostname", default="%h", help="What follows the @ in each node's name.")
+@click.option("--workdir", type=click.Path(exists=True, file_okay=False))
 @click.option("--pidfile", default="%n.pid", show_default=True)
 @click.option("-f", "--logfile", default="%n%I.log", show_default=True)
 @click.option("--health-file", help="[default: beside the pid file]")
@@ -59,6 +63,8 @@ def multi(
     /,
     action: str,
     words: Sequence[str],
+    hostname: str,
+    workdir: str | None,
     pidfile: str,
     logfile: str,
     health_file: str | None,
@@ -66,36 +72,39 @@ def multi(
 ) -> None:
     """Start, stop or restart workers. NODE is a name, or how many to run.
 
-    An option such as -c:w1,w2 4 is for those nodes only.
+    An option such as -c:w1,w2 4 or -c:1-3 4 is for those nodes only.
     """
-    nodes, options = list(_nodes(words, pidfile, logfile, health_file)), outer.with_options(inner)
-    action = action.removesuffix("wait")  # Celery's name. Our `stop` waits too.
+    if workdir:
+        os.chdir(workdir)
+    nodes = list(_nodes(words, hostname, pidfile, logfile, health_file))
+    options, action = outer.with_options(inner), _OTHER_NAMES.get(action, action)
+    starts = action in ("start", "restart")
     if not nodes:
         raise click.UsageError("name the nodes first, as in: multi start w1 w2 -c 4")
     if len({path for node in nodes for path in (node.pidfile, node.health_file)}) < 2 * len(nodes):
         raise click.UsageError("each node needs its own pid file and health file: use %n in them")
-    if action != "stop" and not options.app:
+    if starts and not options.app:
         raise click.UsageError("name the app with -A")
     # One at a time for a restart, so that the others go on working.
     for batch in [[node] for node in nodes] if action == "restart" else [nodes]:
         if action != "start":
-            _stop(batch)
-        if action != "stop":
+            _stop(batch, signal.SIGKILL if action == "kill" else signal.SIGTERM)
+        if starts:
             _start(batch, options)
 
 
 def _nodes(
-    words: Sequence[str], pidfile: str, logfile: str, health_file: str | None
+    words: Sequence[str], host: str, pidfile: str, logfile: str, health_file: str | None
 ) -> Iterator[_Node]:
     count = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
     names = list(words[:count])
     if len(names) == 1 and names[0].isdecimal():
         names = [f"celery{number}" for number in range(1, int(names[0]) + 1)]
     for number, name in enumerate(names, 1):
-        node = node_name(name if "@" in name else f"{name}@%h", socket.gethostname())
+        node = node_name(name if "@" in name else f"{name}@{host}", socket.gethostname())
         health = health_file or f"{pidfile.removesuffix('.pid')}.health"
         options = ["-n", node, "--pidfile", pidfile, "--logfile", logfile, "--health-file", health]
-        options += _options_for({name, str(number)}, words[count:])
+        options += _options_for({name, node, str(number)}, words[count:])
         paths = (expand_path(template, node) for template in (pidfile, logfile, health))
         yield _Node(node, options, *paths)
 
@@ -107,12 +116,21 @@ def _options_for(names: set[str], words: Sequence[str]) -> list[str]:
     current = common
     for word in words:
         if addressed := re.fullmatch(r"(--?[\w-]+):([^=]+)(?:=(.*))?", word):
-            current = own if names & set(addressed[2].split(",")) else []
+            current = own if names & _addressees(addressed[2]) else []
             current.extend(filter(None, (addressed[1], addressed[3])))
         else:
             current = common if word.startswith("-") else current
             current.append(word)
     return common + own
+
+
+def _addressees(text: str) -> set[str]:
+    """Names, numbers and ranges of numbers, with commas between."""
+    names = set(text.split(","))
+    for name in list(names):
+        if span := re.fullmatch(r"(\d+)-(\d+)", name):
+            names.update(map(str, range(int(span[1]), int(span[2]) + 1)))
+    return names
 
 
 def _start(nodes: list[_Node], options: AppOptions) -> None:
@@ -153,11 +171,11 @@ def _wait_until_consuming(node: _Node, process: "subprocess.Popen[bytes]") -> bo
     return True
 
 
-def _stop(nodes: list[_Node]) -> None:
+def _stop(nodes: list[_Node], number: int) -> None:
     pids = [owner_of(node.pidfile) for node in nodes]
     for pid in filter(None, pids):
         with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, number)
     for node, owner in zip(nodes, pids, strict=True):
         while owner_of(node.pidfile):
             time.sleep(_POLL_INTERVAL)
