@@ -52,12 +52,16 @@ def run_if_celery_app(context: click.Context, words: Sequence[str]) -> None:
 
 def prepare_pool(words: Sequence[str]) -> None:
     """Call it before the app is imported."""
-    given = _Parser(("-P", "--pool")).parse_known_args(words)[0].pool
+    if chosen_pool(_Parser(("-P", "--pool")).parse_known_args(words)[0].pool) == "gevent":
+        patch_for_gevent()
+
+
+def chosen_pool(given: str | None) -> str | None:
+    """That of the option or of the environment. It raises for one that we do not have."""
     pool = given or os.environ.get("CELERY_WORKER_POOL") or os.environ.get(POOL_VARIABLE)
     if pool in ("eventlet", "custom"):
         raise ConfigurationError(f"the {pool} pool cannot be used: try gevent or threads")
-    if pool == "gevent":
-        patch_for_gevent()
+    return pool
 
 
 def replace_celerys_worker(health_file: str | None = None, logs_json: bool = False) -> None:

@@ -1,6 +1,8 @@
 """`celery-wire check` says whether an app will run, and leaves its tasks and its servers alone."""
 
 import json
+import subprocess
+import sys
 
 import redis
 
@@ -51,6 +53,26 @@ def test_the_workers_direct_queue_is_checked_too(redis_url, project):
     status, findings = check(project, app, "-n", "w@box")
     errors = {subject for level, subject, _ in findings if level == "error"}
     assert (status, errors) == (1, {"queue celery", "queue w@box.dq2"})
+
+
+def test_the_workers_queues_and_pool_are_checked(redis_url, project):
+    app = project.app(redis_url, None, "", CELERY)
+    with redis.from_url(redis_url) as client:
+        client.mset({"celery": "no list", "mail": "no list"})
+    findings = check(project, app, "-Q", "mail,other")[1]
+    assert {subject for level, subject, _ in findings if level == "error"} == {"queue mail"}
+    status, [(_, _, text)] = check(project, app, "-P", "eventlet")
+    assert (status, "eventlet pool cannot be used" in text) == (1, True)
+
+
+def test_an_app_that_prints_and_fails_still_gets_a_report(tmp_path):
+    (tmp_path / "shop.py").write_text("print('loading')\nimport absent")
+    words = sys.executable, "-m", "celery_wire", "-A", "shop", "check", "--json"
+    ended = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
+    (finding,) = json.loads(ended.stdout)["findings"]
+    assert (ended.returncode, finding["level"], "'absent'" in finding["text"]) == (1, "error", True)
+    assert "loading" in ended.stderr
+    assert "shop.py" in ended.stderr
 
 
 def test_a_native_app(broker_url, project):

@@ -15,6 +15,7 @@ from celery_wire.brokers.urls import redact
 from celery_wire.compat.celery import features
 from celery_wire.compat.celery.app import import_modules
 from celery_wire.compat.celery.backend_outages import describe
+from celery_wire.errors import ConfigurationError
 
 # What holds for every app. docs/celery-apps.md has the whole of it.
 _ALWAYS = (
@@ -33,8 +34,12 @@ def of_app(celery: Any) -> Iterator[Finding]:
         yield Finding("refused", "error", line)
 
 
-def select_direct_queue(celery: Any, node: str) -> None:
-    """As the worker of that name would, so that this queue is checked with the others."""
+def select_queues(celery: Any, node: str, names: list[str]) -> None:
+    """As the worker with that -n and -Q would."""
+    try:
+        celery.amqp.queues.select(names)
+    except KeyError as error:
+        raise ConfigurationError(f"the queue {error} is not in task_queues") from None
     if celery.conf.worker_direct:
         celery.amqp.queues.select_add(worker_direct(node))
 
