@@ -22,6 +22,7 @@ from celery_conform.wire import Wire
 
 IDLE_ADAPTERS_KEPT = 4
 DIAGNOSTIC_LINES = 30
+TRAFFIC = "Seen on the wire"
 
 
 class CannotBeChecked(Exception):
@@ -188,7 +189,7 @@ class CaseHarness:
 
     def diagnostics(self) -> Iterator[tuple[str, list[str]]]:
         for namespace in self._namespaces():
-            yield "Seen on the wire", namespace.wire.traffic[-DIAGNOSTIC_LINES:]
+            yield TRAFFIC, namespace.wire.traffic[-DIAGNOSTIC_LINES:]
         yield "Reported by tasks", self.run.probe.seen[-DIAGNOSTIC_LINES:]
         yield "Output in that earlier case", self._earlier_output
         for driver in self._drivers():

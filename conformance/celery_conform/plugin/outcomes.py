@@ -10,8 +10,9 @@ from celery_conform.adapters.manifest import Manifest
 from celery_conform.adapters.process import AdapterWillNotStart
 from celery_conform.harness.case import CannotBeChecked, CaseHarness
 from celery_conform.plugin.collection import CASE
+from celery_conform.plugin.failures import account_of
 from celery_conform.printable import hide_secrets, printable, printable_lines
-from celery_conform.reports.text import describe_failure
+from celery_conform.reports.expectations import Comparison
 from celery_conform.reports.verdicts import Outcome, Result, decide
 from celery_conform.servers import ServerError
 
@@ -32,6 +33,10 @@ class OutcomePlugin:
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
+        self._false_comparison: Comparison | None = None
+
+    def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
+        self._false_comparison = Comparison(op, left, right)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -44,6 +49,13 @@ class OutcomePlugin:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         made = yield
+        if CASE in item.stash:
+            # The logs are those of our own libraries, such as pika.
+            made.sections = [
+                (title, printable_lines(text))
+                for title, text in made.sections
+                if not title.startswith("Captured log")
+            ]
         if CASE in item.stash and (call.when == "call" or call.excinfo):
             self._record(item, call.excinfo, made)
         return made
@@ -67,14 +79,11 @@ class OutcomePlugin:
         if isinstance(error, AdapterWillNotStart | ServerError):
             made.longrepr = printable_lines(str(error))
             item.session.shouldfail = "nothing can be checked without the adapter and the broker"
-        elif raised and isinstance(error, AssertionError):
-            lines = raised.traceback.cut(path=item.path)
-            expected = f"{str(lines[0].statement).strip()}\n{error}"
-            made.longrepr = describe_failure(
-                case, expected, harness.diagnostics() if harness else []
-            )
-        elif outcome is Outcome.HARNESS_ERROR:
-            made.longrepr = printable_lines(made.longreprtext)
+        elif error and outcome is not Outcome.UNSUPPORTED:
+            made.longrepr = account_of(case, error, self._false_comparison, harness, item.config)
+            if outcome in (Outcome.FAIL, Outcome.HARNESS_ERROR):
+                made.outcome = "failed"  # Even if the case is marked xfail.
+                vars(made).pop("wasxfail", None)
         elif outcome is Outcome.FAIL:
             made.outcome = "failed"
             made.longrepr = f"{case.id} passes on {case.broker}: take it out of known_failures"
@@ -85,7 +94,8 @@ class OutcomePlugin:
             harness.case_failed = True
 
         reason = reason and hide_secrets(reason)
-        made.sections = [(title, printable_lines(text)) for title, text in made.sections]
+        # pytest heads a failure with this name.
+        made.location = (*made.location[:2], f"{case.id} on {case.broker}")
         account = None if outcome in (Outcome.PASS, Outcome.UNSUPPORTED) else made.longreprtext
         result = Result(
             case.id, case.broker, case.role, case.feature, ids, outcome.value, reason, account

@@ -31,6 +31,9 @@ def register_plugins(config: pytest.Config) -> None:
         raise pytest.UsageError("--timeout-scale must be above 0")
     if not __debug__:
         raise pytest.UsageError("python -O and PYTHONOPTIMIZE remove checks that the cases need")
+    if config.option.reportchars == "fE" and not hasattr(config, "workerinput"):
+        # Our summary lists failures by case id, so pytest's default list of functions is left out.
+        config.option.reportchars = "N"
     # Some pika 1.x releases lack the class that replaces BlockingConnection.
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
     # With pytest-xdist, the main process installs and reports, and the others run the cases.

@@ -7,9 +7,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from celery_conform.harness.case import TRAFFIC
 from celery_conform.harness.planning import Case
 from celery_conform.printable import printable
+from celery_conform.reports.expectations import Expectation
 from celery_conform.reports.json import Selection
+from celery_conform.reports.values import bytes_as_text
 from celery_conform.reports.verdicts import Cell, Outcome, Result
 from celery_conform.spec.requirements import BROKERS, SPEC_VERSION
 
@@ -58,13 +61,17 @@ def totals(selection: Selection, verdicts: Sequence[Cell]) -> list[str]:
 
 
 def describe_failure(
-    case: Case, expected: str, diagnostics: Iterable[tuple[str, Iterable[str]]]
+    case: Case, expectation: Expectation | None, details: Iterable[tuple[str, list[str]]]
 ) -> str:
-    sections = [
-        *((f"{each.id} says", textwrap.wrap(each.sentence, 96)) for each in case.requirements),
-        ("Expected", expected.splitlines()),
-        *diagnostics,
-    ]
+    """Without an expectation, nothing was shown to be broken, so it quotes no requirement."""
+    sections: list[tuple[str, list[str]]] = []
+    if expectation:
+        for each in case.requirements:
+            sections.append((f"{each.id} says", textwrap.wrap(each.sentence, 96)))
+        sections.append(("Expected", expectation.expected.split("\n")))
+        sections.append(("Seen", expectation.seen.split("\n") if expectation.seen else []))
+    for title, section in details:
+        sections.append((title, list(map(bytes_as_text, section)) if title == TRAFFIC else section))
     lines = [f"{case.id} on {case.broker}"]
     for title, section in sections:
         if body := [f"    {printable(line)}" for line in section]:
