@@ -35,7 +35,8 @@ OVERRIDES = (
     "CELERY_LOADER",
 )
 LOG_LINES_KEPT = 40
-POLL_SECONDS = 0.01
+# Most waits end within milliseconds. A long one is polled less often, to save CPU time.
+SHORTEST_POLL, LONGEST_POLL = 0.002, 0.04
 STEP_SECONDS = 20
 START_SECONDS = 60
 
@@ -142,6 +143,7 @@ class Adapter:
         """
         timeout = self.start_timeout if starting else within * self.timeout_scale
         deadline = time.monotonic() + timeout
+        pause = SHORTEST_POLL
         while True:
             status = None if outlives_adapter else self.exit_status
             if status is not None:
@@ -154,7 +156,8 @@ class Adapter:
                 )
             if time.monotonic() > deadline:
                 raise AssertionError(f"waited {timeout:g} s in vain for {what}")
-            time.sleep(POLL_SECONDS)
+            time.sleep(pause)
+            pause = min(pause * 1.25, LONGEST_POLL)
 
     def request(self, op: str, **fields: Any) -> None:
         assert self._process.stdin

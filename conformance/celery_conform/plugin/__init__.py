@@ -1,5 +1,7 @@
 """The pytest plugin and its options. It loads the rest of the suite only if `--impl` is given."""
 
+from collections.abc import Generator
+
 import pytest
 
 
@@ -41,6 +43,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=1.0,
         help="multiplies every timeout; raise it on a slow machine (default: 1)",
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    """Gives -n its default before pytest-xdist reads it."""
+    is_unset = config.getoption("numprocesses", 0) is None and not config.getoption("tx")
+    if config.getoption("impl") and is_unset and not hasattr(config, "workerinput"):
+        from celery_conform.plugin.parallel import default_processes
+
+        config.option.numprocesses = default_processes(config)
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -12,6 +12,7 @@ from celery_conform.harness.run import RunHarness
 from celery_conform.plugin.against import AgainstPlugin
 from celery_conform.plugin.collection import CollectionPlugin
 from celery_conform.plugin.outcomes import HARNESS, OutcomePlugin
+from celery_conform.plugin.parallel import ParallelPlugin
 from celery_conform.plugin.reporting import ReportPlugin
 from celery_conform.plugin.selection import SelectionPlugin
 from celery_conform.printable import printable, printable_lines
@@ -49,6 +50,7 @@ def register_plugins(config: pytest.Config) -> None:
         "conformance-harness": HarnessPlugin(config, manifest, is_main),
         "conformance-collection": collection,
         "conformance-selection": SelectionPlugin(config, collection),
+        "conformance-parallel": ParallelPlugin(collection),
         "conformance-outcomes": OutcomePlugin(manifest),
         "conformance-reports": ReportPlugin(config, collection, is_main),
     }

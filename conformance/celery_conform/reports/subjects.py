@@ -6,58 +6,88 @@ from celery_conform.reports.values import show
 
 # By the name of a variable, an attribute or a function that the cases use.
 NOUNS = {
+    "answer_to": "the reply",
     "arguments": "the message's [args, kwargs]",
-    "at": "the time at which the task started",
+    "ask": "the adapter's answer",
+    "at": "the task's start time",
+    "beat": "the heartbeat",
     "bindings": "the exchange's bindings",
     "body": "the body",
-    "answer_to": "the reply",
-    "ask": "the adapter's answer",
+    "callbacks": "the callbacks",
     "calls": "the task's runs",
     "command": "the reply",
+    "commands": "the Redis commands",
     "content_encoding": "the content encoding",
     "content_type": "the content type",
     "embedded": "the embedded signatures",
+    "entries": "the entries in the reply",
+    "eta": "the ETA",
     "event": "the event",
     "exchange": "the exchange",
     "exit_status": "the exit status",
+    "expires": "the expiry time",
     "find": "the events that match",
     "finish": "the replies that the library returned",
     "headers": "the headers",
+    "hellos": "the hello requests",
+    "id": "the task id",
+    "id_of": "the signature's id",
     "ids": "the task ids",
     "ids_in": "the ids of the embedded signatures",
+    "info": "the delivery info",
     "key_types": "the keys in Redis",
-    "memory": "the memory in use, in bytes",
+    "keys": "the keys",
+    "memory": "the bytes of memory in use",
+    "names": "the names in the reply",
     "order": "the order in which the tasks ran",
     "outcome": "the result",
     "part": "the member's entry in the chord",
+    "parts": "the chord's entries",
     "payload": "the body",
     "place_of": "the message's [group, group_index]",
     "properties": "the properties",
+    "queues_reached": "the queues that received the message",
     "read": "the stored result",
     "read_group": "what the library returned",
     "read_stored": "what the library returned",
+    "readings": "the clock readings",
+    "received": "the task-received event",
     "record": "the result",
+    "replies": "the replies",
     "replies_to": "the replies",
     "reply": "the answer",
+    "reply_to": "the reply queue",
     "report": "the task's report",
+    "reported": "what the library reported",
     "request": "the request",
     "result": "the result",
     "returned": "the ids of the tasks that are back in the queue",
+    "revoked": "the revoked ids",
     "routing_key": "the routing key",
     "running": "the number of running tasks",
-    "sent": "the messages sent",
+    "score": "the claim's score",
+    "sent": "what was sent",
+    "shown": "the reply",
+    "smembers": "the set in Redis",
+    "start": "the task's start time",
+    "starts": "the tasks' start times",
+    "state_by_now": "the stored state",
+    "states": "the tasks' states",
+    "stored": "the stored value",
     "tags": "the delivery tags",
     "take_all": "the messages sent",
     "try_command": "the reply",
     "try_to_submit": "the adapter's answer",
-    "ttl": "the key's time to live, in seconds",
+    "ttl": "the key's TTL in seconds",
     "wait": "what the library returned",
     "waiting": "the number of messages in the queue",
+    "writes": "the Redis commands",
+    "wrong_key_types": "the keys of the wrong type",
 }
 # What is expected if the case wants the value to be true, and what if it wants it to be false.
 CONDITIONS = {
     "calls": ("the task to have run", "the task not to have run"),
-    "exists": ("it to exist", "it not to exist"),
+    "exists": ("the queue or file to exist", "the queue or file not to exist"),
     "has": ("the message to be queued or claimed", "the message to be neither queued nor claimed"),
     "has_exchange": ("the exchange to be declared", "the exchange not to be declared"),
     "hung_up": ("the task to have been stopped", "the task to be left running"),
@@ -70,7 +100,7 @@ CONDITIONS = {
 }
 # Functions that change only the form of their first argument.
 CONVERSIONS = {"exactly", "list", "map", "read_time", "sorted", "str", "time_with_offset", "tuple"}
-CONVERSIONS |= {"max", "min", "set"}
+CONVERSIONS |= {"abs", "max", "min", "set"}
 
 
 def name_of(node: ast.expr) -> str:
@@ -89,19 +119,34 @@ def subject(node: ast.expr) -> str | None:
             return _field(owner, key)
         case ast.Call(func=ast.Attribute(owner, "get"), args=[ast.Constant(value=key), *_]):
             return _field(owner, key)
-        case ast.Call(func=ast.Name("len"), args=[ast.Call(func=ast.Name("set")) as distinct]):
-            return f"the number of different values among {subject(distinct) or 'them'}"
-        case ast.Call(func=ast.Name("len"), args=[items]):
-            inner = subject(items)
-            return inner and f"the number of {inner}"
+        case ast.Call(func=ast.Name("len"), args=[ast.Call(func=ast.Name("set")) | ast.SetComp()]):
+            return "the number of different values"
+        case ast.Call(func=ast.Name("len" | "sum"), args=[items]):
+            inner = subject(items.elt if isinstance(items, ast.GeneratorExp) else items)
+            counted = "the total of" if name_of(node) == "sum" else "the number of"
+            return inner and f"{counted} {inner}"
+        case ast.Call(func=ast.Name("type"), args=[value]):
+            return f"the type of {subject(value) or 'the value'}"
+        case ast.Call(func=ast.Attribute(ast.Name("monitor"), "task")):
+            return "the task's [state, name] in the monitor"
+        case ast.Call(func=ast.Attribute(owner, "total_seconds")):
+            inner = subject(owner)
+            return inner and f"{inner}, in seconds,"
+        case ast.Call(func=ast.Attribute(owner, "items" | "keys"), args=[]):
+            return subject(owner)
         case ast.Call(func=ast.Name(name), args=[*_, last]) if name in CONVERSIONS:
             return subject(last)
+        case ast.BinOp(left=later, op=ast.Sub()):
+            inner = subject(later)
+            return inner and f"the difference in {inner}"
         case ast.Tuple(elts=parts) | ast.List(elts=parts):
-            names = list(filter(None, map(subject, parts)))
-            return f"[{', '.join(names)}]" if parts and len(names) == len(parts) else None
+            names = [subject(each) or "another value" for each in parts]
+            return f"[{', '.join(names)}]" if any(map(subject, parts)) else None
+        case ast.ListComp(generators=[ast.comprehension(iter=source, ifs=[_, *_])]):
+            return f"the list of faulty ones among {subject(source) or 'them'}"
         case ast.ListComp(elt=each) | ast.SetComp(elt=each) | ast.GeneratorExp(elt=each):
             inner = subject(each)
-            return inner and f"{inner}, for each in turn,"
+            return inner and f"{inner} (of each)"
     return NOUNS.get(name_of(node))
 
 
@@ -110,7 +155,8 @@ def _field(owner: ast.expr, key: object) -> str | None:
     if kind == "arguments":
         return f"the message's {'kwargs' if key else 'args'}"
     if not isinstance(key, str):
-        return None
+        whole = subject(owner)
+        return whole and f"an element of {whole}"
     if kind in ("headers", "properties"):
         return f"the {'header' if kind == 'headers' else 'property'} {show(key)}"
     whole = subject(owner)

@@ -16,7 +16,8 @@ BROKERS: tuple[Broker, ...] = get_args(Broker)
 SOURCES: tuple[Source, ...] = get_args(Source)
 
 LOOPBACK = "127.0.0.1"
-START_TIMEOUT = 120
+# On a crowded machine RabbitMQ can take minutes. A broker that exits is noticed at once.
+START_TIMEOUT = 600
 STOP_TIMEOUT = 60
 REQUEST_TIMEOUT = 30
 QUOTED_LINES = 40
@@ -62,6 +63,7 @@ class Server(ABC):
     url: str
     # The exceptions that the broker's client library raises when the broker is unreachable.
     _client_errors: tuple[type[Exception], ...]
+    _poll_seconds = 0.05
 
     def __init__(self, runner: Runner, port: int) -> None:
         self.origin = runner.origin
@@ -99,7 +101,7 @@ class Server(ABC):
                     raise self._error("exited while starting") from None
                 if time.monotonic() > deadline:
                     raise self._error(f"gave no answer in {START_TIMEOUT} s: {error!r}") from None
-                time.sleep(0.05)
+                time.sleep(self._poll_seconds)
 
     def restart(self) -> None:
         self.stop()

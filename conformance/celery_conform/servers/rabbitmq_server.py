@@ -29,6 +29,7 @@ class RabbitMQServer(Server):
 
     name = "rabbitmq"
     _client_errors = (OSError,)  # The errors of requests are among these.
+    _poll_seconds = 0.2  # It takes seconds to start, and needs the CPU for that.
 
     def __init__(
         self, runner: Runner, port: int, management_port: int, tls_port: int | None = None

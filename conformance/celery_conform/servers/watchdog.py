@@ -21,8 +21,10 @@ class Watchdog:
     """
 
     def __init__(self, kind: Literal["directory", "container"], name: str) -> None:
+        # Every adapter has a watchdog. Without site-packages, Python starts in less time.
+        flags = "-PS" if kind == "directory" else "-P"
         self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(os.getpid()), kind, name],
+            [sys.executable, flags, __file__, str(os.getpid()), kind, name],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

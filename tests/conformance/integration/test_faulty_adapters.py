@@ -160,7 +160,7 @@ def is_adapter(process):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
 def test_an_interrupted_run_leaves_nothing_running(tmp_path, ending):
-    options = [f"--impl={write_manifest(tmp_path, 'hangs')}", "--broker=redis"]
+    options = [f"--impl={write_manifest(tmp_path, 'hangs')}", "--broker=redis", "-n0"]
     with psutil.Popen([*PYTEST, *options], cwd=ROOT, stdout=subprocess.DEVNULL) as run:
         wait_for(lambda: any(map(is_adapter, run.children())))
         started = run.children(recursive=True)
