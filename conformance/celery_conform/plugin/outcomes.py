@@ -78,6 +78,7 @@ class OutcomePlugin:
 
         if isinstance(error, AdapterWillNotStart | ServerError):
             made.longrepr = printable_lines(str(error))
+            vars(made).update(stops_run=True)
             item.session.shouldfail = "nothing can be checked without the adapter and the broker"
         elif error and outcome is not Outcome.UNSUPPORTED:
             made.longrepr = account_of(case, error, self._false_comparison, harness, item.config)

@@ -15,7 +15,7 @@ MOST_PROCESSES = 8
 # A run with these options still has hundreds of cases.
 STILL_LONG = ("--broker", "--maxfail")
 ONE_PROCESS_OPTIONS = (
-    *("redis_url", "amqp_url"),
+    *("redis_url", "amqp_url", "against"),
     *("usepdb", "trace"),
     *("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"),
 )
@@ -25,7 +25,8 @@ def default_processes(config: pytest.Config) -> int:
     """0 for one process. Starting several takes longer than most narrowed runs do."""
     is_narrowed = any(not each.startswith(STILL_LONG) for each in narrowed_by(config))
     shows_output = config.getoption("capture") == "no"
-    if is_narrowed or shows_output or any(map(config.getoption, ONE_PROCESS_OPTIONS)):
+    needs_one = any(config.getoption(name, None) for name in ONE_PROCESS_OPTIONS)
+    if is_narrowed or shows_output or needs_one:
         return 0
     return min(PROCESSES_PER_CORE * (os.cpu_count() or 1), MOST_PROCESSES)
 

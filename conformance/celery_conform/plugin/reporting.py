@@ -42,6 +42,8 @@ class ReportPlugin:
         self.collection = collection
         self.manifest = collection.manifest
         self.is_main = is_main
+        self.is_stopping = False
+        self._reports: list[pytest.TestReport] = []
         self.verdicts: list[Cell] = []
         self.results: list[Result] = []
         self.warnings: list[str] = []
@@ -53,12 +55,17 @@ class ReportPlugin:
         }
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if getattr(report, "stops_run", False):
+            if self.is_stopping:  # Each process finds that the adapter will not start.
+                report.longrepr = str(report.longrepr).partition("\n")[0]
+            self.is_stopping = True
         if fields := getattr(report, "conformance", None):
             result = Result(**fields)
             self.results.append(result)
+            self._reports.append(report)
             self.servers_used.update(report.servers)
             if result.outcome == Outcome.WARNING and not result.reason:
-                self.warnings.append(report.longreprtext)
+                self.warnings.append(str(report.longrepr))
 
     def _nothing_ran(self) -> bool:
         return all(result.outcome == Outcome.UNSUPPORTED for result in self.results)
@@ -86,6 +93,9 @@ class ReportPlugin:
             return
         if session.exitstatus == pytest.ExitCode.OK and self._nothing_ran():
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        for report in self._reports:
+            # Or else pytest heads each failure with the Python of the process that ran the case.
+            vars(report).pop("node", None)
         spec = self.collection.spec
         self.results = worst_of_each(self.results)
         self.verdicts = cells(spec, self.manifest, self.collection.all_cases, self.results)

@@ -119,10 +119,10 @@ def _condition(test: ast.expr, wanted: bool, variables: Mapping[str, Any]) -> Ex
     match test:
         case ast.Call(func=ast.Name("all" | "any"), args=[ast.GeneratorExp(elt=each)]):
             found = _condition(each, wanted, {})
-            scope = "every time" if (name_of(test) == "all") == wanted else "at least once"
-            return found and Expectation(f"{found.expected}, {scope}", OTHERWISE)
+            scope = "in every instance" if (name_of(test) == "all") == wanted else "at least once"
+            return found and replace(found, expected=f"{found.expected}, {scope}")
     if name_of(test) in CONDITIONS:
-        return Expectation(CONDITIONS[name_of(test)][not wanted], OTHERWISE)
+        return Expectation(*CONDITIONS[name_of(test)][wanted])
     if thing := subject(test):
         state = "to be set and not empty" if wanted else "to be unset or empty"
         return Expectation(f"{thing} {state}", _value_of(test, variables))

@@ -84,19 +84,52 @@ NOUNS = {
     "writes": "the Redis commands",
     "wrong_key_types": "the keys of the wrong type",
 }
-# What is expected if the case wants the value to be true, and what if it wants it to be false.
+# What is expected and what was seen: if the case wants a true value, and if it wants a false one.
 CONDITIONS = {
-    "calls": ("the task to have run", "the task not to have run"),
-    "exists": ("the queue or file to exist", "the queue or file not to exist"),
-    "has": ("the message to be queued or claimed", "the message to be neither queued nor claimed"),
-    "has_exchange": ("the exchange to be declared", "the exchange not to be declared"),
-    "hung_up": ("the task to have been stopped", "the task to be left running"),
-    "is_alive": ("the worker to count as alive", "the worker not to count as alive"),
-    "is_consumed": ("the queue to have a consumer", "the queue to have no consumer"),
-    "is_error": ("a reply that is an error", "a reply that is not an error"),
-    "isdecimal": ("a string of digits", "a string that is not only digits"),
-    "unacked": ("a claim in unacked", "no claim in unacked"),
-    "claimed_at": ("a claim in unacked_index", "no claim in unacked_index"),
+    "calls": {
+        True: ("the task to have run", "the task did not run"),
+        False: ("the task not to have run", "the task ran"),
+    },
+    "claimed_at": {
+        True: ("a claim in unacked_index", "there is none"),
+        False: ("no claim in unacked_index", "there is one"),
+    },
+    "exists": {
+        True: ("the queue or file to exist", "it does not exist"),
+        False: ("the queue or file not to exist", "it exists"),
+    },
+    "has": {
+        True: ("the message to be queued or claimed", "it is gone"),
+        False: ("the message to be gone", "it is queued or claimed"),
+    },
+    "has_exchange": {
+        True: ("the exchange to be declared", "it does not exist"),
+        False: ("no such exchange", "it exists"),
+    },
+    "hung_up": {
+        True: ("the task to be stopped", "the task went on"),
+        False: ("the task to be left running", "the task was stopped"),
+    },
+    "is_alive": {
+        True: ("a live worker", "the monitor counts it as dead"),
+        False: ("a dead worker", "the monitor counts it as alive"),
+    },
+    "is_consumed": {
+        True: ("the queue to have a consumer", "it has none"),
+        False: ("the queue to have no consumer", "it has one"),
+    },
+    "is_error": {
+        True: ("an error as the reply", "the reply is no error"),
+        False: ("a reply that is no error", "the reply is an error"),
+    },
+    "isdecimal": {
+        True: ("a string of digits", "another string"),
+        False: ("not only digits", "only digits"),
+    },
+    "unacked": {
+        True: ("a claim in unacked", "there is none"),
+        False: ("no claim in unacked", "there is one"),
+    },
 }
 # Functions that change only the form of their first argument.
 CONVERSIONS = {"exactly", "list", "map", "read_time", "sorted", "str", "time_with_offset", "tuple"}

@@ -18,9 +18,13 @@ from celery_conform.spec.requirements import BROKERS, SPEC_VERSION
 
 
 def grid(verdicts: Sequence[Cell], results: Sequence[Result]) -> str:
-    """The rows and columns in which some case was selected."""
-    brokers = [broker for broker in BROKERS if any(each.broker == broker for each in results)]
-    selected = {(each.role, each.feature) for each in results}
+    """The rows and columns in which a case was selected: the claimed ones, if there are any."""
+    claimed = {(c.role, c.feature, c.broker) for c in verdicts if c.verdict != Outcome.UNSUPPORTED}
+    shown = [
+        each for each in results if (each.role, each.feature, each.broker) in claimed
+    ] or results
+    brokers = [broker for broker in BROKERS if any(each.broker == broker for each in shown)]
+    selected = {(each.role, each.feature) for each in shown}
     table = Table("role", "feature", *brokers, box=box.SIMPLE_HEAD, show_edge=False)
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for cell in verdicts:

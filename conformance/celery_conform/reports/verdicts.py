@@ -75,6 +75,8 @@ class Cell:
             notes.append(f"{self.ran} of {self.applicable} run")
         elif self.unchecked:
             notes.append(f"{len(self.unchecked)} MUST unchecked")
+        if self.verdict in CONFORMING and not self.conforms:
+            notes.append("core not met")
         if self.conforms_to and not self.conforms:
             notes.append(f"meets {self.conforms_to}")
         counted = self.ran and self.verdict != INCOMPLETE

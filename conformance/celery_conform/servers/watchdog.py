@@ -12,6 +12,15 @@ import time
 from contextlib import suppress
 from typing import Literal
 
+# Every adapter has a watchdog, so it waits in a Python that has imported almost nothing.
+# It cannot wait on a pipe, which the parent's forked children would hold open.
+WAIT_THEN_RUN = """
+import os, sys, time
+while os.getppid() == int(sys.argv[1]):
+    time.sleep(0.2)
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
 
 class Watchdog:
     """Removes a directory or a container if this process exits before calling `cancel`.
@@ -21,10 +30,9 @@ class Watchdog:
     """
 
     def __init__(self, kind: Literal["directory", "container"], name: str) -> None:
-        # Every adapter has a watchdog. Without site-packages, Python starts in less time.
-        flags = "-PS" if kind == "directory" else "-P"
+        remove = [sys.executable, "-P", __file__, kind, name]
         self._process = subprocess.Popen(
-            [sys.executable, flags, __file__, str(os.getpid()), kind, name],
+            [sys.executable, "-IS", "-c", WAIT_THEN_RUN, str(os.getpid()), *remove],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -64,8 +72,5 @@ def _remove_container(name: str) -> None:
 
 
 if __name__ == "__main__":
-    parent, kind, name = sys.argv[1:]
-    # A pipe would not do: the parent's forked children would hold it open.
-    while os.getppid() == int(parent):
-        time.sleep(0.2)
+    kind, name = sys.argv[1:]
     {"directory": _remove_directory, "container": _remove_container}[kind](name)

@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from celery_conform.bundled_files import CASES
 from tests.support.conform_command import ROOT, TOY_ADAPTER
 
 PYTEST = [sys.executable, "-m", "pytest", "conformance", "-q", "-pno:cacheprovider"]
@@ -79,15 +80,31 @@ def test_a_fault_fails_its_case_and_no_other(run_suite, fault):
 def test_a_failure_shows_the_sentence_the_expectation_and_the_bytes(run_suite):
     _, output = run_suite("swaps", PRODUCER_FAULTS["swaps"])
     assert "LIFE-027 says:\n    A producer MUST send time limits" in output
-    assert "[20, 30] == [30, 20]" in output
+    words = 'Expected:\n    the header "timelimit" to be [30, 20]\n\nSeen:\n    [20, 30]\n'
+    assert words in output
+    assert not re.search(r"assert|Traceback|\.py::|\bNone\b|b'", output)
     assert '"timelimit": [20, 30]' in output
 
 
+def test_a_variant_that_is_left_out_still_counts(tmp_path):
+    function = f"test_producer.py::test_{PRODUCER_FAULTS['swaps']}"
+    options = [f"--impl={write_manifest(tmp_path, 'none')}", f"{CASES / function}[redis-both]"]
+    done = subprocess.run([*PYTEST[:3], *options], cwd=ROOT, capture_output=True, text=True)
+    assert re.search(r"time-limits +incomplete \(1 of 3 run\)", done.stdout), done.stdout
+    assert "0 of 3 claimed cells conform" in done.stdout
+
+
+def test_an_id_that_names_nothing_is_refused():
+    status, output = conform("--impl=reference", "producer.labels_jsn_exactly")
+    assert status == pytest.ExitCode.USAGE_ERROR
+    assert "did you mean producer.labels_json_exactly?" in output
+
+
 def test_a_broken_should_warns_and_the_run_passes(run_suite):
-    status, output = run_suite("none", "counts_retries_from_zero")
+    status, output = run_suite("none", "TASK-008")
     assert status == 0, output
     assert "warning: producer.counts_retries_from_zero on redis (TASK-008)" in output
-    assert "a field 'retries'" in output
+    assert 'a field "retries"' in output
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from tests.support.conform_command import (
 )
 
 MARKUP = "<script>alert(1)</script>\x1b[2J"
+SECRET_URLS = "redis://:hunter2@host redis://host?password=hunter2"
 
 
 @pytest.mark.parametrize(
@@ -60,11 +61,11 @@ def failed_run(tmp_path_factory):
         'producer = ["time-limits"]',
         name=MARKUP,
         install=["sh", "-c", "echo built >>installs"],
-        command=["sh", "-c", 'echo "$0"; exec "$@"', MARKUP, *TOY, "swaps"],
+        command=["sh", "-c", f'echo "$0"; echo "{SECRET_URLS}"; exec "$@"', MARKUP, *TOY, "swaps"],
     )
-    cases = "gives_each_task_its_own_id or sends_time_limits_as_hard_then_soft"
+    cases = ["producer.gives_each_task_its_own_id", "LIFE-027"]
     reports = ["--report-html=out/report.html", "--junitxml=junit.xml"]
-    status, output = run(folder, "--broker=redis", "-k", cases, "-n2", *reports)
+    status, output = run(folder, "--broker=redis", *cases, "-n2", *reports)
     assert status == 1, output
     return folder, output
 
@@ -81,7 +82,7 @@ def test_the_json_report_has_versions_verdicts_and_cases(failed_run):
     claimed = [each for each in verdicts if each[1] != "unsupported"]
     assert claimed == [("core", "incomplete", 1), ("time-limits", "fail", 3)]
     assert (written["selection"]["ran"], written["selection"]["complete"]) == (4, False)
-    assert written["selection"]["narrowed_by"][1].startswith("-k 'gives_each_task")
+    assert written["selection"]["narrowed_by"][1:] == ["LIFE-027", "--broker redis"]
     assert written["cases"]["producer.gives_each_task_its_own_id"]["redis"]["outcome"] == "pass"
 
 
@@ -93,6 +94,16 @@ def test_the_page_and_the_terminal_show_an_implementations_text_as_text(failed_r
     assert "timelimit&#34;: [20, 30]" in page
     assert "<script" not in page
     assert "\x1b[2J" not in page + output
+
+
+def test_no_report_shows_a_secret(failed_run):
+    folder, output = failed_run
+    files = [
+        (folder / name).read_text() for name in ("report.json", "out/report.html", "junit.xml")
+    ]
+    for text in [output, *files]:
+        assert "redis://:***@host redis://host?password=***" in text
+        assert "hunter2" not in text
 
 
 def test_the_junit_file_names_requirements(failed_run):

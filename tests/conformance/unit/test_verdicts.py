@@ -94,7 +94,8 @@ def test_what_is_not_claimed_is_unsupported():
 )
 def test_a_feature_conforms_only_if_the_core_does(core, conforms):
     cell = judge(["A-1", *core], ["A-4", "pass"], cell=("worker", "eta"))
-    assert (cell.verdict, cell.conforms) == ("pass", conforms)
+    assert cell.conforms is conforms
+    assert str(cell) == ("pass 1/1" if conforms else "pass 1/1 (core not met)")
 
 
 def test_a_core_can_be_empty():
