@@ -24,6 +24,15 @@ class DaemonThreads:
             threading.Thread(target=self._work, name=name, daemon=True).start()
 
     def _work(self) -> None:
+        thread: Any = threading.current_thread()
         while True:
-            self._calls.get()()
+            call = self._calls.get()
+            # A thread that the call starts copies this flag, and would be cut off at the exit.
+            # Python has already decided not to wait for this one.
+            thread._daemonic = False
+            try:
+                call()
+            finally:
+                thread._daemonic = True
+            del call  # It can hold a large message.
             self._idle.release()

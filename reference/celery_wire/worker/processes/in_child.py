@@ -81,6 +81,15 @@ def handle_signals(handler: Callable[[int, object], None]) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
 
 
+def is_handled_by_app(number: int) -> bool:
+    handler = signal.getsignal(number)
+    return callable(handler) and not (_is_ours(handler) or handler is signal.default_int_handler)
+
+
+def _is_ours(handler: object) -> bool:
+    return str(getattr(handler, "__module__", "")).startswith("celery_wire.")
+
+
 def exit_status(error: BaseException | None) -> int:
     """The status with which Python would exit. It prints what Python would print."""
     code = error.code if isinstance(error, SystemExit) else error
@@ -156,7 +165,7 @@ def _after_fork_by_app(descriptors: list[int]) -> None:
         disconnect(descriptors)
         for number in HANDLED_SIGNALS:
             # A handler that the app has set is the app's to keep.
-            if getattr(signal.getsignal(number), "__module__", "").startswith("celery_wire."):
+            if _is_ours(signal.getsignal(number)):
                 default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
                 signal.signal(number, default)
 

@@ -21,7 +21,7 @@ from celery_wire.compat.celery.service.state import Ask, Snapshot, WorkerState
 from celery_wire.compat.celery.service.steps import Steps
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import brief
-from celery_wire.worker.processes.in_child import exit_status
+from celery_wire.worker.processes.in_child import exit_status, is_handled_by_app
 from celery_wire.worker.service.hooks import CUSTOM_COMMAND
 
 logger = logging.getLogger(__name__)
@@ -96,6 +96,9 @@ class ServiceCalls:
         how = {"sig": signal.Signals(number).name, "how": "Cold" if is_cold else "Warm"}
         exitcode = int(is_cold or number == signal.SIGINT)
         signals.worker_shutting_down.send(sender=self._worker.hostname, exitcode=exitcode, **how)
+        # The app has set its handler here, taking this process for the one that gets the signal.
+        if not self._is_in_pool and is_handled_by_app(number):
+            signal.raise_signal(number)
 
     def stop(self) -> None:
         self._has_stopped = True
