@@ -8,14 +8,16 @@ theme:
   name: material
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+extra_css: [docs/site.css]
 plugins:
   # The hyphen is no separator here, so that TASK-006 and task-sent are found whole.
   - search:
       separator: '[\s,:;()\[\]"`/]+|\.(?!\w)'
 markdown_extensions:
   - attr_list
+  - md_in_html
   - pymdownx.highlight
-  - pymdownx.tasklist: { custom_checkbox: true }
+  - pymdownx.tasklist: { clickable_checkbox: true }
   - pymdownx.superfences:
       custom_fences:
         - name: mermaid

@@ -15,12 +15,8 @@ from celery_conform.spec import checklist
 from celery_conform.spec.requirements import BROKERS, ROLES, load_spec
 
 ROOT = Path(__file__).resolve().parents[1]
-SECTIONS = {
-    "Spec": "spec/*.md",
-    "Schemas": "schemas/README.md",
-    "Manual": "docs/**/*.md",
-    "Project": "C*.md",
-}
+SPEC_PAGES = "spec/*.md"
+_TABLE_ROW = re.compile(r"^\|([^|]*)\|([^|]*)\|", re.MULTILINE)
 _LINK = re.compile(r"(?<=\]\()(?![a-z]+:)[^)#\s]+")
 _FENCE_WITH_SCHEMA = re.compile(r"^( *```\w+) \w+=.*$", re.MULTILINE)
 _DEFINITION = re.compile(r"(?<=^- \*\*)([A-Z]+-\d+)(?=\*\*)", re.MULTILINE)
@@ -37,14 +33,24 @@ def _pages(pattern: str) -> list[str]:
 
 
 def on_config(config: MkDocsConfig) -> None:
-    config.nav = ["README.md", *({title: _pages(glob)} for title, glob in SECTIONS.items())]
+    """The spec comes first, and then the pages in the groups of the README's table."""
+    groups = {"Spec": _pages(SPEC_PAGES)}
+    readers = ""
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("\n## Documentation\n")[2]
+    for first_cell, links in _TABLE_ROW.findall(table):
+        readers = first_cell.strip() or readers
+        for name in _LINK.findall(links):
+            if name not in groups["Spec"]:
+                groups.setdefault(readers, []).append(name)
+    config.nav = [{"Home": "README.md"}, *({title: pages} for title, pages in groups.items())]
     config.extra["spec"] = load_spec()
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """The theme, the pages, and whatever in the repository a page links to."""
     site = {file.src_uri: file for file in files if file.src_dir != config.docs_dir}
-    waiting = [ROOT / name for glob in ["README.md", *SECTIONS.values()] for name in _pages(glob)]
+    names = ["README.md", *_pages(SPEC_PAGES), *_pages("docs/*.md"), *config.extra_css]
+    waiting = [ROOT / name for name in names]
     while waiting:
         path = waiting.pop().resolve()
         source = path / "README.md" if path.is_dir() else path

@@ -49,7 +49,7 @@ def by_broker(words: Mapping[str, str]) -> str:
         return NOT_CLAIMED
     if len(words) == len(BROKERS) and len(set(words.values())) == 1:
         return words[BROKERS[0]]
-    return "<br>".join(f"{BROKER_NAMES[name]}:&nbsp;{words[name]}" for name in words)
+    return "<br>".join(f"{BROKER_NAMES[name]}: {words[name]}" for name in words)
 
 
 def works(results: Results, role: str) -> str:
@@ -80,15 +80,15 @@ def worst(results: Results) -> str:
 def overview(groups: Mapping[str, Group]) -> str:
     rows = [
         [
-            f"[{title(results)}](#{_anchor(results)})",
+            f"[{title(results)}](#{_anchor(results)})"
+            f"<br><small>spec {as_text(results.spec_version)}</small>",
             *(works(results, role) for role in PLAIN_TASK_CASES),
             worst(results),
-            as_text(results.spec_version),
         ]
         for group in groups.values()
         for results in group.values()
     ]
-    return table(["Implementation", "Sends tasks", "Runs tasks", "Worst fault", "Spec"], rows)
+    return table(["Implementation", "Sends tasks", "Runs tasks", "Worst fault"], rows)
 
 
 def _anchor(results: Results) -> str:
@@ -151,7 +151,7 @@ def details(groups: Mapping[str, Group], spec: Spec) -> str:
     for heading, group in groups.items():
         parts.append(f"## {heading}")
         parts += [implementation(folder, results, spec) for folder, results in group.items()]
-        parts += [f"### {heading}, feature by feature", feature_table(group, spec)]
+        parts += ["### Feature by feature", feature_table(group, spec)]
     return "\n\n".join(parts)
 
 

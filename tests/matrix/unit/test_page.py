@@ -30,8 +30,8 @@ def results(outcomes=None, worst_first=(), **how):
         ({RUNS: BROKEN, WAITS: BROKEN}, "**no**", "**no**"),
         (
             {(RUNS, "rabbitmq"): BROKEN},
-            "Redis:&nbsp;yes<br>RabbitMQ:&nbsp;**no**",
-            "Redis:&nbsp;yes<br>RabbitMQ:&nbsp;(yes)",
+            "Redis: yes<br>RabbitMQ: **no**",
+            "Redis: yes<br>RabbitMQ: (yes)",
         ),
     ],
 )
@@ -42,7 +42,7 @@ def test_an_entry_says_how_well_a_role_works(outcomes, runs_tasks, eta):
 
 def test_an_entry_speaks_only_for_what_is_claimed():
     found = results(brokers=("redis",))
-    assert (works(found, "worker"), entry(found, "monitor", "core")) == ("Redis:&nbsp;yes", "-")
+    assert (works(found, "worker"), entry(found, "monitor", "core")) == ("Redis: yes", "-")
 
 
 def test_cases_with_one_cause_are_one_fault_in_the_manifests_order():
@@ -112,5 +112,5 @@ def test_a_run_changes_only_its_own_results(tmp_path, monkeypatch, is_whole):
 
     changed = [path.name for path in stored.iterdir() if path.read_bytes() != before[path.name]]
     assert (done.exit_code, changed) == ((0, ["gocelery.json"]) if is_whole else (1, []))
-    assert ("| [client 1.2](#client-12) | yes | yes | None. |" in page.read_text()) is is_whole
+    assert ("| [client 1.2](#client-12)" in page.read_text()) is is_whole
     assert "### celery-node" in page.read_text()
