@@ -20,7 +20,7 @@ PAGE = ROOT / "docs" / "matrix.md"
 
 # Each bundled adapter's options, in the order of the page. Where many cases fail by timing
 # out, the timeouts are shorter; gopher-celery needs 5 s to stop. A table has room for four columns.
-GROUPS = {
+GROUPS: dict[str, dict[str, list[str]]] = {
     "Libraries in other languages": {
         "celery-node": ["--timeout-scale=0.2"],
         "celery-rs": ["--timeout-scale=0.4"],
@@ -28,10 +28,10 @@ GROUPS = {
         "gopher-celery": ["--timeout-scale=0.5"],
     },
     "Celery and the reference": {
-        name: ["-n", "2"] for name in ("celery-5.5", "celery-5.6", "celery", "reference")
+        name: [] for name in ("celery-5.5", "celery-5.6", "celery", "reference")
     },
     "Celery apps on our worker": {
-        f"celery-app-{version}": ["-n", "2"] for version in ("5.4", "5.5", "5.6", "5.7")
+        f"celery-app-{version}": [] for version in ("5.4", "5.5", "5.6", "5.7")
     },
 }
 OPTIONS = {name: options for group in GROUPS.values() for name, options in group.items()}

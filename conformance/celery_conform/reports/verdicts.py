@@ -165,11 +165,7 @@ def cells(
     applicable = [case for case in cases if not case.why_unsupported(manifest)]
 
     def evidence(role: str, feature: str, broker: str) -> _Evidence:
-        requirements = [
-            each
-            for each in spec.requirements.values()
-            if (each.role, each.feature) == (role, feature) and each.applies_to(broker)
-        ]
+        requirements = spec.required(role, feature, broker)
         own = [c for c in applicable if (c.role, c.feature, c.broker) == (role, feature, broker)]
         return _Evidence(requirements, {case: outcomes.get((case.id, broker)) for case in own})
 
