@@ -57,7 +57,9 @@ class Cluster:
         self.backend = backend
         self.tasks: list[Task] = []
         self.steps: list[str] = []
-        self.adapters: dict[str, Adapter] = {}
+        # Those that the current case has used, whose output a failure shows.
+        self.used: dict[str, Adapter] = {}
+        self._adapters: dict[str, Adapter] = {}
         self._timeout_scale = timeout_scale
         self._namespace = run.open_namespace(broker, backend, False, settings)
         self.wire = self._namespace.wire
@@ -75,16 +77,17 @@ class Cluster:
                     run.call.answer(returns(None))
 
     def has_started(self, side: Side, role: str) -> bool:
-        return side.role(role) in self.adapters
+        return side.role(role) in self._adapters
 
     def adapter(self, side: Side, role: str) -> Adapter:
-        if not self.has_started(side, role):
+        name = side.role(role)
+        if name not in self._adapters:
             settings = self._namespace.settings | self._settings(side, role)
             adapter = Adapter(side.manifest, role, settings, self._timeout_scale)
             self._namespace.cleanup.callback(adapter.kill)
-            self.adapters[side.role(role)] = adapter
+            self._adapters[name] = adapter
             adapter.wait_until_ready()
-        return self.adapters[side.role(role)]
+        return self.used.setdefault(name, self._adapters[name])
 
     def _settings(self, side: Side, role: str) -> dict[str, Any]:
         if role != "worker":

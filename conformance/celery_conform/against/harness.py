@@ -34,7 +34,7 @@ class PeerHarness:
         self._sides = {name: sides(implementation, peer) for name, peer in peers.items()}
         self._timeout_scale = timeout_scale
         self._clusters: dict[str, Cluster] = {}
-        self._failed_starts: dict[tuple[str, str], CaseFailure] = {}
+        self._failed_starts: dict[tuple[str, str, bool], CaseFailure] = {}
 
     def close(self) -> None:
         while self._clusters:
@@ -42,22 +42,28 @@ class PeerHarness:
 
     def run(self, case: PeerCase) -> None:
         key = repr([case.peer, case.broker, case.backend, case.scenario.settings])
-        # Otherwise every case would wait for a worker that cannot take tasks.
-        if failure := self._failed_starts.get((key, case.direction)):
+        scenario = case.scenario
+        sends_plainly = bool(case.backend or "producer" in scenario.needs) and not scenario.settings
+        start = key, case.direction, sends_plainly
+        # Otherwise every case would wait in vain if no task gets through.
+        if failure := self._failed_starts.get(start):
             raise failure
         cluster = self._cluster(key, case)
         cluster.steps.clear()
+        cluster.used.clear()
         pair, has_started = Pair(cluster, case.direction), False
         try:
             pair.start_worker(pair.worker)
+            if sends_plainly:
+                pair.start_sender()
             has_started = True
             cluster.steps.clear()
-            case.scenario.body(pair, *case.scenario.arguments)
+            scenario.body(pair, *scenario.arguments)
             cluster.release_tasks()
         except AssertionError as error:
             failure = _describe(error, cluster)
             if not has_started:
-                self._failed_starts[key, case.direction] = failure
+                self._failed_starts[start] = failure
             self.close()
             raise failure from None
         except BaseException:
@@ -83,7 +89,7 @@ def _describe(error: AssertionError, cluster: Cluster) -> CaseFailure:
     problem = _sentence(str(error) if isinstance(error, Mismatch) else f"expected {error}")
     steps = [f"{n}. {_sentence(step)}" for n, step in enumerate(list(cluster.steps), start=1)]
     sections = {"What happened": steps}
-    for name, adapter in cluster.adapters.items():
+    for name, adapter in cluster.used.items():
         sections[f"Last output of {name}"] = list(adapter.log)[-OUTPUT_LINES:]
     lines = [problem]
     for title, section in sections.items():

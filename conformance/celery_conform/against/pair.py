@@ -90,8 +90,14 @@ class Pair:
         can_send = self.sending_role in self.client.manifest.roles
         return self.client if can_send else self.cluster.peer
 
+    def start_sender(self) -> None:
+        """Checks that a plain task from the client gets through."""
+        if not self.cluster.has_started(self.sender, self.sending_role):
+            self.runs(self.send(label="a first task"))
+
     def task(self, *answers: Answer, label: str = "the task") -> Task:
-        self.cluster.tasks.append(Task(label, answers or (returns(None),)))
+        sender = self.sender.role(self.sending_role)
+        self.cluster.tasks.append(Task(label, sender, answers or (returns(None),)))
         return self.cluster.tasks[-1]
 
     def send(
@@ -100,6 +106,7 @@ class Pair:
         label: str = "the task",
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = {},
+        name: str = PROBE_TASK,
         **options: Any,
     ) -> Task:
         """The client sends a task. With `kwargs=None`, its caller gives no keyword arguments."""
@@ -107,21 +114,20 @@ class Pair:
         call: dict[str, Any] = {"args": [task.token, *args]}
         if kwargs is not None:
             call["kwargs"] = kwargs
-        sent = f"{self.sender.role(self.sending_role)} sent {label} with the arguments "
+        sent = f"{task.sender} sent {label} with the arguments "
         sent += " and ".join(map(show, call.values()))
         self.note(f"{sent}, and the options {show(options)}" if options else sent)
         if self.sender is self.worker:
             options["queue"] = self.worker.queue
-        reply = self.ask(
-            self.sender, self.sending_role, "send", task=PROBE_TASK, options=options, **call
-        )
+        reply = self.ask(self.sender, self.sending_role, "send", task=name, options=options, **call)
         task.id = reply["id"]
         return task
 
     def runs(self, task: Task, times: int = 1, on: Side | None = None) -> Run:
         """Waits for that run of the task, which has to be on that side's worker."""
         worker = (on or self.worker).role("worker")
-        problem = f"{worker} did not run {task.label}" + (f" {times} times" if times > 1 else "")
+        problem = f"{worker} did not run {task.label} from {task.sender}"
+        problem += f" {times} times" if times > 1 else ""
         run = self.until(lambda: task.runs[times - 1 :], problem, on)[0]
         expect(run.worker == worker, f"{task.label} was for {worker}, but {run.worker} ran it")
         return run
@@ -129,15 +135,21 @@ class Pair:
     def is_given(
         self, task: Task, run: Run, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
     ) -> None:
-        sent, seen = show([args, kwargs or {}]), show([run.args, run.call.report["kwargs"]])
-        expect(seen == sent, f"{run.worker} gave {task.label} the arguments {seen}, not {sent}")
+        wanted = f"{show(args)} and {show(kwargs or {})}"
+        seen = f"{show(run.args)} and {show(run.call.report['kwargs'])}"
+        expect(
+            seen == wanted,
+            f"{task.label} from {task.sender} had to run with the arguments {wanted}, "
+            f"but {run.worker} ran it with {seen}",
+        )
 
     def runs_only(self, task: Task, times: int) -> None:
         """Counts the task's runs once the worker has run a task that was sent afterwards."""
         self.runs(self.send(label="a later task"))
         if len(task.runs) > times:
-            often = f"{len(task.runs)} times, not {times}" if times else "although it must not run"
-            raise Mismatch(f"{task.runs[-1].worker} ran {task.label} {often}")
+            often = f" {len(task.runs)} times, not {times}" if times else ", which it must not"
+            worker = task.runs[-1].worker
+            raise Mismatch(f"{task.sender} sent {task.label}, and {worker} ran it{often}")
 
     def release(self, task: Task, answer: Answer) -> None:
         """Ends the run that the suite is holding."""
@@ -147,7 +159,7 @@ class Pair:
     # Results
 
     def start_waiting(self, task: Task) -> None:
-        expect(task.id, f"{self.sender.role(self.sending_role)} gave no id for {task.label}")
+        expect(task.id, f"{task.sender} gave no id for {task.label}")
         reader = self.cluster.adapter(self.client, "result-reader")
         # Less than the suite waits for the answer, so that the reader's own timeout is seen.
         reader.request("wait", id=task.id, timeout=reader.timeout * 0.75)

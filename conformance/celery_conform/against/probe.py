@@ -23,6 +23,7 @@ class Task:
     """A task of a case, with an answer for each run. The last answer repeats."""
 
     label: str
+    sender: str
     answers: tuple[Answer, ...]
     token: str = field(default_factory=lambda: f"token-{new_id()[:13]}")
     id: str | None = None

@@ -27,7 +27,7 @@ def send(op, task, options, args=(), kwargs=None):
     body = [args, kwargs if FAULT == "null-kwargs" else kwargs or {}, None]
     properties = {
         "delivery_tag": "1" if FAULT == "one-tag" else str(uuid.uuid4()),
-        "delivery_info": {"exchange": "", "routing_key": "celery"},
+        "delivery_info": {"exchange": "", "routing_key": SETTINGS["queue"]},
         "body_encoding": "base64",
     }
     envelope = {
@@ -36,7 +36,7 @@ def send(op, task, options, args=(), kwargs=None):
         "headers": headers,
         "properties": properties,
     }
-    BROKER.lpush("celery", json.dumps(envelope))
+    BROKER.lpush(SETTINGS["queue"], json.dumps(envelope))
     reply(id=id)
 
 
@@ -63,5 +63,5 @@ if ROLE == "producer":
         send(**json.loads(line))
 while ROLE == "worker":
     pop = BROKER.blpop if FAULT == "newest-first" else BROKER.brpop
-    if popped := pop("celery", timeout=1):
+    if popped := pop(SETTINGS["queue"], timeout=1):
         run(json.loads(popped[1]))

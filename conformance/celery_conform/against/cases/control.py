@@ -4,11 +4,12 @@ import time
 from typing import Any
 
 from celery_conform.against.pair import Pair, expect
-from celery_conform.against.planning import BOTH_BACKENDS, case
+from celery_conform.against.planning import BOTH_BACKENDS, FROM_CELERY, case
 from celery_conform.against.probe import Task
 from celery_conform.cases.samples import exactly as show
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.probe import HOLD, returns
+from celery_conform.wire.messages import new_id
 
 PING_SECONDS = 1
 ASK_AGAIN_SECONDS = 1
@@ -76,7 +77,7 @@ def _revoke_while_queued(pair: Pair) -> Task:
     busy = pair.send(HOLD, label="a long task")
     pair.runs(busy)
     task = pair.send(label="the revoked task")
-    expect(task.id, f"{pair.sender.role(pair.sending_role)} gave no id for {task.label}")
+    expect(task.id, f"{task.sender} gave no id for {task.label}")
     command(pair, "revoke", task_id=task.id)
     pair.release(busy, returns(None))
     pair.runs_only(task, 0)
@@ -107,6 +108,14 @@ def inspects_a_running_task(pair: Pair) -> None:
 @case(controller=[], worker=["control", "revoke"])
 def revokes_a_queued_task(pair: Pair) -> None:
     _revoke_while_queued(pair)
+
+
+# Only Celery's adapter can be given the id for a task.
+@case(worker=["control", "revoke"], directions=[FROM_CELERY])
+def revokes_a_task_that_arrives_later(pair: Pair) -> None:
+    id = new_id()
+    command(pair, "revoke", task_id=id)
+    pair.runs_only(pair.send(label="the revoked task", task_id=id), 0)
 
 
 @case(backends=BOTH_BACKENDS, controller=[], worker=["control", "revoke"])

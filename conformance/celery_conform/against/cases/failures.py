@@ -1,15 +1,23 @@
 """An error in the other side's task reaches the caller as an error."""
 
 from celery_conform.against.pair import Pair
-from celery_conform.against.planning import BOTH_BACKENDS, case
+from celery_conform.against.planning import BOTH_BACKENDS, FROM_CELERY, case
 from celery_conform.drivers.probe import raises, returns
 
 
-@case(producer=[], directions=["from-celery"])
+@case(directions=[FROM_CELERY])
 def goes_on_after_a_task_fails(pair: Pair) -> None:
     task = pair.send(raises("out of stock"))
     pair.runs(task)
     pair.runs_only(task, 1)
+
+
+@case(directions=[FROM_CELERY])
+def goes_on_after_an_unknown_task(pair: Pair) -> None:
+    pair.send(label="a task whose name no worker knows", name="conform.unknown")
+    # A worker that stops can have taken the first of these already.
+    for label in ("the task after an unknown one", "the second task after an unknown one"):
+        pair.runs(pair.send(label=label))
 
 
 @case(backends=BOTH_BACKENDS)

@@ -19,14 +19,13 @@ def _runs_no_sooner(pair: Pair, task: Task, due: datetime) -> None:
     early = due - run.call.at
     expect(
         early < ROUNDING,
-        f"{run.worker} ran {task.label} {early.total_seconds():.1f} s before the time that "
-        f"{pair.client.role('producer')} was given",
+        f"{task.sender} sent {task.label}, but {run.worker} ran it "
+        f"{early.total_seconds():.1f} s too early",
     )
 
 
 @case(producer=["eta"], worker=["eta"])
 def waits_for_an_eta(pair: Pair) -> None:
-    pair.runs(pair.send(label="a task without an ETA"))  # The producer has now connected.
     due = from_now(2)
     tasks = [
         pair.send(label=f"the task with an ETA in {zone}", eta=due.astimezone(zone).isoformat())
@@ -50,5 +49,6 @@ def tells_a_task_of_its_soft_time_limit(pair: Pair) -> None:
     worker = pair.runs(task).worker
     pair.until(
         lambda: any(run.call.report.get("soft_time_limit") for run in task.runs),
-        f"{worker} did not tell the task of its soft time limit of 2 s",
+        f"{task.sender} sent a task with a soft time limit of 2 s and a hard one of an hour, "
+        f"but {worker} did not tell the task of its soft limit",
     )

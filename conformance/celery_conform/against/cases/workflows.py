@@ -4,13 +4,13 @@ An adapter's `workflow` request cannot name a queue. So where the implementation
 Celery's worker runs every task. Where Celery is the client, the tasks go to both workers.
 """
 
+from itertools import pairwise
 from typing import Any
 
 from celery_conform.against.cluster import Side
 from celery_conform.against.pair import Pair
 from celery_conform.against.planning import FROM_CELERY, TO_CELERY, case
 from celery_conform.against.probe import Task
-from celery_conform.cases.samples import PLAIN_VALUES
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.probe import HOLD, raises, returns
 
@@ -25,7 +25,7 @@ def _celery(pair: Pair) -> Side:
 
 def _signature(pair: Pair, task: Task, on: Side, **fields: Any) -> Workflow:
     signature = {"task": PROBE_TASK, "args": [task.token], **fields}
-    pair.note(f"the suite described {task.label}, for {on.role('worker')}")
+    pair.note(f"the suite described {task.label} as a signature for {on.role('worker')}")
     if pair.client is pair.cluster.peer:
         signature["options"] = {"queue": on.queue}
     return signature
@@ -39,11 +39,13 @@ def _send(pair: Pair, what: str, workflow: Workflow, last: Task) -> None:
 
 def _chain(pair: Pair, *steps: tuple[Task, Side]) -> None:
     chain = [_signature(pair, task, side) for task, side in steps]
+    for (_, side), (task, _) in pairwise(steps):
+        task.sender = side.role("worker")
     _send(pair, "these steps as a chain", {"chain": chain}, steps[-1][0])
 
 
 def _runs_a_chain(pair: Pair) -> Task:
-    values = ["first", PLAIN_VALUES, "third", "last"]
+    values = ["first", [{"naïve": -2.5}, None], "third", "last"]
     tasks = [pair.task(returns(v), label=f"step {n}") for n, v in enumerate(values, start=1)]
     steps = list(zip(tasks, [_celery(pair), pair.worker] * 2, strict=True))
     _chain(pair, *steps)
@@ -85,6 +87,7 @@ def sends_a_callback_or_an_errback(pair: Pair) -> None:
     for answer in (returns("value"), raises("out of stock")):
         task = pair.task(answer)
         callback, errback = pair.task(label="the callback"), pair.task(label="the errback")
+        callback.sender = errback.sender = pair.worker.role("worker")
         links = {
             "link": [_signature(pair, callback, celery)],
             "link_error": [_signature(pair, errback, celery)],
@@ -125,6 +128,7 @@ def joins_a_chord(pair: Pair, celery_ends_last: bool) -> None:
     first = pair.task(HOLD, label="member 1")
     second = pair.task(returns({"two": 2}), label="member 2")
     body = _chord(pair, (first, late), (second, early))
+    body.sender = late.role("worker")
     pair.runs(first, on=late)
     pair.runs(second, on=early)
     # Once the next task runs, that worker has counted its member.
