@@ -7,8 +7,8 @@ import pytest
 from tests.support.project import OURS, ROOT
 from tests.support.waiting import TIMEOUT
 
-# These two are about the suite, whose own tests run what they show.
-LEFT_OUT = ("adapters.md", "conformance.md")
+# These are about the suite, whose own tests run what they show.
+LEFT_OUT = ("adapters.md", "against.md", "conformance.md")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": source

@@ -24,7 +24,9 @@ def test_reports_each_direction_and_uses_none_of_the_users_celery(tmp_path):
     (peer,) = report["peers"]
     assert (peer["name"], peer["version"]) == ("Celery", "5.6.3")
     ran = [each for each in peer["cases"] if each["outcome"] not in ("not run", "not claimed")]
-    problem = "The producer of Celery 5.6.3 sent task 1, and the worker of toy 1 ran it 2 times, not 1."
+    problem = (
+        "The producer of Celery 5.6.3 sent task 1, and the worker of toy 1 ran it 2 times, not 1."
+    )
     assert [(each["direction"], each["outcome"], each["problem"]) for each in ran] == [
         ("to-celery", "works", None),
         ("from-celery", "broken", problem),

@@ -35,7 +35,11 @@ def test_cases_need_only_what_the_spec_has():
         ({"producer": ("eta",)}, "from-celery/no_results/times.waits_for_an_eta", "worker core"),
         ({"worker": ("eta",)}, "from-celery/no_results/times.waits_for_an_eta", None),
         (READER, "to-celery/redis_results/retries.waits_through_a_retry", None),
-        (READER, "to-celery/rpc_results/retries.waits_through_a_retry", "result-reader rpc-results"),
+        (
+            READER,
+            "to-celery/rpc_results/retries.waits_through_a_retry",
+            "result-reader rpc-results",
+        ),
         ({"worker": ("control",)}, "to-celery/no_results/control.ping", "controller core"),
         ({"worker": ("control",)}, "from-celery/no_results/control.ping", None),
     ],
