@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import pytest
+from xdist.scheduler import LoadScopeScheduling
 
 from celery_conform.adapters.install import InstallError, install
 from celery_conform.adapters.manifest import Manifest
@@ -35,6 +36,13 @@ class PeerItem(pytest.Item):
 
     def reportinfo(self) -> tuple[str, int, str]:
         return self.name, 0, self.name
+
+
+class BrokerScheduling(LoadScopeScheduling):  # type: ignore[misc]
+    """Gives all the cases of a broker to one process, so that no other has to start that broker."""
+
+    def _split_scope(self, nodeid: str) -> str:
+        return nodeid.split("/")[1]
 
 
 class AgainstPlugin:
@@ -81,6 +89,10 @@ class AgainstPlugin:
             if not case.why_unsupported(self.manifest)
         ]
         return pytest.CollectReport(collector.nodeid, "passed", None, items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config) -> BrokerScheduling | None:
+        return BrokerScheduling(config) if config.getoption("dist") == "load" else None
 
     @cached_property
     def _harness(self) -> PeerHarness:

@@ -15,7 +15,7 @@ MOST_PROCESSES = 8
 # A run with these options still has hundreds of cases.
 STILL_LONG = ("--broker", "--maxfail")
 ONE_PROCESS_OPTIONS = (
-    *("redis_url", "amqp_url", "against"),
+    *("redis_url", "amqp_url"),
     *("usepdb", "trace"),
     *("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"),
 )
@@ -28,6 +28,8 @@ def default_processes(config: pytest.Config) -> int:
     needs_one = any(config.getoption(name, None) for name in ONE_PROCESS_OPTIONS)
     if is_narrowed or shows_output or needs_one:
         return 0
+    if config.getoption("against", None):  # One for each broker.
+        return 0 if config.getoption("broker") else 2
     return min(PROCESSES_PER_CORE * (os.cpu_count() or 1), MOST_PROCESSES)
 
 

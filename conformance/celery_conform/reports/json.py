@@ -74,6 +74,8 @@ def read_report(data: bytes) -> dict[str, Any]:
     first = VERSIONS[0]
     try:
         report: dict[str, Any] = {"spec_version": first, "selection": None} | json.loads(data)
+        if report.get("kind") == "against":
+            raise ValueError("it is from a run with --against, which gives no verdicts")
         if report["format"] != 1:
             raise ValueError(f"its format is {report['format']!r}, and this release reads 1")
         added: dict[str, Any] = {"spec_version": first, "applicable": None, "unchecked": []}

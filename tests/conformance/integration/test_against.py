@@ -6,7 +6,7 @@ import os
 import pytest
 
 from celery_conform.servers.base import reserved_port
-from tests.support.conform_command import TOY, run, validate, write_manifest
+from tests.support.conform_command import TOY, conform, run, validate, write_manifest
 
 
 def test_reports_each_direction_and_uses_none_of_the_users_celery(tmp_path):
@@ -34,3 +34,6 @@ def test_reports_each_direction_and_uses_none_of_the_users_celery(tmp_path):
     assert problem in output
     assert "works (" not in output
     assert "This is not a conformance verdict." in output
+    status, output = conform(tmp_path, "badge", "report.json")
+    assert status == 1
+    assert "--against, which gives no verdicts" in output
