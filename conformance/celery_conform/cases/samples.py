@@ -9,6 +9,8 @@ PLAIN_VALUES = {
     "floats": [0.1, -2.5, 1.5e-300, 0.30000000000000004],
     "nested": [[], {}, [[1, [2]], {"a": {"b": [None]}, "": 1, "ключ": 2}]],
 }
+# Longer than an AMQP frame. In base64 it has `+` and `/`, which the alphabet for URLs lacks.
+LARGE_TEXT = "~~~???é" * 2**15
 BIG_INTEGERS = [2**53 + 1, -(2**63) - 1, 2**70 + 1]
 
 

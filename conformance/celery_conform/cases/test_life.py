@@ -102,16 +102,28 @@ def test_tells_a_task_of_its_soft_limit(worker):
 
 @checks("LIFE-028")
 def test_ends_a_task_at_its_hard_limit(worker):
+    limit = from_now(0.9)
     task = worker.send(HOLD, timelimit=[1, None])
     worker.catch_up()
+    # On a slow machine the limit can pass before the task has reported.
     worker.adapter.until(lambda: all(call.hung_up for call in task.calls), "the task to be ended")
+    assert from_now(0) > limit, "the task to run until its limit"
+
+
+def assert_settles_ended_tasks(worker):
+    tasks = [worker.send(), worker.send(raises("it broke"))]
+    worker.has_settled(*tasks)
+    assert [len(task.calls) for task in tasks] == [1, 1]
 
 
 @checks("LIFE-001")
 def test_settles_tasks_that_have_ended(worker):
-    tasks = [worker.send(), worker.send(raises("it broke"))]
-    worker.has_settled(*tasks)
-    assert [len(task.calls) for task in tasks] == [1, 1]
+    assert_settles_ended_tasks(worker)
+
+
+@checks("LIFE-001", needs=["late-ack"])
+def test_settles_tasks_that_have_ended_under_late_acknowledgement(harness):
+    assert_settles_ended_tasks(harness.worker(acks_late=True))
 
 
 @checks("LIFE-004", "AMQP-011")
@@ -205,7 +217,10 @@ def test_stores_revoked_for_an_expired_task(storing_worker):
 
 @checks("LIFE-028", needs=["redis-results"])
 def test_stores_failure_at_the_hard_limit(storing_worker):
-    record = storing_worker.send(HOLD, timelimit=[1, None]).result()
-    assert record["status"] == "FAILURE"
-    assert_valid("exception", record["result"])
-    storing_worker.catch_up()
+    task = storing_worker.send(HOLD, timelimit=[1, None])
+    assert task.result()["status"] == "FAILURE"
+    assert_valid("exception", task.result()["result"])
+    for call in task.calls:  # A function that could not be killed now returns.
+        call.answer(returns("too late"))
+    storing_worker.send().result()
+    assert task.result()["status"] == "FAILURE", "the outcome to stay FAILURE"

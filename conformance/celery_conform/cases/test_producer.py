@@ -4,7 +4,13 @@ import zlib
 from datetime import datetime, timedelta, timezone
 
 from celery_conform.cases import checks, variants
-from celery_conform.cases.samples import BIG_INTEGERS, PLAIN_VALUES, WRITTEN_FORMS, exactly
+from celery_conform.cases.samples import (
+    BIG_INTEGERS,
+    LARGE_TEXT,
+    PLAIN_VALUES,
+    WRITTEN_FORMS,
+    exactly,
+)
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import JSON, MSGPACK, ZLIB, from_now, read_json, read_time
@@ -31,6 +37,42 @@ def test_sends_the_id_that_it_reports(producer):
 def test_gives_each_task_its_own_id(producer):
     ids = [producer.send(2, 3).headers["id"] for _ in range(5)]
     assert len(set(map(str, ids))) == 5
+
+
+@checks("TASK-003")
+def test_repeats_no_id_of_another_process(harness):
+    # Two new processes, because a counter or a fixed seed gives the same ids in each.
+    producers = [harness.producer(namespace=harness.namespace()) for _ in range(2)]
+    ids = [str(each.send().headers["id"]) for each in producers for _ in range(3)]
+    assert len(set(ids)) == len(ids), f"different ids, not {ids}"
+
+
+@checks("TASK-032")
+def test_sends_large_arguments(producer):
+    is_whole = producer.send(LARGE_TEXT).arguments[0] == [LARGE_TEXT]
+    assert is_whole, "256 KiB of arguments to arrive unchanged"
+
+
+@checks("TASK-034")
+def test_carries_nothing_over_to_the_next_task(harness, producer):
+    options = {
+        "eta": {"countdown": 600},
+        "expires": {"expires": 3600},
+        "time-limits": {"time_limit": 30, "soft_time_limit": 20},
+        "priority": {"priority": 5},
+        "routing": {"queue": "other"},
+    }
+    claimed = [each for each in options if harness.run.manifest.claims("producer", each)]
+    given = {name: value for each in claimed for name, value in options[each].items()}
+    before = producer.send()
+    producer.send(1, kwargs={"x": 2}, **given)
+    after = producer.send()
+    assert after.arguments == before.arguments, "no arguments of the task before"
+    for name in ("eta", "expires"):
+        assert after.headers.get(name) is None, f"no {name} on a task that was given none"
+    assert after.headers.get("timelimit") in (None, [None, None]), "no time limits"
+    assert after.properties.get("expiration") is None, "no expiration"
+    assert after.properties.get("priority") == before.properties.get("priority"), "no new priority"
 
 
 @checks("TASK-004", "TASK-005", "TASK-006")

@@ -54,12 +54,22 @@ def test_agrees_with_a_peer_on_a_quorum_queue(harness):
 
 @checks("AMQP-014")
 def test_writes_expiration_as_the_milliseconds_left(producer):
-    before = from_now(0)
-    message = producer.send(expires=600)
-    if (expiration := message.properties.get("expiration")) is not None:
-        assert expiration.isdecimal()
-        sent = read_time(message.headers["expires"]) - timedelta(milliseconds=int(expiration))
-        assert before - timedelta(seconds=1) <= sent <= from_now(1)
+    for seconds in (600, 60 * 86400):  # The second does not fit in 32 bits as milliseconds.
+        before = from_now(0)
+        message = producer.send(expires=seconds)
+        if (expiration := message.properties.get("expiration")) is not None:
+            assert expiration.isdecimal()
+            sent = read_time(message.headers["expires"]) - timedelta(milliseconds=int(expiration))
+            assert before - timedelta(seconds=1) <= sent <= from_now(1)
+
+
+@checks("AMQP-014")
+def test_writes_no_negative_expiration(producer):
+    # The library may refuse this task. If it sends a negative number, RabbitMQ closes the channel.
+    producer.try_to_submit("expired", expires=from_now(-60).isoformat())
+    producer.submit("marker")
+    while b"marker" not in producer.take().body:
+        pass
 
 
 @checks("AMQP-015")
@@ -147,6 +157,18 @@ def test_routes_through_a_direct_exchange(harness):
 def test_routes_through_a_topic_exchange(harness):
     bindings = {"star": "bond.*.us", "hash": "bond.#", "short": "bond.*", "other": "bond.*.eu"}
     assert queues_reached(harness, "market", "topic", bindings, "bond.gov.us") == ["star", "hash"]
+
+
+@checks("ROUTE-004")
+def test_matches_the_whole_routing_key(harness):
+    bindings = {"exact": "fund.a+b.us", "end": "a+b.us", "start": "fund.a+b", "dot": "fund.a.b.us"}
+    assert queues_reached(harness, "market", "topic", bindings, "fund.a+b.us") == ["exact"]
+
+
+@checks("ROUTE-003")
+def test_finds_a_queue_that_is_bound_later(harness):
+    assert queues_reached(harness, "office", "direct", {"early": "memo"}, "memo") == ["early"]
+    assert queues_reached(harness, "office", "direct", {"late": "memo"}, "memo") == ["late"]
 
 
 def queues_reached(harness, exchange, type, bindings, routing_key):

@@ -1,13 +1,23 @@
 """The message that a worker sends when a task asks to be run again."""
 
+import zlib
 from datetime import timedelta
 
 from celery_conform.cases import checks, variants
-from celery_conform.cases.samples import ROUTED_QUEUES, SIGNATURE
+from celery_conform.cases.samples import ROUTED_QUEUES, SIGNATURE, TYPED_VALUES
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.probe import HOLD, retries, returns
 from celery_conform.spec.schemas import assert_valid
-from celery_conform.wire.messages import ABSENT, EMPTY_EMBED, FINISHED, from_now, new_id, read_time
+from celery_conform.wire.messages import (
+    ABSENT,
+    EMPTY_EMBED,
+    FINISHED,
+    MSGPACK,
+    ZLIB,
+    from_now,
+    new_id,
+    read_time,
+)
 from celery_conform.wire.results import read_record
 
 ROUNDING = timedelta(seconds=1)
@@ -47,6 +57,64 @@ def test_gives_the_retry_a_new_delivery_tag(worker):
     retry = retry_of(task)
     assert_valid("redis-envelope", retry.envelope)
     assert retry.properties["delivery_tag"] != task.tag
+
+
+@checks("LIFE-020", needs=["compression"])
+def test_labels_the_retry_of_a_compressed_message_truly(worker):
+    task = prepare(worker, args=["é"], compression=ZLIB)
+    task.message.body = zlib.compress(task.message.body)
+    assert retry_of(task).arguments == task.message.arguments
+
+
+@checks("LIFE-020", needs=["msgpack"])
+def test_labels_the_retry_of_a_msgpack_message_truly(harness):
+    task = prepare(harness.worker(accept=["json", "msgpack"]), args=["é"])
+    payload, task.message.content_type = task.message.payload, MSGPACK
+    task.message.encode(payload)
+    assert retry_of(task).arguments == task.message.arguments
+
+
+@checks("LIFE-020", needs=["protocol-1"])
+def test_sends_the_retry_of_a_protocol_1_message_in_one_protocol(worker):
+    task = prepare(worker, protocol=1, args=[2], retries=1)
+    retry = retry_of(task)
+    if "task" in retry.headers:
+        assert_valid("task-body-v2", retry.payload)
+        fields, args = retry.headers, retry.arguments[0]
+    else:
+        assert_valid("task-body-v1", retry.payload)
+        fields, args = retry.payload, retry.payload["args"]
+    assert (fields["id"], fields["retries"], args) == (task.id, 2, task.message.payload["args"])
+
+
+@checks("LIFE-020", needs=["typed-json"])
+def test_keeps_the_types_of_arguments(worker):
+    task = prepare(worker, args=[TYPED_VALUES[name][1] for name in ("decimal", "uuid", "base64")])
+    assert retry_of(task).arguments == task.message.arguments
+
+
+@checks("LIFE-036")
+def test_settles_the_message_that_it_retries(worker):
+    assert_settles_a_retried_message(worker)
+
+
+@checks("LIFE-036", needs=["late-ack"])
+def test_settles_the_message_that_it_retries_under_late_acknowledgement(harness):
+    assert_settles_a_retried_message(harness.worker(acks_late=True))
+
+
+def assert_settles_a_retried_message(worker):
+    task = worker.send(retries(), returns(None))
+    task.runs(2)
+    worker.has_settled(task)
+    assert len(task.calls) == 2, "the task to run twice: once, and once as its retry"
+
+
+@checks("LIFE-037")
+def test_keeps_the_place_in_a_group(worker):
+    group = new_id()
+    headers = retry_of(prepare(worker, group=group, group_index=2)).headers
+    assert (headers["group"], headers["group_index"]) == (group, 2)
 
 
 @checks("LIFE-021")
@@ -91,6 +159,15 @@ def test_sends_the_retry_to_the_second_queue_that_it_came_from(harness):
     worker = harness.worker(queues=ROUTED_QUEUES)
     worker.consumes("reports")
     task = prepare(worker)
+    assert retry_of(task, queue="reports").headers["id"] == task.id
+
+
+@checks("LIFE-022", needs=["routing"])
+def test_sends_the_retry_to_the_queue_that_an_exchange_chose(harness):
+    worker = harness.worker(queues=ROUTED_QUEUES)
+    worker.consumes("reports")
+    task = prepare(worker)
+    task.message.exchange, task.message.routing_key = "office", "report"
     assert retry_of(task, queue="reports").headers["id"] == task.id
 
 

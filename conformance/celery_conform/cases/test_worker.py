@@ -7,6 +7,7 @@ import zlib
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import (
     BIG_INTEGERS,
+    LARGE_TEXT,
     PLAIN_VALUES,
     SIGNATURE,
     TYPED_VALUES,
@@ -24,6 +25,13 @@ ODD_NAMES = ["add", "Shop::Orders#ship", "tâches/envoi-2"]
 def with_embed(task, embed):
     task.message.encode([*task.message.arguments, embed])
     return task
+
+
+def assert_runs_under_its_id(task):
+    """Where the library does not tell a task its id, the id shows only in a result."""
+    report = task.runs().report
+    if "id" in report:
+        assert report["id"] == task.id, "the task to be told the id in the header"
 
 
 @checks("TASK-011")
@@ -83,8 +91,13 @@ def test_runs_a_message_that_holds_signatures(worker, key):
 
 @checks("TASK-018")
 def test_takes_any_string_for_an_id(worker):
-    id = f"order:42/é {new_id()}"
-    assert worker.send(task_id=id).runs().report.get("id", id) == id
+    assert_runs_under_its_id(worker.send(task_id=f"Order:42/é {new_id()}"))
+
+
+@checks("TASK-018", needs=["results"])
+def test_reports_a_result_under_any_id(storing_worker):
+    task = storing_worker.send(task_id=f"Order:42/é {new_id()}")
+    assert task.result()["task_id"] == task.id, "the task's id, unchanged, in its result"
 
 
 @checks("TASK-019")
@@ -103,7 +116,23 @@ def test_does_not_act_on_display_headers(worker):
 def test_prefers_id_to_correlation_id(worker):
     task = worker.prepare()
     task.message.properties["correlation_id"] = new_id()
-    assert task.send().runs().report.get("id", task.id) == task.id
+    assert_runs_under_its_id(task.send())
+
+
+@checks("TASK-020", needs=["results"])
+def test_reports_a_result_under_id_and_not_correlation_id(storing_worker):
+    task, other = storing_worker.prepare(), new_id()
+    task.message.properties["correlation_id"] = other
+    task.send()
+    record = storing_worker.result(other if storing_worker.uses_rpc else task.id)
+    assert record["task_id"] == task.id, "the header id, not correlation_id, in the result"
+
+
+@checks("TASK-033")
+def test_runs_a_large_message(worker):
+    args = worker.send(args=[LARGE_TEXT] * 4).runs().report["args"]
+    is_whole = args == [LARGE_TEXT] * 4
+    assert is_whole, "the task to get its 1 MiB of arguments unchanged"
 
 
 @checks("TASK-021")
@@ -133,7 +162,8 @@ def test_runs_a_mixed_message(worker):
     args, _ = task.message.arguments
     task.message.encode({"args": args, "kwargs": {"y": 3}, "task": "conform.unknown", "id": "no"})
     report = task.send().runs().report
-    assert (report["args"], report["kwargs"], report.get("id", task.id)) == ([2], {"y": 3}, task.id)
+    assert (report["args"], report["kwargs"]) == ([2], {"y": 3})
+    assert_runs_under_its_id(task)
 
 
 @checks("ENC-005")

@@ -24,10 +24,10 @@ def through(task, exchange, routing_key):
     return task
 
 
-def plant_claim(worker, age):
+def plant_claim(worker, age, queue="celery"):
     """What a Celery worker would have written that many seconds ago."""
     task = worker.prepare()
-    entry = json.dumps([wrap(task.message, worker.queue), "", worker.queue])
+    entry = json.dumps([wrap(task.message, queue), "", queue])
     worker.wire.client.hset("unacked", task.tag, entry)
     worker.wire.client.zadd("unacked_index", {task.tag: time.time() - age})
     return task
@@ -93,6 +93,15 @@ def test_runs_a_restored_envelope_with_unknown_keys(worker):
     task.send().runs()
 
 
+@checks("REDIS-023")
+def test_runs_an_envelope_with_null_properties(worker):
+    task = worker.prepare()
+    task.message.properties.update(correlation_id=None, reply_to=None, priority=None)
+    envelope = wrap(task.message, worker.queue) | {"content-encoding": None}
+    worker.wire.push(worker.queue, json.dumps(envelope).encode())
+    task.runs()
+
+
 @checks("REDIS-011")
 def test_keeps_the_types_of_keys(worker):
     worker.send(HOLD).runs()
@@ -144,6 +153,14 @@ def test_keeps_the_claim_of_a_running_task(harness):
     assert_claimed(worker, task, since)
 
 
+@checks("REDIS-015")
+def test_names_its_queue_in_the_claim(harness):
+    worker = harness.worker(acks_late=True, queue="not-the-default")
+    since, task = time.time(), worker.send(HOLD)
+    task.runs()
+    assert_claimed(worker, task, since)
+
+
 @checks("REDIS-017")
 def test_restores_an_old_claim_when_it_starts(harness):
     worker = harness.worker(acks_late=True)
@@ -189,6 +206,18 @@ def test_consumes_every_queue_that_it_is_given(harness):
     for queue in ("reports", "stocks", "celery"):
         worker.consumes(queue)
         worker.prepare().send(queue).runs()
+
+
+@checks("ROUTE-014")
+def test_takes_turns_between_its_queues(harness):
+    worker = harness.worker(queues=ROUTED_QUEUES)
+    worker.consumes("reports")
+    running = worker.send(HOLD).runs()
+    pairs = [[worker.prepare().send(queue) for queue in ("celery", "reports")] for _ in range(40)]
+    running.answer(returns(None))
+    starts = [sorted(task.runs().at for task in backlog) for backlog in zip(*pairs, strict=True)]
+    halfway, end = max(each[20] for each in starts), min(each[-1] for each in starts)
+    assert halfway < end, "half of each queue to have started before the other is empty"
 
 
 @checks("ROUTE-007", only="rabbitmq")

@@ -19,6 +19,7 @@ from celery_conform.harness.run import RunHarness
 from celery_conform.servers.proxy import Proxy
 from celery_conform.servers.rabbitmq_server import RabbitMQServer
 from celery_conform.wire import Wire
+from celery_conform.wire.messages import new_id
 
 IDLE_ADAPTERS_KEPT = 4
 DIAGNOSTIC_LINES = 30
@@ -84,6 +85,14 @@ class CaseHarness:
         proxy = namespace.cleanup.enter_context(closing(Proxy(namespace.settings[setting])))
         namespace.settings[setting] = proxy.url
         return proxy
+
+    def add_login(self, namespace: Namespace) -> None:
+        """Gives the broker a new user, whose name and password a URL has to percent-encode."""
+        user, password = f"conform@{new_id()}", f"p@s:/+%41#?{new_id()}"
+        login = self.run.server(self.broker).login(namespace.settings["broker_url"], user, password)
+        namespace.settings["broker_url"] = namespace.cleanup.enter_context(login)
+        if self.broker == "rabbitmq":
+            namespace.wire = self.second_wire(namespace)
 
     def set_policy(
         self, namespace: Namespace, definition: Mapping[str, Any], pattern: str | None = None

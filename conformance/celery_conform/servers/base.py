@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, get_args
+from urllib.parse import quote, urlsplit
 
 Broker = Literal["redis", "rabbitmq"]
 Source = Literal["auto", "docker", "local"]
@@ -75,6 +76,10 @@ class Server(ABC):
         """The URL of an empty namespace, which is cleaned on exit."""
 
     @abstractmethod
+    def login(self, url: str, user: str, password: str) -> AbstractContextManager[str]:
+        """Within the block this user exists. Gives the namespace's URL with that login."""
+
+    @abstractmethod
     def short_of_memory(self) -> AbstractContextManager[None]:
         """Within the block, the whole broker acts as it does when its memory is used up."""
 
@@ -126,6 +131,12 @@ class Server(ABC):
     def _error(self, problem: str) -> ServerError:
         tail = "\n".join(self.output().splitlines()[-QUOTED_LINES:]) or "(nothing)"
         return ServerError(f"{self.name} ({self.origin}) {problem}. Its last output:\n{tail}")
+
+
+def with_login(url: str, user: str, password: str) -> str:
+    parts = urlsplit(url)
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}"
+    return parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
 @contextmanager

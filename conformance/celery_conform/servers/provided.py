@@ -11,8 +11,9 @@ import pika.exceptions
 import redis
 import requests
 
-from celery_conform.servers.base import REQUEST_TIMEOUT, Server, ServerError
+from celery_conform.servers.base import REQUEST_TIMEOUT, Server, ServerError, with_login
 from celery_conform.servers.rabbitmq_server import RabbitMQServer
+from celery_conform.servers.redis_server import acl_user
 
 # Redis has 16 databases by default.
 DATABASES = range(1, 16)
@@ -96,6 +97,15 @@ class ProvidedRedis(_Provided):
             with self._attempt(f"empty database {database}"), self._connect(database) as client:
                 client.flushdb()
             self._free.append(database)
+
+    @contextmanager
+    def login(self, url: str, user: str, password: str) -> Iterator[str]:
+        with (
+            self._attempt("add a user"),
+            self._connect(0) as client,
+            acl_user(client, user, password),
+        ):
+            yield with_login(url, user, password)
 
     def _handshake(self) -> str:
         with self._connect(DATABASES[-1]) as client:

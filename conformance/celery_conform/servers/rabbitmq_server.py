@@ -4,14 +4,15 @@ import socket
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pika.frame
 import requests
 
-from celery_conform.servers.base import LOOPBACK, REQUEST_TIMEOUT, Runner, Server
+from celery_conform.servers.base import LOOPBACK, REQUEST_TIMEOUT, Runner, Server, with_login
 
 USER = PASSWORD = "guest"
+PERMISSIONS = ("configure", "write", "read")
 # The plugin ships with RabbitMQ, and makes a virtual host far sooner than rabbitmqctl starts.
 ENABLED_PLUGINS = "[rabbitmq_management].\n"
 # Erlang's schedulers otherwise spin while idle, and each is pinned to a core.
@@ -56,6 +57,22 @@ class RabbitMQServer(Server):
                     self._request("DELETE", f"vhosts/{vhost}")
 
     @contextmanager
+    def login(self, url: str, user: str, password: str) -> Iterator[str]:
+        """No other user may then open the virtual host, whose name the URL percent-encodes."""
+        address, _, vhost = with_login(url, user, password).rpartition("/")
+        name, everything = quote(user, safe=""), dict.fromkeys(PERMISSIONS, ".*")
+        with self._attempt("add a user"):
+            self._request("PUT", f"users/{name}", {"password": password, "tags": ""})
+        try:
+            with self._attempt("set permissions"):
+                self._request("PUT", f"permissions/{vhost}/{name}", everything)
+                self._request("DELETE", f"permissions/{vhost}/{urlsplit(url).username or USER}")
+            yield f"{address}/{vhost.replace('-', '%2D')}"
+        finally:
+            with self._attempt("delete a user"):
+                self._request("DELETE", f"users/{name}")
+
+    @contextmanager
     def short_of_memory(self) -> Iterator[None]:
         """A memory alarm: RabbitMQ stops reading from each connection that publishes."""
         alarm = "{resource_limit, memory, node()}"
@@ -67,7 +84,7 @@ class RabbitMQServer(Server):
 
     def permit_only(self, url: str, pattern: str) -> None:
         """Limit the user to these names in the virtual host at `url`."""
-        permissions = dict.fromkeys(("configure", "write", "read"), pattern)
+        permissions = dict.fromkeys(PERMISSIONS, pattern)
         user = urlsplit(url).username or USER
         with self._attempt("set permissions"):
             self._request("PUT", f"permissions/{url.rpartition('/')[2]}/{user}", permissions)

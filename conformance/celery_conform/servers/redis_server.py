@@ -15,6 +15,7 @@ from celery_conform.servers.base import (
     Server,
     ServerError,
     reserved_port,
+    with_login,
 )
 
 DATABASES = 128
@@ -23,6 +24,23 @@ DATABASES = 128
 def options(persistent: bool) -> list[str]:
     durable = ["--appendonly", "yes", "--appendfsync", "always"] if persistent else []
     return ["--databases", str(DATABASES), "--save", "", *durable]
+
+
+@contextmanager
+def acl_user(client: redis.Redis, user: str, password: str) -> Iterator[None]:
+    """Within the block, Redis has this user, who may do anything."""
+    client.acl_setuser(
+        user,
+        enabled=True,
+        passwords=[f"+{password}"],
+        commands=["+@all"],
+        keys=["*"],
+        channels=["*"],
+    )
+    try:
+        yield
+    finally:
+        client.acl_deluser(user)
 
 
 class RedisServer(Server):
@@ -54,6 +72,15 @@ class RedisServer(Server):
             if self._runner.is_running():
                 self._empty(database)
             self._free.put(database)
+
+    @contextmanager
+    def login(self, url: str, user: str, password: str) -> Iterator[str]:
+        with (
+            self._attempt("add a user"),
+            self._connect(0) as client,
+            acl_user(client, user, password),
+        ):
+            yield with_login(url, user, password)
 
     def short_of_memory(self) -> AbstractContextManager[None]:
         return self._temporarily("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0")

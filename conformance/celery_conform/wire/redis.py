@@ -165,16 +165,28 @@ class RedisWire:
         return entry and read_json(entry)
 
     def restore(self, tag: str) -> None:
-        """Returns a claimed message to its queue, as Celery does after the visibility timeout."""
+        """Returns a claimed message to its queue, as Celery does after the visibility timeout.
+
+        A claim that names an exchange is routed as by a direct one.
+        """
         entry = self.unacked(tag)
         if not entry:
             raise AssertionError(f"a claim in unacked under the tag {tag}")
-        envelope, _, queue = entry
+        envelope, exchange, key = entry
         envelope["headers"]["redelivered"] = True
         envelope["properties"]["delivery_info"]["redelivered"] = True
         self.client.hdel(f"{self.prefix}unacked", tag)
         self.client.zrem(f"{self.prefix}unacked_index", tag)
-        self.client.rpush(self.prefix + queue, json.dumps(envelope))
+        bound = [queue for each, *_, queue in self.bindings(exchange) if each == key]
+        for queue in bound if exchange else [key]:
+            name = priority_list(queue, envelope["properties"].get("priority") or 0)
+            self.client.rpush(self.prefix + name, json.dumps(envelope))
+
+    def restore_all(self) -> None:
+        """Restores every claim that Celery would find."""
+        for tag in self.client.zrange(f"{self.prefix}unacked_index", 0, -1):
+            if self.unacked(tag.decode()):
+                self.restore(tag.decode())
 
     def claimed_at(self, tag: str) -> float | None:
         score: float | None = self.client.zscore(f"{self.prefix}unacked_index", tag)
