@@ -12,7 +12,7 @@ from tests.support.project import ROOT
 
 
 def test_the_fingerprint_is_that_of_the_spec_and_of_version_1():
-    chapter = (ROOT / "spec" / "11-safety.md").read_text()
+    chapter = (ROOT / "spec" / "appendix-storage.md").read_text()
     text, expected = re.search(r"`(.+)` has the fingerprint\s+`(\w+)`", chapter).groups()
     task = TaskMessage(id="t\xe2che", name="add", retries=2, replaced_task_nesting=1)
     assert text == '["celery", "t\\u00e2che", 2, 1]'

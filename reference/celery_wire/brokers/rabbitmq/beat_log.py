@@ -1,4 +1,4 @@
-"""One connection's view of the stream that holds beat's state (spec chapter 11)."""
+"""One connection's view of the stream that holds beat's state (the spec's appendix)."""
 
 import time
 import uuid

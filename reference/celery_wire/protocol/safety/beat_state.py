@@ -1,4 +1,4 @@
-"""The state that beat stores on the broker (spec chapter 11, "Beat's state")."""
+"""The state that beat stores on the broker (the spec's appendix, "Beat's state")."""
 
 from typing import Literal, TypeVar
 

@@ -1,4 +1,4 @@
-"""The record of a revoke, which outlives every worker (spec chapter 11, SAFE-017)."""
+"""The record of a revoke, which outlives every worker (the spec's appendix, SAFE-017)."""
 
 from collections.abc import Mapping
 from contextlib import suppress
