@@ -15,6 +15,7 @@ from _pytest.runner import runtestprotocol
 from celery_conform.bundled_files import CASES
 from celery_conform.harness.run import RunHarness
 from celery_conform.plugin.collection import CASE
+from celery_conform.servers import ServerError
 
 from .catalog import ROOT, Cases
 
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 
 class SessionError(Exception):
-    """The pytest process has ended."""
+    """The pytest process has ended, or has no broker."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Session:
         except EOFError:
             answer = "It was killed."
         if not isinstance(answer, kind):
-            raise SessionError(f"pytest has ended:\n{answer}")
+            raise SessionError(f"No more cases can be run:\n{answer}")
         return answer
 
     def close(self) -> None:
@@ -103,7 +104,10 @@ class _RunOnRequest:
                 case, setup = self._pipe.recv()
                 if setup != current:
                     _change_setup(plugin.run_harness, current := setup)
-                self._pipe.send(self._run(items[case]))
+                result = self._run(items[case])
+                # Without its broker, a session can judge no mutant.
+                has_no_broker = any(isinstance(error, ServerError) for error in self._raised)
+                self._pipe.send(result.text if has_no_broker else result)
         return True
 
     @pytest.hookimpl(tryfirst=True)
