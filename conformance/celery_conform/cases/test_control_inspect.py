@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from celery_conform.cases import checks_command
+from celery_conform.cases.samples import ROUTED_QUEUES
 from celery_conform.drivers.base import OTHER_TASK, PROBE_TASK
 from celery_conform.drivers.probe import returns
 from celery_conform.wire.messages import from_now, new_id, read_time
@@ -33,6 +34,7 @@ def assert_describes(description, task):
 def test_lists_active_tasks(node):
     running = node.hold(args=[1, "é"], kwargs={"a": [None]})
     waiting = node.send()
+    node.wait_briefly()  # So that the worker has claimed it.
     assert_describes(lists(node, "active", running)[running.id], running)
     [safe] = node.command("active", safe=True)
     assert isinstance(safe["args"], str)
@@ -85,6 +87,16 @@ def test_lists_registered_tasks(node):
 @checks_command("CTRL-028")
 def test_lists_its_queues(node):
     assert [queue["name"] for queue in node.command("active_queues")] == [node.queue]
+
+
+@checks_command("CTRL-028", needs=["routing"])
+def test_lists_each_of_several_queues(harness):
+    node = harness.node(queues=ROUTED_QUEUES)
+    names = sorted(queue["name"] for queue in ROUTED_QUEUES)
+    node.adapter.until(
+        lambda: sorted(queue["name"] for queue in node.command("active_queues")) == names,
+        f"active_queues to list exactly {names}",
+    )
 
 
 @checks_command("CTRL-029")

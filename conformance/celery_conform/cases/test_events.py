@@ -9,6 +9,7 @@ from celery_conform.cases import checks, checks_command
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.broadcasts import EVENTS, NODE, EventLog, unbatch
 from celery_conform.drivers.probe import raises, retries, returns
+from celery_conform.drivers.workflows import submit
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import JSON, from_now, new_id, read_time
 
@@ -186,6 +187,18 @@ def test_says_when_it_comes_and_goes(harness):
         assert_sent_alone(log, event)
         assert event["hostname"] == NODE
     assert online["clock"] < offline["clock"]
+
+
+@checks("EVENT-011", needs=["groups"])
+def test_announces_every_member_of_a_group(harness):
+    producer = harness.producer(sent_events=True, group="announcing a group")
+    log = EventLog.of(producer.wire)
+    submit(producer, {"group": [{"task": PROBE_TASK, "args": [n]} for n in range(3)]})
+    ids = {producer.take().headers["id"] for _ in range(3)}
+    producer.adapter.until(
+        lambda: {event["uuid"] for event in log.find("task-sent")} == ids,
+        "the event task-sent for each member",
+    )
 
 
 @checks("EVENT-011")

@@ -14,6 +14,11 @@ from celery_conform.wire.messages import from_now, read_time
 from celery_conform.wire.redis_keys import priority_list
 
 
+@checks("AMQP-002")
+def test_sends_the_body_as_raw_bytes(producer):
+    assert b"marker" in producer.send("marker").body
+
+
 @checks("AMQP-003")
 def test_sends_header_text_as_long_strings(producer):
     headers = producer.send().headers

@@ -136,6 +136,14 @@ def test_leaves_other_queues_alone(worker):
     assert worker.wire.waiting("not-mine") == 1
 
 
+@checks("ROUTE-006")
+def test_leaves_the_default_queue_alone(harness):
+    worker = harness.worker(queue="not-the-default")
+    worker.wire.declare("celery")
+    worker.prepare().send("celery").never_runs()
+    assert worker.wire.waiting("celery") == 1
+
+
 @checks("ROUTE-011")
 @variants("priority", {str(number): number for number in (0, 3, 6, 9)})
 def test_reads_every_priority_list(worker, priority):
