@@ -18,6 +18,8 @@ _SECRET_NAME = re.compile(r"pass|pwd|secret|token|credential|auth|signature|key$
 _LOGINS = [
     # Up to the last @, since people leave @, / and # in a password unescaped.
     re.compile(rf"{_START}{_IN_A_NAME}*(?!{_START}){_COLON}({_IN_THIS_URL}+)(?:@|%40)", re.I),
+    # A quotation that was cut before the @. What follows the colon is no port.
+    re.compile(r'://[\w.%-]*:(?!\d+\b|PORT\b|/)([^\s"@]++)(?!@)'),
     # Some Redis clients take a lone name for the password.
     re.compile(rf'{_START}((?:(?!{_START})[^\s":/?])+)@(?![^\s":/]*:[^\s"/]*@)', re.I),
 ]

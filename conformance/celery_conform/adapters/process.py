@@ -87,7 +87,7 @@ class Adapter:
             self._watchdog.cancel()
             self._clean_up()
             raise self._will_not_start(str(error)) from None
-        self._killed = False
+        self.killed = False
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
@@ -213,9 +213,9 @@ class Adapter:
 
     def kill(self) -> None:
         """SIGKILL for the adapter and all that it started. Does nothing the second time."""
-        if self._killed:
+        if self.killed:
             return
-        self._killed = True
+        self.killed = True
         processes = [] if self._container else self._processes()
         self._watchdog.cancel()
         for process in processes:

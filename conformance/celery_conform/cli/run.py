@@ -18,9 +18,11 @@ def run(options: tuple[str, ...]) -> None:
 
     \b
         celery-conform run --impl=reference --broker=redis -k retry
+        celery-conform run --impl=reference LIFE-017 producer.labels_json_exactly
         celery-conform run --impl=manifest.toml --report-html=report.html
 
-    OPTIONS are the suite's and pytest's. `celery-conform run -h` lists them all.
+    OPTIONS are the suite's and pytest's, which `celery-conform run -h` lists, and the ids of
+    requirements or cases to select.
     """
     # -P: a redis.py or pytest.py in the user's folder must not be imported.
     pytest = [sys.executable, "-P", "-m", "pytest", "-c", str(INI_FILE), f"--rootdir={CASES}"]

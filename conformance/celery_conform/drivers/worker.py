@@ -220,7 +220,8 @@ class Worker(Driver):
             raise AssertionError(f"the messages of the tasks {wrong} to be {what}")
 
     def check_again(self) -> None:
-        if self.limits and self.adapter.exit_status is None:
+        # A worker that has exited by itself runs nothing, and must not pass for that reason.
+        if self.limits and not self.adapter.killed:
             self.catch_up()
         for task, times in self.limits:
             if len(task.calls) > times:

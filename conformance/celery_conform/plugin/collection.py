@@ -114,6 +114,8 @@ class CollectionPlugin:
         marker = item.get_closest_marker("checks")
         if marker is None:
             raise CaseError(f"{id} names no requirement")
+        if marker.kwargs.get("only") not in (None, *BROKERS):
+            raise CaseError(f"{id} is only for the unknown broker {marker.kwargs['only']!r}")
         case = plan_case(self.spec, id, broker, marker.args, marker.kwargs.get("needs", ()))
         return case if marker.kwargs.get("only") in (None, broker) else None
 

@@ -34,10 +34,25 @@ def writable(path: Path) -> Path:
     return path
 
 
+def empty_reports(config: pytest.Config) -> dict[str, Path]:
+    """The path of each kind of report that was asked for."""
+    return {
+        kind: writable(config.invocation_params.dir / path)
+        for kind in REPORTS
+        if (path := config.getoption(f"report_{kind}"))
+    }
+
+
 class ReportPlugin:
     """Reports on the whole run, and fails one in which no case ran."""
 
-    def __init__(self, config: pytest.Config, collection: CollectionPlugin, is_main: bool) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        collection: CollectionPlugin,
+        report_paths: dict[str, Path],
+        is_main: bool,
+    ) -> None:
         self.config = config
         self.collection = collection
         self.manifest = collection.manifest
@@ -48,11 +63,7 @@ class ReportPlugin:
         self.results: list[Result] = []
         self.warnings: list[str] = []
         self.servers_used: dict[str, dict[str, str]] = {}
-        self.report_paths = {
-            kind: writable(config.invocation_params.dir / path)
-            for kind in REPORTS
-            if is_main and (path := config.getoption(f"report_{kind}"))
-        }
+        self.report_paths = report_paths
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if getattr(report, "stops_run", False):

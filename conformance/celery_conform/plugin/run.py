@@ -13,7 +13,7 @@ from celery_conform.plugin.against import AgainstPlugin
 from celery_conform.plugin.collection import CollectionPlugin
 from celery_conform.plugin.outcomes import HARNESS, OutcomePlugin
 from celery_conform.plugin.parallel import ParallelPlugin
-from celery_conform.plugin.reporting import ReportPlugin
+from celery_conform.plugin.reporting import ReportPlugin, empty_reports
 from celery_conform.plugin.selection import SelectionPlugin
 from celery_conform.printable import printable, printable_lines
 from celery_conform.servers import ServerError
@@ -22,6 +22,10 @@ from celery_conform.spec.requirements import BROKERS, SpecError, load_spec
 
 def register_plugins(config: pytest.Config) -> None:
     """Checks the options, and registers the plugins that make pytest run the suite."""
+    # With pytest-xdist, the main process installs and reports, and the others run the cases.
+    is_main = not hasattr(config, "workerinput") and not config.getoption("collectonly")
+    # Before anything can be refused, so that no earlier report outlives a failed run.
+    report_paths = empty_reports(config) if is_main else {}
     try:
         spec = load_spec()
         manifest = load_manifest(config.getoption("impl"), spec)
@@ -32,13 +36,11 @@ def register_plugins(config: pytest.Config) -> None:
         raise pytest.UsageError("--timeout-scale must be above 0")
     if not __debug__:
         raise pytest.UsageError("python -O and PYTHONOPTIMIZE remove checks that the cases need")
-    if config.option.reportchars == "fE" and not hasattr(config, "workerinput"):
+    if config.option.reportchars == "fE":
         # Our summary lists failures by case id, so pytest's default list of functions is left out.
         config.option.reportchars = "N"
     # Some pika 1.x releases lack the class that replaces BlockingConnection.
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
-    # With pytest-xdist, the main process installs and reports, and the others run the cases.
-    is_main = not hasattr(config, "workerinput") and not config.getoption("collectonly")
     if config.getoption("against"):
         harness = HarnessPlugin(config, manifest, is_main)
         against = AgainstPlugin(config, spec, manifest, lambda: harness.run_harness, is_main)
@@ -52,7 +54,7 @@ def register_plugins(config: pytest.Config) -> None:
         "conformance-selection": SelectionPlugin(config, collection),
         "conformance-parallel": ParallelPlugin(collection),
         "conformance-outcomes": OutcomePlugin(manifest),
-        "conformance-reports": ReportPlugin(config, collection, is_main),
+        "conformance-reports": ReportPlugin(config, collection, report_paths, is_main),
     }
     for name, plugin in plugins.items():
         config.pluginmanager.register(plugin, name)

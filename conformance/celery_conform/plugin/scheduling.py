@@ -1,80 +1,93 @@
 """Decides which of pytest-xdist's processes runs each case."""
 
 import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cached_property
 
 import pytest
 from xdist.scheduler import WorkStealingScheduling
-from xdist.workermanage import WorkerController
 
 from celery_conform.harness.planning import Case
 
 # A process starts a case only once it knows the next one.
 QUEUED_PER_PROCESS = 2
+Batch = tuple[str, str]
 
 
-def slowest_first(case: Case) -> tuple[bool, bool]:
-    """Safety cases wait for timeouts, and cases of workers start the most adapters."""
-    return case.feature != "safety", case.role != "worker"
+class Assignment:
+    """Keeps a process on one batch, the cases of a file on a broker, which can share an adapter.
+
+    Only some of the processes take cases on RabbitMQ, because each has to start its own.
+    None stands for a case that is skipped, and so needs no broker.
+    """
+
+    def __init__(self, cases: Sequence[Case | None]) -> None:
+        self._batches = [(c.broker, c.id.partition(".")[0]) if c else ("", "") for c in cases]
+        # Safety cases wait for timeouts, and cases of workers start the most adapters.
+        self._quickness = [
+            (c.feature != "safety") + (c.role != "worker") if c else 3 for c in cases
+        ]
+        self._broker_count = len({case.broker for case in cases if case}) or 1
+        self._with_rabbitmq: set[Hashable] = set()
+        self._current: dict[Hashable, Batch] = {}
+
+    def next_for(
+        self, process: Hashable, processes: Collection[Hashable], pending: Sequence[int]
+    ) -> int | None:
+        """The index of the process's next case, or None if it has no more to do."""
+        left: dict[Batch, list[int]] = {}
+        for index in pending:
+            left.setdefault(self._batches[index], []).append(index)
+        if self._current.get(process) not in left:
+            brokers = self._brokers_for(process, processes)
+            taken = {self._current.get(each) for each in processes}
+            choices = {
+                batch: (
+                    not batch[0],
+                    batch in taken,
+                    brokers.index(batch[0]),
+                    min(self._quickness[index] for index in indexes),
+                    -len(indexes),
+                )
+                for batch, indexes in left.items()
+                if batch[0] in brokers
+            }
+            if not choices:
+                return None
+            self._current[process] = min(choices, key=choices.__getitem__)
+            if self._current[process][0] == "rabbitmq":
+                self._with_rabbitmq.add(process)
+        return left[self._current[process]][0]
+
+    def _brokers_for(self, process: Hashable, processes: Collection[Hashable]) -> list[str]:
+        users = self._with_rabbitmq & set(processes)
+        if process in users or len(users) < math.ceil(len(processes) / self._broker_count):
+            return ["rabbitmq", "redis", ""]
+        return ["redis", ""]
 
 
 class CaseScheduling(WorkStealingScheduling):  # type: ignore[misc]
-    """Keeps a process on one file and broker, so that its cases can share an adapter.
+    """Sends out one case at a time, so there is never work to steal."""
 
-    Only some of the processes take cases on RabbitMQ, because each has to start its own.
-    """
-
-    def __init__(self, config: pytest.Config, cases: dict[str, Case]) -> None:
+    def __init__(self, config: pytest.Config, cases: Mapping[str, Case]) -> None:
         super().__init__(config)
         self._cases = cases
-        self._with_rabbitmq: set[WorkerController] = set()
-        self._current: dict[WorkerController, tuple[str, str]] = {}
+
+    @cached_property
+    def _assignment(self) -> Assignment:
+        return Assignment([self._cases.get(node_id) for node_id in self.collection])
 
     def check_schedule(self) -> None:
         if self.collection is None:
             return
-        for node, queued in self.node2pending.items():
-            while len(queued) < QUEUED_PER_PROCESS and not node.shutting_down:
-                if (index := self._next_for(node)) is None:
+        # A process that replaces a crashed one may still be collecting.
+        ready = [n for n in self.nodes if n in self.node2collection and not n.shutting_down]
+        for node in ready:
+            while len(self.node2pending[node]) < QUEUED_PER_PROCESS:
+                index = self._assignment.next_for(node, ready, self.pending)
+                if index is None:
                     node.shutdown()
                     break
                 self.pending.remove(index)
-                queued.append(index)
+                self.node2pending[node].append(index)
                 node.send_runtest_some([index])
-
-    def _next_for(self, node: WorkerController) -> int | None:
-        batches: dict[tuple[str, str], list[int]] = {}
-        for index in self.pending:
-            batches.setdefault(self._batch(index), []).append(index)
-        if self._current.get(node) not in batches:
-            brokers = ["rabbitmq", "redis"] if self._may_use_rabbitmq(node) else ["redis"]
-            choices = [batch for batch in batches if batch[0] in brokers]
-            if not choices:
-                return None
-            taken = set(self._current.values())
-            self._current[node] = min(
-                choices,
-                key=lambda batch: (
-                    batch in taken,
-                    brokers.index(batch[0]),
-                    min(self._rank(index) for index in batches[batch]),
-                    -len(batches[batch]),
-                ),
-            )
-            if self._current[node][0] == "rabbitmq":
-                self._with_rabbitmq.add(node)
-        return batches[self._current[node]][0]
-
-    def _may_use_rabbitmq(self, node: WorkerController) -> bool:
-        brokers = {case.broker for case in self._cases.values()}
-        users = self._with_rabbitmq & set(self.nodes)
-        return node in users or len(users) < math.ceil(self.numnodes / max(1, len(brokers)))
-
-    def _batch(self, index: int) -> tuple[str, str]:
-        """The broker and the file. What needs no broker, being skipped, goes with Redis."""
-        node_id = self.collection[index]
-        case = self._cases.get(node_id)
-        return case.broker if case else "redis", node_id.partition("::")[0]
-
-    def _rank(self, index: int) -> tuple[bool, bool]:
-        case = self._cases.get(self.collection[index])
-        return slowest_first(case) if case else (True, True)

@@ -57,9 +57,11 @@ def totals(selection: Selection, verdicts: Sequence[Cell]) -> list[str]:
     ran = f"{selection.ran} of {selection.applicable} applicable cases run."
     if selection.narrowed_by:
         ran += f" Narrowed by: {' '.join(selection.narrowed_by)}"
+    if selection.timeout_scale != 1:
+        ran += f"\nTimeouts were multiplied by {selection.timeout_scale:g}."
     conforming = sum(cell.conforms for cell in claimed)
     return [
-        printable(ran),
+        *map(printable, ran.split("\n")),
         f"{conforming} of {len(claimed)} claimed cells conform to spec {SPEC_VERSION}.",
     ]
 

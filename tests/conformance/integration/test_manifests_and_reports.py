@@ -112,6 +112,14 @@ def test_the_junit_file_names_requirements(failed_run):
     assert "A producer MUST send time limits" in case.find("failure").text
 
 
+def test_an_earlier_report_does_not_outlive_a_refused_manifest(tmp_path):
+    write_manifest(tmp_path, 'producer = ["retry"]', command=["true"])
+    (tmp_path / "report.json").write_text("conforms")
+    status, output = run(tmp_path)
+    assert (status, (tmp_path / "report.json").read_text()) == (pytest.ExitCode.USAGE_ERROR, "")
+    assert "a producer cannot claim 'retry', which is a feature of a worker" in output
+
+
 def test_a_report_that_cannot_be_written_stops_the_run_at_once(tmp_path):
     status, output = run(tmp_path, *ONE_CASE, "--report-html=.", impl="reference")
     assert status == pytest.ExitCode.USAGE_ERROR

@@ -12,6 +12,7 @@ from celery_conform.printable import printable
         "amqp://user:{}@host/%2F",
         "amqp://me@example.com:{}@host",
         "redis://{}@host",
+        "cut short: amqp://user:{}",
         "sentinel://:{}@a:26379;sentinel://:{}@b:26379/0",
         "amqp://a:{}@one,amqp://b:{}@two",
         "redis://host/0?password={}",
@@ -53,6 +54,7 @@ def test_a_secret_is_hidden_before_the_line_is_cut():
         "worker@host on redis://host:6379/0?db=1&routing=x as me@example.com",
         '{"url":"redis://host:6379/0","node":"w@h"}',
         "https://example.com/@scope/package",
+        "redis://[::1]:6379: refused. Give redis://HOST:PORT, or redis://host:6379.",
     ],
 )
 def test_text_without_a_secret_is_kept(line):
