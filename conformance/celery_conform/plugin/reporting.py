@@ -104,6 +104,11 @@ class ReportPlugin:
             return
         if session.exitstatus == pytest.ExitCode.OK and self._nothing_ran():
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        has_given_up = (
+            self.is_stopping or 0 < (self.config.option.maxfail or 0) <= session.testsfailed
+        )
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and has_given_up:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED  # As without pytest-xdist.
         for report in self._reports:
             # Or else pytest heads each failure with the Python of the process that ran the case.
             vars(report).pop("node", None)

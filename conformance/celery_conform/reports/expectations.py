@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from celery_conform.reports.subjects import CONDITIONS, name_of, subject
@@ -80,8 +81,9 @@ def _explain(
         case ast.Compare(left=left, comparators=[right]) if failed:
             return _comparison(left, right, failed)
         case ast.Compare(comparators=[middle, _]) if failed:
-            relation = "more than" if failed.operator.startswith("<") else "less than"
-            relation += "" if failed.operator.endswith("=") else " or equal to"
+            sides = ("after", "before") if isinstance(failed.left, datetime) else ("above", "below")
+            relation = sides[failed.operator.startswith(">")]
+            relation = "equal to" if failed.left == failed.right else relation
             return Expectation(
                 f"{subject(middle) or 'a value'} to lie between two limits",
                 f"{show(failed.left)} is {relation} {show(failed.right)}",
@@ -110,6 +112,8 @@ def _comparison(left: ast.expr, right: ast.expr, failed: Comparison) -> Expectat
         left, operator, seen, wanted = right, SWAPPED[operator], wanted, seen
     relation = (RELATIONS | (SET_RELATIONS if isinstance(seen, Set) else {}))[operator]
     shown = show(seen)
+    if ast.unparse(right) == f"sorted({ast.unparse(left)})":
+        return Expectation(f"{subject(left) or 'the values'} to be in ascending order", shown)
     if operator == "==" and len(shown) > EASY_TO_COMPARE and not isinstance(seen, str | bytes):
         shown += f"\nThe first difference: {first_difference(seen, wanted)}"
     return Expectation(f"{subject(left) or 'a value'} {relation} {show(wanted)}", shown)

@@ -120,6 +120,16 @@ def test_an_earlier_report_does_not_outlive_a_refused_manifest(tmp_path):
     assert "a producer cannot claim 'retry', which is a feature of a worker" in output
 
 
+def test_a_case_whose_process_crashes_has_not_run(tmp_path):
+    crash_once = 'mkdir crashed && kill -KILL $PPID && exit; exec "$@"'
+    command = ["sh", "-c", crash_once, "sh", *TOY, "none"]
+    write_manifest(tmp_path, 'producer = ["time-limits"]', command=command)
+    status, output = run(tmp_path, "--broker=redis", "LIFE-027", "-n1")
+    assert status == 1, output
+    (cell,) = [each for each in report(tmp_path)["verdicts"] if each["ran"]]
+    assert (cell["verdict"], cell["passed"], cell["applicable"]) == ("incomplete", 2, 3)
+
+
 def test_a_report_that_cannot_be_written_stops_the_run_at_once(tmp_path):
     status, output = run(tmp_path, *ONE_CASE, "--report-html=.", impl="reference")
     assert status == pytest.ExitCode.USAGE_ERROR

@@ -36,7 +36,13 @@ NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
             "the task's start time to be at least 1",
             '"2030-01-02T12:00:00+00:00"',
         ),
-        ("a <= eta <= b", ("<=", 9, 5), "the ETA to lie between two limits", "9 is more than 5"),
+        ("a <= eta <= b", ("<=", 9, 5), "the ETA to lie between two limits", "9 is above 5"),
+        (
+            "ids == sorted(ids)",
+            ("==", [2, 1], [1, 2]),
+            "the task ids to be in ascending order",
+            "[2, 1]",
+        ),
         ("isinstance(id, str)", None, "the task id to be a string", "7"),
         ("not call.hung_up", None, "the task to be left running", "the task was stopped"),
         (
