@@ -47,8 +47,11 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
     for login in _LOGINS:
         yield from (found.span(1) for found in login.finditer(text))
     for field, value in _QUERIES:
+        end = 0
         for name in field.finditer(text):
-            if _SECRET_NAME.search(unquote(name[1])) and (found := value.match(text, name.end())):
+            is_secret = name.end() > end and _SECRET_NAME.search(unquote(name[1]))
+            if is_secret and (found := value.match(text, name.end())):
+                end = found.end()
                 yield found.span()
 
 

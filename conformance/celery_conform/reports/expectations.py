@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -115,7 +116,8 @@ def _comparison(left: ast.expr, right: ast.expr, failed: Comparison) -> Expectat
     if ast.unparse(right) == f"sorted({ast.unparse(left)})":
         return Expectation(f"{subject(left) or 'the values'} to be in ascending order", shown)
     if operator == "==" and len(shown) > EASY_TO_COMPARE and not isinstance(seen, str | bytes):
-        shown += f"\nThe first difference: {first_difference(seen, wanted)}"
+        with suppress(RecursionError):
+            shown += f"\nThe first difference: {first_difference(seen, wanted)}"
     return Expectation(f"{subject(left) or 'a value'} {relation} {show(wanted)}", shown)
 
 

@@ -27,7 +27,10 @@ _LITERAL = re.compile(rf"(?<!\w)(?:b?{_QUOTED}|None|True|False)(?!\w)")
 
 
 def show(value: Any) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False)
+    try:
+        return json.dumps(_plain(value), ensure_ascii=False)
+    except RecursionError:
+        return "(a value that is nested too deeply to show)"
 
 
 def _plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import ast
 from datetime import UTC, datetime
+from functools import reduce
 
 import pytest
 
@@ -89,6 +90,13 @@ def test_a_drivers_message(message, expected, seen):
 )
 def test_the_first_difference(seen, wanted, difference):
     assert first_difference(seen, wanted) == difference
+
+
+def test_a_value_that_is_nested_very_deeply_does_not_stop_the_run():
+    value = reduce(lambda inner, _: [inner], range(5000), [])
+    (statement,) = ast.parse("assert a == b").body
+    found = from_assert(statement, "", Comparison("==", ["long" * 50], value), {})
+    assert found.expected == "a value to be (a value that is nested too deeply to show)"
 
 
 def test_traffic_is_shown_as_text():
