@@ -65,11 +65,14 @@ def test_counts_tasks_in_heartbeats(node):
 
 @checks_command("EVENT-016")
 def test_sends_a_heartbeat_on_command(node):
-    beats = []
-    for _ in range(5):
-        node.events.forget()
-        node.command("heartbeat")
-        beats.append(node.event("worker-heartbeat", hostname=NODE))
+    node.listens()
+    node.events.forget()
+    for _ in range(5):  # Without waiting for replies, so that a busy machine adds little time.
+        node.broadcast(node.request("heartbeat"))
+    beats = node.adapter.until(
+        lambda: (found := node.events.find("worker-heartbeat", hostname=NODE))[4:] and found[-5:],
+        "five heartbeats",
+    )
     # The periodic heartbeats alone would have taken twice as long.
     assert beats[-1]["timestamp"] - beats[0]["timestamp"] < 2 * min(b["freq"] for b in beats)
 

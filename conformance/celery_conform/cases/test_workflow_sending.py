@@ -109,6 +109,7 @@ def test_sends_the_header_of_a_chord(storing_producer):
     assert stored(storing_producer, group_key(id, ".s")) == b"3"
     for index, message in enumerate(members):
         body = embedded(message, "chord")
+        assert body, "the body in the `chord` of every member"
         assert (place_of(message), id_of(body), body["args"]) == ((id, index), body_id, ["body"])
 
 
