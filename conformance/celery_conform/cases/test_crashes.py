@@ -35,27 +35,31 @@ def kill_and_restore(harness, worker, tasks):
             worker.wire.restore(task.tag)  # Spares the wait for the next worker to do it.
 
 
-@checks("SAFE-001", "SAFE-002", "SAFE-007", needs=["redis-results"])
+@checks("SAFE-001", "SAFE-002", "SAFE-007", needs=["results"])
 def test_loses_and_repeats_nothing_when_killed(harness):
-    worker = harness.worker(namespace=harness.namespace("redis"), concurrency=2)
+    worker = harness.worker(namespace=harness.namespace("any"), concurrency=2)
     interrupted, finished = (worker.send(HOLD, returns(None)) for _ in range(2))
     interrupted.runs()
     finished.runs()
     waiting = [worker.send() for _ in range(18)]
     kill_and_find(harness, worker, [interrupted, finished, *waiting])
-    # As if the worker had died between storing the outcome and acknowledging.
-    worker.results.write(finished.id, result_record(finished.id, "SUCCESS", "stored"))
+    if not worker.uses_rpc:
+        # As if the worker had died between storing the outcome and acknowledging.
+        worker.results.write(finished.id, result_record(finished.id, "SUCCESS", "stored"))
     worker.start_again()
     interrupted.runs(2, within=RECOVERY_SECONDS)
     assert {task.result()["status"] for task in [interrupted, *waiting]} == {"SUCCESS"}
+    if worker.uses_rpc:  # A worker cannot read rpc results, so this task has to run again too.
+        finished.runs(2)
+        return
     worker.wait_briefly()
     worker.has_settled(finished)
     assert (len(finished.calls), finished.result()["result"]) == (1, "stored")
 
 
-@checks("SAFE-003", "SAFE-004", needs=["redis-results"])
+@checks("SAFE-003", "SAFE-004", needs=["results"])
 def test_loses_nothing_when_every_process_gets_sigterm(harness):
-    worker = harness.worker(namespace=harness.namespace("redis"))
+    worker = harness.worker(namespace=harness.namespace("any"))
     running = worker.send(HOLD)
     call = running.runs()
     waiting = [worker.send() for _ in range(3)]
@@ -73,9 +77,9 @@ def test_loses_nothing_when_every_process_gets_sigterm(harness):
     assert running.id in returned or running.result()["status"] == "SUCCESS"
 
 
-@checks("SAFE-005", "SAFE-006", needs=["redis-results"])
+@checks("SAFE-005", "SAFE-006", needs=["results"])
 def test_gives_up_only_on_a_task_that_always_kills_its_process(harness):
-    worker = harness.worker(namespace=harness.namespace("redis"), concurrency=2)
+    worker = harness.worker(namespace=harness.namespace("any"), concurrency=2)
     bystander = worker.send(HOLD, returns(None))
     beside = bystander.runs()
     poison, unlucky = worker.send(DIE), worker.send(DIE, DIE, returns(None))
@@ -88,10 +92,10 @@ def test_gives_up_only_on_a_task_that_always_kills_its_process(harness):
     assert len(poison.calls) == ATTEMPTS
 
 
-@checks("SAFE-006", needs=["redis-results"])
+@checks("SAFE-006", needs=["results"])
 def test_gives_up_on_a_task_that_always_kills_its_worker(harness):
     tasks = {PROBE_TASK: {}, OTHER_TASK: {}}
-    worker = harness.worker(namespace=harness.namespace("redis"), tasks=tasks)
+    worker = harness.worker(namespace=harness.namespace("any"), tasks=tasks)
     # No task of this name has ended in the worker, so even its first start has to count.
     poison = worker.send(HOLD, name=OTHER_TASK)
     poison.runs()
@@ -111,9 +115,9 @@ def test_gives_up_on_a_task_that_always_kills_its_worker(harness):
     assert len(poison.calls) == ATTEMPTS
 
 
-@checks("SAFE-039", needs=["redis-results"])
+@checks("SAFE-039", needs=["results"])
 def test_counts_no_attempt_for_a_task_that_it_only_returned(harness):
-    worker = harness.worker(namespace=harness.namespace("redis"))
+    worker = harness.worker(namespace=harness.namespace("any"))
     ahead, task = worker.send(HOLD), worker.send(HOLD, HOLD, returns(None))
     call = ahead.runs()
     worker.wait_briefly()

@@ -120,7 +120,7 @@ def test_restores_an_old_claim_to_its_own_queue(harness):
     worker.catch_up()
     # A worker is not required to restore it.
     with suppress(AssertionError):
-        worker.adapter.until(lambda: wire.waiting(QUEUE), "a restore", within=SOON_SECONDS)
+        worker.adapter.until(lambda: not wire.unacked(task.tag), "a restore")
 
     def is_in_one_place():
         return wire.waiting(QUEUE) + bool(wire.unacked(task.tag)) == 1

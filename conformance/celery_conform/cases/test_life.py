@@ -208,19 +208,20 @@ def test_runs_the_task_of_a_worker_that_died(harness):
     task.runs(2)
 
 
-@checks("LIFE-019", needs=["redis-results"])
+@checks("LIFE-019", needs=["results"])
 def test_stores_revoked_for_an_expired_task(storing_worker):
     record = storing_worker.send(expires=from_now(-60).isoformat()).result()
     assert record["status"] == "REVOKED"
     assert_valid("exception", record["result"])
 
 
-@checks("LIFE-028", needs=["redis-results"])
+@checks("LIFE-028", needs=["results"])
 def test_stores_failure_at_the_hard_limit(storing_worker):
-    task = storing_worker.send(HOLD, timelimit=[1, None])
-    assert task.result()["status"] == "FAILURE"
-    assert_valid("exception", task.result()["result"])
-    for call in task.calls:  # A function that could not be killed now returns.
-        call.answer(returns("too late"))
-    storing_worker.send().result()
-    assert task.result()["status"] == "FAILURE", "the outcome to stay FAILURE"
+    task = storing_worker.prepare(HOLD, timelimit=[1, None])
+    with task.watch_states() as states:
+        assert task.send().result()["status"] == "FAILURE"
+        assert_valid("exception", task.result()["result"])
+        for call in task.calls:  # A function that could not be killed now returns.
+            call.answer(returns("too late"))
+        storing_worker.send().result()
+        assert "SUCCESS" not in states(), "no SUCCESS for a task that was ended"

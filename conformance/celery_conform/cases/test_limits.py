@@ -24,7 +24,7 @@ def test_refuses_to_send_a_body_that_expands_too_far(producer):
     assert_refused(producer, "x" * SIZE, compression="zlib")
 
 
-@checks("SAFE-028", needs=["redis-results", "chains"])
+@checks("SAFE-028", needs=["results", "chains"])
 def test_fails_a_task_whose_value_is_too_deep(storing_flow):
     flow = storing_flow
     assert flow.send(returns(nested(100))).result()["result"] == nested(100)

@@ -46,9 +46,9 @@ def test_comes_through_a_restart_of_the_broker(harness):
     assert task.runs().at >= eta
 
 
-@checks("SAFE-023", needs=["redis-results"])
+@checks("SAFE-023", needs=["results"])
 def test_resumes_after_its_connections_are_cut(harness):
-    namespace = harness.namespace("redis")
+    namespace = harness.namespace("any")
     network = harness.proxy(namespace, "broker_url")
     worker = harness.worker(namespace=namespace)
     task = worker.send(HOLD, returns(None))
@@ -62,9 +62,9 @@ def test_resumes_after_its_connections_are_cut(harness):
     worker.catch_up()
 
 
-@checks("SAFE-031", needs=["redis-results", "callbacks"])
+@checks("SAFE-031", needs=["results", "callbacks"])
 def test_fails_no_running_task_when_its_connections_are_cut(harness):
-    namespace = harness.namespace("redis")
+    namespace = harness.namespace("any")
     network = harness.proxy(namespace, "broker_url")
     flow = Flow(harness.worker(namespace=namespace, tasks=BOTH_KINDS, concurrency=2))
     task = flow.send(HOLD, callbacks=[flow.signature()], errbacks=[flow.signature()])
@@ -73,16 +73,16 @@ def test_fails_no_running_task_when_its_connections_are_cut(harness):
     network.cut()
     flow.worker.catch_up()
     flow.worker.wait_briefly()
-    assert flow.worker.results.read(task.id) is None
+    assert flow.worker.record(task.id) is None
     call.answer(returns("ended"))
     assert task.result()["result"] == "ended"
     assert flow.next().arguments[0] == ["ended"]
     assert len(task.calls) == 1
 
 
-@checks("SAFE-032", needs=["redis-results", "chains"])
+@checks("SAFE-032", needs=["results", "chains"])
 def test_sends_the_next_step_once_the_broker_is_back(harness):
-    namespace = harness.namespace("redis")
+    namespace = harness.namespace("any")
     network = harness.proxy(namespace, "broker_url")
     flow = Flow(harness.worker(namespace=namespace, tasks=BOTH_KINDS))
     # The worker then has whichever connection it sends next steps on, for the outage to break.

@@ -32,7 +32,7 @@ REFUSED = [
 
 @pytest.fixture
 def worker(harness):
-    return harness.worker(results="redis", group="quarantine")
+    return harness.worker(results="any", group="quarantine")
 
 
 def assert_quarantined(task):
@@ -50,7 +50,7 @@ def bomb():
     return b"".join(pieces) + packer.flush()
 
 
-@checks("SAFE-019", "SAFE-020", needs=["redis-results"])
+@checks("SAFE-019", "SAFE-020", needs=["results"])
 def test_keeps_what_it_cannot_run_and_tells_the_caller(worker):
     for corrupt in REFUSED:
         task = send_corrupted(worker, corrupt)
@@ -62,14 +62,14 @@ def test_keeps_what_it_cannot_run_and_tells_the_caller(worker):
     worker.catch_up()
 
 
-@checks("SAFE-019", only="redis", needs=["redis-results"])
+@checks("SAFE-019", only="redis", needs=["results"])
 def test_keeps_a_list_element_that_is_no_envelope(worker):
     worker.wire.push(worker.queue, b"\xff not JSON")
     assert_valid("quarantine-label", worker.quarantines(b"\xff not JSON").label)
     worker.catch_up()
 
 
-@checks("SAFE-021", needs=["redis-results"])
+@checks("SAFE-021", needs=["results"])
 def test_refuses_a_body_that_is_too_deep(worker):
     worker.send(args=[nested(100)]).runs()
     just_over = body(lambda args, kwargs, embed: [[*args, nested(199)], kwargs, embed])
@@ -81,7 +81,7 @@ def test_refuses_a_body_that_is_too_deep(worker):
         task.never_runs()
 
 
-@checks("SAFE-021", "SAFE-022", needs=["redis-results", "compression"])
+@checks("SAFE-021", "SAFE-022", needs=["results", "compression"])
 def test_refuses_a_body_that_expands_too_far(worker):
     task = worker.prepare(compression=ZLIB)
     task.message.body = bomb()
@@ -89,7 +89,7 @@ def test_refuses_a_body_that_expands_too_far(worker):
 
     def has_ended():
         assert worker.adapter.memory() - before < 192 * MIB
-        return worker.results.read(task.id)
+        return worker.record(task.id)
 
     task.send()
     worker.adapter.until(has_ended, "a result")

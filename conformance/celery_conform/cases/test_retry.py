@@ -18,7 +18,6 @@ from celery_conform.wire.messages import (
     new_id,
     read_time,
 )
-from celery_conform.wire.results import read_record
 
 ROUNDING = timedelta(seconds=1)
 
@@ -171,24 +170,22 @@ def test_sends_the_retry_to_the_queue_that_an_exchange_chose(harness):
     assert retry_of(task, queue="reports").headers["id"] == task.id
 
 
-@checks("LIFE-025", needs=["redis-results"])
+@checks("LIFE-025", needs=["results"])
 def test_stores_no_final_state_for_a_retried_attempt(storing_worker):
     task = storing_worker.prepare(retries(), HOLD)
-    key = storing_worker.results.key(task.id)
-    with storing_worker.results.watch() as watch:
+    with task.watch_states() as states:
         task.send().runs(2)
         storing_worker.wait_briefly()
-        published = [read_record(each[2]) for each in watch.commands(key) if each[0] == b"PUBLISH"]
-    records = filter(None, [*published, storing_worker.results.read(task.id)])
-    assert [record for record in records if record["status"] in FINISHED] == []
+        final = [state for state in states() if state in FINISHED]
+    assert not final, f"no final state while the retry runs, but the caller was given {final}"
 
 
-@checks("RESULT-010", needs=["redis-results"])
+@checks("RESULT-010", needs=["results"])
 def test_stores_retry(storing_worker):
     assert_valid("result", storing_worker.send(retries(), HOLD).result("RETRY"))
 
 
-@checks("LIFE-026", needs=["redis-results"])
+@checks("LIFE-026", needs=["results"])
 def test_stores_failure_at_the_limit(storing_worker):
     assert storing_worker.send(retries()).result()["status"] == "FAILURE"
 

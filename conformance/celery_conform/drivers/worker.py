@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ from celery_conform.wire.messages import (
 from celery_conform.wire.quarantine import QuarantinedMessage, read_quarantine
 from celery_conform.wire.redis_envelope import wrap
 from celery_conform.wire.replies import ReplyQueue
+from celery_conform.wire.results import read_record
 
 # Celery on RabbitMQ can ignore an error that occurs in its first second.
 STARTUP_SECONDS = 1.5
@@ -67,6 +69,22 @@ class Task:
 
     def result(self, *states: str) -> Fields:
         return self.worker.result(self.id, *states)
+
+    @contextmanager
+    def watch_states(self) -> Iterator[Callable[[], list[str]]]:
+        """Polls for every state that the task's caller could have seen, even for a moment."""
+        if self.worker.uses_rpc:
+            yield lambda: [each["status"] for each in self.worker.reply_queue.records(self.id)]
+            return
+        store = self.worker.results
+        with store.watch() as watch:
+
+            def states() -> list[str]:
+                commands = watch.commands(store.key(self.id))
+                published = [read_record(each[2]) for each in commands if each[0] == b"PUBLISH"]
+                return [each["status"] for each in [*published, store.read(self.id)] if each]
+
+            yield states
 
     def is_quarantined(self) -> QuarantinedMessage:
         return self.worker.quarantines(self.original)
