@@ -122,8 +122,7 @@ class Worker:
         self._health = HealthFile(conf.worker_health_file)
         self._background = Background()
         self._ready_hooks: asyncio.Task[None] | None = None
-        self._has_consumed = self._was_signalled = False
-        self._cold_delay = options.cold_shutdown_delay
+        self._has_consumed = self._was_signalled = self._is_turning_cold = False
         self._is_stopping, self._is_cold = asyncio.Event(), asyncio.Event()
         self._fault: asyncio.Future[NoReturn] = event_loop.create_future()
 
@@ -207,25 +206,32 @@ class Worker:
         if self.is_cold:  # This includes the signal with which we stop the app's tasks.
             return
         asks_to_stop = number in (signal.SIGTERM, signal.SIGINT)
-        # As under Celery, several tasks may each ask their own process to stop with TERM.
-        may_repeat = self._options.uses_app_process and number == signal.SIGTERM
-        insists = asks_to_stop and self._was_signalled and not may_repeat
-        is_cold = number in self._options.cold_signals or insists
+        escalates = number in self._options.escalating_signals
+        is_cold = number in self._options.cold_signals or (escalates and self._was_signalled)
         if is_cold or asks_to_stop:
             self._extensions.shutting_down(number, is_cold)
         if is_cold:
             logger.warning("Cold shutdown: running tasks go back to their queues")
             self._stop_starting()
-            # A further signal ends the delay.
-            delay, self._cold_delay = self._cold_delay, 0
-            asyncio.get_running_loop().call_later(delay, self._is_cold.set)
+            if self._is_turning_cold:  # A further signal ends the wait.
+                self._is_cold.set()
+            delay = self._options.cold_shutdown_delay
+            asyncio.get_running_loop().call_later(delay, self._turn_cold)
+            self._is_turning_cold = self._was_signalled = True
             self.restart_wanted = False
         elif asks_to_stop:
-            self._was_signalled, self.restart_wanted = True, False
+            self._was_signalled |= escalates
+            self.restart_wanted = False
             self.stop()
         elif not self.core.stopping:
             self.restart_wanted = True
             self.stop()
+
+    def _turn_cold(self) -> None:
+        if self._options.cold_shutdown_spares and any(c.at_most_once for c in self.core.running):
+            asyncio.get_running_loop().call_later(_TICK, self._turn_cold)
+        else:
+            self._is_cold.set()
 
     # The steps of each connection
 

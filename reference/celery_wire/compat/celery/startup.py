@@ -112,7 +112,11 @@ def _options(worker: Any, app: CeleryApp) -> WorkerOptions:
         says_hello=not given.get("without_mingle"),
         takes_commands=bool(settings.worker_enable_remote_control),
         cold_signals=(signal.SIGQUIT, signal.SIGTERM) if is_remapped else (signal.SIGQUIT,),
+        # Celery takes any number of TERMs, which wrappers such as `timeout` send twice.
+        escalating_signals=(signal.SIGINT,),
         cold_shutdown_delay=settings.get("worker_soft_shutdown_timeout") or 0.0,
+        # Celery lets the tasks of these pools finish.
+        cold_shutdown_spares=app.conf.worker_pool in ("threads", "gevent"),
         uses_app_process=app.conf.worker_pool != "prefork",
         differences=tuple(features.differences(worker.app)),
     )

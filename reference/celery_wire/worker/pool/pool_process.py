@@ -115,8 +115,19 @@ class PoolProcess:
             run.end()
         if runs:
             self.child.on_value = lambda _: None
-            self.kill()
+            if self._kind.interrupts == "signal":
+                self._unwind()
+            else:
+                self.kill()
         self.retire()
+
+    def _unwind(self) -> None:
+        """As under Celery, the task gets SystemExit first, so that it can release its locks."""
+        self._must_kill_leftovers = True
+        self.child.note_descendants()
+        self.child.close_pipe()  # This tells the process that the signal is meant for its task.
+        self.child.signal(signal.SIGTERM)
+        self._start_timers.append(asyncio.get_running_loop().call_later(GRACE, self.kill))
 
     def number_of(self, claim: Claim) -> int | None:
         return next((number for number, run in self.runs.items() if run.claim is claim), None)

@@ -135,7 +135,7 @@ class Pool:
                 process.interrupt(number, signal_number)
 
     def close(self) -> None:
-        """Idle processes leave. Busy ones are killed, and nothing more is heard of their tasks."""
+        """Idle processes leave. Busy ones are stopped, and nothing more is heard of their tasks."""
         self.size = 0
         for process in self.processes:
             process.abandon()
