@@ -16,6 +16,13 @@ def reader(harness):
 
 
 @pytest.fixture
+def any_reader(harness):
+    """Reads Redis results if the manifest claims them, and rpc results otherwise."""
+    has_redis = harness.run.manifest.claims("result-reader", "redis-results")
+    return harness.reader(results="redis" if has_redis else "rpc")
+
+
+@pytest.fixture
 def worker(harness):
     return harness.worker()
 

@@ -11,6 +11,8 @@ PLAIN_VALUES = {
 }
 # Longer than an AMQP frame. In base64 it has `+` and `/`, which the alphabet for URLs lacks.
 LARGE_TEXT = "~~~???é" * 2**15
+# A library can take each of these for no value, or decode it a second time.
+MISLEADING_VALUES = [0, "", [], {}, "[1]", "null"]
 BIG_INTEGERS = [2**53 + 1, -(2**63) - 1, 2**70 + 1]
 
 

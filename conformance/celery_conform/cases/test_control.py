@@ -1,9 +1,13 @@
 """How a worker takes requests: replies, addressing, errors and shutdown."""
 
+import struct
+import time
+
 from celery_conform.cases import checks, checks_command, variants
 from celery_conform.drivers.broadcasts import NODE, REPLIES, REQUESTS, Subscription, is_error
 from celery_conform.drivers.probe import returns
 from celery_conform.spec.schemas import assert_valid
+from celery_conform.wire import RedisWire
 from celery_conform.wire.messages import ABSENT, JSON, Message, json_message, new_id
 
 PONG = {"ok": "pong"}
@@ -29,7 +33,8 @@ def assert_goes_on(node):
 
 
 @checks("CTRL-021")
-def test_declares_the_exchanges(node):
+def test_declares_the_exchanges(harness):
+    node = harness.node(namespace=harness.namespace())  # The suite has declared nothing in it.
     node.adapter.until(lambda: node.wire.has_exchange(REQUESTS), f"the exchange {REQUESTS}")
     node.wire.declare_standard(REQUESTS)
     assert_answers(node)
@@ -42,6 +47,46 @@ def test_answers_a_ping_once(node):
     node.command("ping")
     [reply] = node.replies_to(request)
     assert (reply.content_type, reply.payload) == (JSON, {NODE: PONG})
+
+
+@checks("CTRL-001")
+def test_answers_beside_another_worker(harness):
+    namespace, names = harness.namespace(), {NODE, "second@example.com"}
+    node, _ = (harness.node(namespace=namespace, node_name=name) for name in names)
+
+    def both_answer():
+        pings.append(node.broadcast(node.request("ping")))
+        node.wait_briefly()
+        replies = map(node.replies_to, pings)
+        return any({name for reply in each for name in reply.payload} == names for each in replies)
+
+    pings = []
+    node.adapter.until(both_answer, "both workers to answer the same ping")
+
+
+@checks("CTRL-054")
+def test_ignores_a_request_from_before_its_start(harness):
+    node = harness.node(namespace=harness.namespace())
+    node.listens()
+    node.kill()
+    ping = node.broadcast(node.request("ping"))
+    node.broadcast(node.request("shutdown"))
+    node.start_again()
+    assert_goes_on(node)
+    assert node.replies_to(ping) == [], "no reply to a ping from before the worker started"
+
+
+@checks("CTRL-005")
+def test_accepts_the_headers_that_celery_sends(node):
+    node.listens()
+    request, expires = node.request("ping"), time.time() + 60.5
+    message = json_message(request, clock=2**31 + 1)
+    if isinstance(node.wire, RedisWire):
+        message.headers["expires"] = expires
+    else:
+        message.raw_headers = {"expires": b"d" + struct.pack(">d", expires)}
+    node.wire.broadcast(REQUESTS, "", message)
+    assert node.answer_to(request) == PONG
 
 
 @checks("CTRL-002")

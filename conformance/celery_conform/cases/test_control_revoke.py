@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from celery_conform.cases import checks_command, variants
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.broadcasts import NODE, REQUESTS, send_reply
-from celery_conform.drivers.probe import returns
+from celery_conform.drivers.probe import retries, returns
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import from_now, new_id, task_message
 
@@ -59,6 +59,32 @@ def test_discards_a_task_that_waits_for_its_eta(node):
     running.runs().answer(returns(None))
     other.runs()
     revoked.never_runs()
+
+
+@checks_command("CTRL-032")
+def test_discards_every_copy_of_a_revoked_task(node):
+    task = node.prepare()
+    node.command("revoke", task_id=task.id)
+    task.send()
+    task.message.properties["delivery_tag"] = new_id()
+    task.send().never_runs()
+
+
+@checks_command("CTRL-032", needs=["retry"])
+def test_discards_the_retry_of_a_revoked_task(node):
+    task = node.hold()
+    node.command("revoke", task_id=task.id)
+    task.runs().answer(retries())
+    node.catch_up()
+    node.catch_up()
+    task.runs_no_more_than(1)
+
+
+@checks_command("CTRL-035")
+def test_sends_no_signal_unless_asked_to_terminate(node):
+    task = node.hold()
+    node.command("revoke", task_id=task.id, terminate=False, signal="SIGTERM")  # As Celery asks.
+    assert_still_runs(node, task)
 
 
 @checks_command("CTRL-035")
@@ -129,6 +155,24 @@ def test_spares_a_task_beside_the_terminated_one(wide_node):
     wide_node.command("revoke", task_id=named.id, terminate=True, signal="SIGKILL")
     wide_node.stops(named.runs())
     assert_still_runs(wide_node, spared)
+
+
+@checks_command("CTRL-055")
+def test_discards_a_terminated_task_that_has_not_started(node):
+    tasks = [node.prepare(), node.prepare()]
+    node.command("revoke", task_id=tasks[0].id, terminate=True)
+    node.command("terminate", task_id=tasks[1].id, signal="SIGTERM")
+    for task in tasks:
+        task.send().never_runs()
+
+
+@checks_command("CTRL-056", needs=["late-ack"])
+def test_settles_a_terminated_task(harness):
+    node = harness.node(namespace=harness.namespace(), acks_late=True, concurrency=2)
+    task = node.hold()
+    node.command("revoke", task_id=task.id, terminate=True, signal="SIGKILL")
+    node.stops(task.runs())
+    node.has_settled(task)
 
 
 @checks_command("CTRL-040")

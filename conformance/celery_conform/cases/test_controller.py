@@ -126,6 +126,24 @@ def test_leaves_no_binding_behind(controller):
     )
 
 
+@checks("CTRL-057")
+def test_has_a_reply_queue_of_its_own(harness):
+    namespace = harness.namespace()
+    first, second = (harness.controller(namespace=namespace) for _ in range(2))
+    requests = [each.start("ping", limit=1) for each in (first, second)]
+    assert requests[0]["reply_to"] != requests[1]["reply_to"], "two addresses for two controllers"
+    for controller, request in zip((first, second), requests, strict=True):
+        controller.answer(request, ONE, PONG)
+        assert controller.finish() == [{ONE: PONG}], "each controller to get its own reply"
+
+
+@checks("CTRL-058")
+def test_leaves_the_binding_of_another_controller(controller):
+    controller.wire.expect_replies(REPLIES, key := new_id())
+    ping_one(controller)
+    assert controller.wire.is_bound(REPLIES, key), "the other controller's binding to remain"
+
+
 @checks("CTRL-020")
 def test_leaves_no_key_for_good_when_killed(harness):
     controller = harness.controller(namespace=harness.namespace())

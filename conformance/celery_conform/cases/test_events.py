@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from celery_conform.adapters.process import TIME_ZONE
 from celery_conform.cases import checks, checks_command
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.broadcasts import EVENTS, NODE, EventLog, unbatch
@@ -14,6 +15,8 @@ from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import JSON, from_now, new_id, read_time
 
 CLOCK_SLACK_SECONDS = 1
+# The adapter's time zone.
+HOURS_WEST = -9
 
 
 @pytest.fixture
@@ -30,6 +33,12 @@ def story(node, task):
     return [node.event(type, uuid=task.id) for type in types]
 
 
+def assert_dated_since(earliest, event):
+    found = event["timestamp"]
+    is_true = earliest - CLOCK_SLACK_SECONDS < found < time.time() + CLOCK_SLACK_SECONDS
+    assert is_true, f"the present Unix time in seconds as the timestamp, not {found}"
+
+
 def assert_sent_alone(log, event):
     [message] = [each for each in log.messages() if event in unbatch(each)]
     assert (message.routing_key, message.payload) == (event["type"].replace("-", "."), event)
@@ -37,7 +46,8 @@ def assert_sent_alone(log, event):
 
 
 @checks("EVENT-017")
-def test_declares_the_exchange(node):
+def test_declares_the_exchange(harness):
+    node = harness.node(namespace=harness.namespace())  # The suite has declared nothing in it.
     node.adapter.until(lambda: node.wire.has_exchange(EVENTS), f"the exchange {EVENTS}")
     node.wire.declare_standard(EVENTS)
 
@@ -52,6 +62,7 @@ def test_sends_heartbeats_while_busy(node):
     assert_sent_alone(node.events, second)
     assert second["hostname"] == NODE
     assert second["timestamp"] - first["timestamp"] < 2 * first["freq"]
+    assert first["freq"] <= node.adapter.timeout, "freq in seconds, as both came within the timeout"
 
 
 @checks_command("EVENT-014", needs=["inspect"])
@@ -119,9 +130,37 @@ def test_tells_of_a_task_that_returns(telling):
     assert received["clock"] < started["clock"] < succeeded["clock"]
     for event in events:
         assert event["hostname"] == NODE
-        assert (
-            sent_at - CLOCK_SLACK_SECONDS < event["timestamp"] < time.time() + CLOCK_SLACK_SECONDS
-        )
+        assert_dated_since(sent_at, event)
+
+
+@checks("EVENT-003")
+def test_keeps_one_clock_for_all_tasks(telling):
+    clocks = [event["clock"] for _ in range(2) for event in story(telling, telling.send())]
+    assert clocks == sorted(set(clocks)), f"a clock that rises from task to task, not {clocks}"
+
+
+@checks("EVENT-026")
+def test_gives_the_runtime_in_seconds(telling):
+    sent_at = time.monotonic()
+    task = telling.hold()
+    telling.wait_briefly()
+    task.runs().answer(returns(None))
+    runtime = telling.event("task-succeeded", uuid=task.id).get("runtime")
+    longest = time.monotonic() - sent_at + CLOCK_SLACK_SECONDS
+    assert runtime is None or runtime <= longest, f"a runtime in seconds, not {runtime}"
+
+
+@checks("EVENT-027")
+def test_gives_its_utcoffset_in_hours_west(telling):
+    for event in story(telling, telling.send()):
+        offset = event.get("utcoffset", 0)
+        assert offset in (0, HOURS_WEST), f"a utcoffset of {HOURS_WEST} in {TIME_ZONE}, or none"
+
+
+@checks("EVENT-028", needs=["events"])
+def test_leaves_out_utcoffset(telling):
+    for event in story(telling, telling.send()):
+        assert "utcoffset" not in event, "no utcoffset, by which Celery's monitor shifts the time"
 
 
 @checks("EVENT-005", needs=["eta", "expires"])
@@ -134,7 +173,7 @@ def test_describes_a_received_task(telling):
     assert {name: read_time(received[name]) for name in times} == times
     assert received["args"]
     assert received["kwargs"]
-    assert all(event["pid"] and event["utcoffset"] is not None for event in events)
+    assert all(event["pid"] for event in events)
 
 
 @checks("EVENT-007")
@@ -149,6 +188,13 @@ def test_tells_of_a_retry(telling):
     telling.event("task-retried", uuid=task.id)
     telling.event("task-succeeded", uuid=task.id)
     assert telling.events.find("task-failed", uuid=task.id) == []
+
+
+@checks("EVENT-007", needs=["retry"])
+def test_tells_of_a_task_whose_retries_run_out(telling):
+    task = telling.send(retries(), retries=3)
+    telling.event("task-failed", uuid=task.id)
+    assert telling.events.find("task-retried", uuid=task.id) == [], "no task-retried"
 
 
 def assert_tells_revoked(node, task, *, expired=False, terminated=False):
@@ -178,7 +224,7 @@ def test_tells_of_a_terminated_task(telling):
 @checks("EVENT-012", "EVENT-015")
 def test_says_when_it_comes_and_goes(harness):
     namespace = harness.namespace()
-    log = EventLog.of(namespace.wire)
+    log, started_at = EventLog.of(namespace.wire), time.time()
     node = harness.node(namespace=namespace)
     [online] = node.adapter.until(lambda: log.find("worker-online"), "the event worker-online")
     assert log.find("worker-offline") == []
@@ -188,6 +234,7 @@ def test_says_when_it_comes_and_goes(harness):
     )
     for event in (online, offline):
         assert_sent_alone(log, event)
+        assert_dated_since(started_at, event)
         assert event["hostname"] == NODE
     assert online["clock"] < offline["clock"]
 
@@ -207,8 +254,9 @@ def test_announces_every_member_of_a_group(harness):
 @checks("EVENT-011")
 def test_announces_a_sent_task(harness):
     producer = harness.producer(sent_events=True)
-    log = EventLog.of(producer.wire)
+    log, sent_at = EventLog.of(producer.wire), time.time()
     id = producer.submit(1)
     [event] = producer.adapter.until(lambda: log.find("task-sent"), "the event task-sent")
     assert_sent_alone(log, event)
+    assert_dated_since(sent_at, event)
     assert (event["uuid"], event["name"]) == (id, PROBE_TASK)

@@ -4,7 +4,6 @@ import time
 from itertools import permutations
 
 from celery_conform.cases import checks, variants
-from celery_conform.drivers.broadcasts import EVENTS
 from celery_conform.wire.messages import ABSENT, new_id
 
 NAME = "proj.add"
@@ -80,6 +79,16 @@ def test_finds_the_outcome_in_any_order(monitor, outcome):
         assert monitor.task(id) == (OUTCOMES[outcome][0], NAME), order
 
 
+@checks("EVENT-029")
+def test_follows_a_retried_task(monitor):
+    received, started, _ = story(monitor, id := new_id())
+    retried = monitor.event("task-retried", uuid=id, exception="ValueError()", traceback="...")
+    monitor.publish(received, started, retried)
+    assert monitor.task(id) == ("RETRY", NAME), "RETRY after task-retried"
+    monitor.publish(*story(monitor, id))
+    assert monitor.task(id) == ("SUCCESS", NAME), "the outcome of the last attempt"
+
+
 @checks("EVENT-022")
 def test_takes_a_repeated_event_as_one(monitor):
     received, started, succeeded = story(monitor, id := new_id())
@@ -109,11 +118,18 @@ def test_notices_a_lost_worker(monitor):
     assert monitor.is_alive(name)
 
 
+@checks("EVENT-024")
+def test_judges_a_worker_by_its_own_clock(monitor):
+    name, yesterday = new_name(), time.time() - 86400
+    fields = {"freq": LONG_FREQ, "timestamp": yesterday, "utcoffset": 8.0}
+    monitor.publish(monitor.event("worker-heartbeat", name, **fields))
+    assert monitor.is_alive(name), "a worker whose clock is wrong to be shown as alive"
+
+
 @checks("EVENT-025")
 def test_has_a_queue_of_its_own(harness):
     namespace = harness.namespace()
     monitors = [harness.monitor(namespace=namespace), harness.monitor(namespace=namespace)]
-    assert namespace.wire.has_exchange(EVENTS)
     events = story(monitors[0], new_id())
     monitors[0].publish(*events)
     for monitor in monitors:

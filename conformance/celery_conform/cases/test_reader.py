@@ -1,10 +1,19 @@
 """What a result reader makes of the records and replies that workers write."""
 
+import time
+
 import pytest
 
 from celery_conform.cases import checks, variants
-from celery_conform.cases.samples import PLAIN_VALUES, RESULT_PREFIXES, TYPED_VALUES, exactly
-from celery_conform.wire.messages import ABSENT, Fields, Message, exception, new_id, result_record
+from celery_conform.cases.samples import (
+    LARGE_TEXT,
+    MISLEADING_VALUES,
+    PLAIN_VALUES,
+    RESULT_PREFIXES,
+    TYPED_VALUES,
+    exactly,
+)
+from celery_conform.wire.messages import ABSENT, exception, new_id, result_record
 
 VALUES = {"null": None, "false": False, "object": PLAIN_VALUES, "like-an-error": exception("no")}
 ERRORS = {
@@ -19,6 +28,7 @@ UNFINISHED = {
     "RETRY": ("RETRY", exception("again")),
     "custom": ("PROGRESS", {"done": 1}),
 }
+SHORT_SECONDS = 1
 
 
 def read_stored(reader, status, result, id=None, **fields):
@@ -44,6 +54,50 @@ def test_reads_a_stored_value(reader, value):
     assert exactly(read_stored(reader, "SUCCESS", value)) == exactly({"value": value})
 
 
+def assert_reads_unusual_values(reader):
+    for value in [*MISLEADING_VALUES, LARGE_TEXT]:
+        is_same = exactly(reader.outcome("SUCCESS", value)) == exactly({"value": value})
+        assert is_same, f"the caller to be given the value {exactly(value)[:20]}"
+
+
+def assert_times_out(reader, id):
+    started = time.monotonic()
+    assert reader.wait(id, SHORT_SECONDS) == {"timeout": True}, "the wait to end in a timeout"
+    assert time.monotonic() - started > 0.9 * SHORT_SECONDS, "the wait to last until the timeout"
+
+
+@checks("RESULT-012")
+def test_reads_empty_and_large_values(reader):
+    assert_reads_unusual_values(reader)
+
+
+@checks("RESULT-012")
+def test_reads_the_key_after_it_subscribes(reader):
+    id = new_id()
+    with reader.results.watch() as watch:
+        begin_waiting(reader, id)
+        reader.results.write(id, result_record(id, "SUCCESS", 5))
+        assert reader.adapter.reply() == {"value": 5}
+
+        def has_left_no_gap():
+            names = [name for name, *_ in watch.commands(reader.results.key(id))]
+            if b"SUBSCRIBE" not in names:  # It polls.
+                return True
+            later = set(names[names.index(b"SUBSCRIBE") :])
+            return later - {b"SUBSCRIBE", b"UNSUBSCRIBE", b"SET", b"PUBLISH"}
+
+        reader.adapter.until(has_left_no_gap, "the key to be read after SUBSCRIBE", within=2)
+
+
+@checks("RESULT-036")
+def test_times_out_and_can_wait_again(reader):
+    id = new_id()
+    reader.results.write(id, result_record(id, *UNFINISHED["STARTED"]))
+    assert_times_out(reader, id)
+    reader.results.write(id, result_record(id, "SUCCESS", 5))
+    assert reader.wait(id) == {"value": 5}, "the value, in a second wait"
+
+
 @checks("RESULT-012", "RESULT-014")
 def test_waits_for_a_value_that_comes_later(reader):
     id, value = new_id(), new_id()
@@ -56,6 +110,13 @@ def test_waits_for_a_value_that_comes_later(reader):
 @variants("outcome", ERRORS)
 def test_reports_an_error(reader, outcome):
     assert "exception" in read_stored(reader, *outcome)
+
+
+@checks("RESULT-013")
+def test_reports_an_error_that_comes_later(reader):
+    begin_waiting(reader, id := new_id())
+    reader.results.write(id, result_record(id, *ERRORS["FAILURE"]))
+    assert "exception" in reader.adapter.reply(), "the caller to be given an error"
 
 
 @checks("RESULT-014")
@@ -124,6 +185,7 @@ def test_leaves_the_record_as_it_is(reader):
     assert reader.wait(id) == {"value": 5}
     assert read_stored(reader, "SUCCESS", 6) == {"value": 6}  # Any tidying up is now done.
     assert reader.results.read(id) == record
+    assert 3000 < reader.results.client.ttl(reader.results.key(id)) <= 3600, "the same expiry"
 
 
 @checks("RESULT-019")
@@ -158,18 +220,11 @@ def caller(harness):
     return harness.reader(results="rpc")
 
 
-def reply(caller, request, status, result):
-    id = request.headers["id"]
-    message = Message(b"", properties=Fields(correlation_id=id, delivery_mode=1))
-    message.encode(result_record(id, status, result))
-    caller.wire.publish(request.properties["reply_to"], message)
-
-
 @checks("RESULT-025")
 @variants("value", VALUES)
 def test_reads_the_value_of_a_reply(caller, value):
     request = caller.send()
-    reply(caller, request, "SUCCESS", value)
+    caller.reply(request, "SUCCESS", value)
     assert exactly(caller.wait(request.headers["id"])) == exactly({"value": value})
 
 
@@ -177,7 +232,7 @@ def test_reads_the_value_of_a_reply(caller, value):
 @variants("outcome", ERRORS)
 def test_reports_the_error_of_a_reply(caller, outcome):
     request = caller.send()
-    reply(caller, request, *outcome)
+    caller.reply(request, *outcome)
     assert "exception" in caller.wait(request.headers["id"])
 
 
@@ -186,14 +241,28 @@ def test_waits_through_unfinished_replies(caller):
     request = caller.send()
     caller.start_waiting(request.headers["id"])
     for state in [*UNFINISHED.values(), ("SUCCESS", 5)]:
-        reply(caller, request, *state)
+        caller.reply(request, *state)
     assert caller.adapter.reply() == {"value": 5}
 
 
 @checks("RESULT-027")
 def test_keeps_replies_that_come_out_of_order(caller):
     first, second = caller.send(), caller.send()
-    reply(caller, second, "SUCCESS", "second")
-    reply(caller, first, "SUCCESS", "first")
+    caller.reply(second, "SUCCESS", "second")
+    caller.reply(first, "SUCCESS", "first")
     assert caller.wait(first.headers["id"]) == {"value": "first"}
     assert caller.wait(second.headers["id"]) == {"value": "second"}
+
+
+@checks("RESULT-025")
+def test_reads_empty_and_large_replies(caller):
+    assert_reads_unusual_values(caller)
+
+
+@checks("RESULT-037")
+def test_times_out_and_can_wait_for_the_reply_again(caller):
+    request = caller.send()
+    caller.reply(request, *UNFINISHED["STARTED"])
+    assert_times_out(caller, request.headers["id"])
+    caller.reply(request, "SUCCESS", 5)
+    assert caller.wait(request.headers["id"]) == {"value": 5}, "the value, in a second wait"

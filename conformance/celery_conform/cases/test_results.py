@@ -1,16 +1,36 @@
 """The results that a worker stores in Redis, or sends to a reply queue."""
 
+from datetime import timedelta
+
 import pytest
 
 from celery_conform.cases import checks, variants
-from celery_conform.cases.samples import PLAIN_VALUES, RESULT_PREFIXES, WRITTEN_FORMS, exactly
+from celery_conform.cases.samples import (
+    LARGE_TEXT,
+    MISLEADING_VALUES,
+    PLAIN_VALUES,
+    RESULT_PREFIXES,
+    WRITTEN_FORMS,
+    exactly,
+)
 from celery_conform.drivers.probe import raises, returns
 from celery_conform.spec.schemas import assert_valid
-from celery_conform.wire.messages import ABSENT, JSON, new_id, present, result_record
+from celery_conform.wire.messages import (
+    ABSENT,
+    JSON,
+    MSGPACK,
+    exception,
+    from_now,
+    new_id,
+    present,
+    read_time,
+    result_record,
+)
 from celery_conform.wire.results import read_record
 
 VALUES = {"nothing": None, "false": False, "object": PLAIN_VALUES}
 ENDINGS = {"returns": returns(5), "raises": raises("it broke")}
+ROUNDING = timedelta(seconds=1)
 
 
 @pytest.fixture
@@ -29,7 +49,7 @@ def assert_published_once_set(worker, task):
             ),
             f"the record on the channel {key}",
         )
-        carriers = [name for name, *rest in watch.commands(key) if task.value in str(rest)]
+        carriers = [name for name, *rest in watch.commands(key) if record["status"] in str(rest)]
     assert carriers[0] != b"PUBLISH", "the key to be set before the record is published"
 
 
@@ -47,6 +67,43 @@ def test_stores_the_value_under_the_task_id(worker):
 @checks("RESULT-002")
 def test_publishes_the_record(worker):
     assert_published_once_set(worker, worker.prepare())
+
+
+@checks("RESULT-002")
+def test_publishes_a_failure(worker):
+    assert_published_once_set(worker, worker.prepare(raises("it broke")))
+
+
+@checks("RESULT-002", needs=["expires"])
+def test_publishes_the_record_of_an_expired_task(worker):
+    assert_published_once_set(worker, worker.prepare(expires=from_now(-60).isoformat()))
+
+
+@checks("RESULT-001")
+def test_replaces_the_state_of_an_earlier_attempt(worker):
+    task = worker.prepare()
+    worker.results.write(task.id, result_record(task.id, "RETRY", exception("again")))
+    assert task.send().result()["result"] == task.value, "the task's value in place of RETRY"
+
+
+@checks("RESULT-001", needs=["msgpack"])
+def test_stores_json_for_a_msgpack_task(harness):
+    task = harness.worker(results="redis", accept=["json", "msgpack"]).prepare()
+    payload = task.message.payload
+    task.message.content_type = MSGPACK
+    task.message.encode(payload)
+    assert task.send().result()["result"] == task.value, "the task's value, in JSON"
+
+
+def assert_reports_unusual_values(worker):
+    for value in [*MISLEADING_VALUES, LARGE_TEXT]:
+        is_same = exactly(worker.send(returns(value)).result()["result"]) == exactly(value)
+        assert is_same, f"the value {exactly(value)[:20]} in the result"
+
+
+@checks("RESULT-003")
+def test_stores_empty_and_large_values(worker):
+    assert_reports_unusual_values(worker)
 
 
 @checks("RESULT-003")
@@ -84,6 +141,30 @@ def test_gives_the_key_an_expiry(worker):
     task.result()
     worker.catch_up()
     assert worker.results.client.ttl(worker.results.key(task.id)) > 0
+
+
+@checks("RESULT-030")
+def test_stores_the_message_of_an_error(worker):
+    error = worker.send(raises("it broke")).result()["result"]
+    assert_valid("exception", error)
+    assert "it broke" in str(error["exc_message"]), "the error's message in exc_message"
+
+
+@checks("RESULT-031")
+def test_stores_the_time_at_which_the_task_ended(worker):
+    sent_at = from_now(0)
+    if (text := worker.send().result().get("date_done")) is not None:
+        is_true = sent_at - ROUNDING <= read_time(text) <= from_now(0) + ROUNDING
+        assert is_true, f"a date_done of about {sent_at}, not {text}"
+
+
+@checks("RESULT-032")
+def test_keeps_a_result_for_an_hour(worker):
+    task = worker.send()
+    task.result()
+    worker.send().result()  # An expiry may be set by a second command.
+    seconds = worker.results.client.ttl(worker.results.key(task.id))
+    assert seconds == -1 or seconds > 3500, f"a result that lasts an hour, not {seconds} s"
 
 
 @checks("RESULT-009")
@@ -159,6 +240,11 @@ def test_replies_with_the_value(replying_worker, value):
     record = final_reply(task).payload
     assert (record["task_id"], record["status"]) == (task.id, "SUCCESS")
     assert exactly(record["result"]) == exactly(value)
+
+
+@checks("RESULT-023")
+def test_replies_with_empty_and_large_values(replying_worker):
+    assert_reports_unusual_values(replying_worker)
 
 
 @checks("RESULT-023")

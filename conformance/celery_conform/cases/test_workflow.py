@@ -1,8 +1,15 @@
 """What a worker sends after a task: callbacks, steps, groups and replacements."""
 
 from celery_conform.cases import checks, variants
-from celery_conform.drivers.probe import raises, replaces, returns, sends
-from celery_conform.drivers.workflows import NEXT_TASK, composite, embedded, id_of, ids_in, place_of
+from celery_conform.drivers.probe import HOLD, raises, replaces, retries, returns, sends
+from celery_conform.drivers.workflows import (
+    NEXT_TASK,
+    composite,
+    embedded,
+    id_of,
+    ids_in,
+    place_of,
+)
 from celery_conform.wire.messages import ABSENT, new_id
 
 
@@ -39,6 +46,19 @@ def test_sends_errbacks_after_failure(flow):
     assert [each.arguments[0] for each in flow.sent(2)] == [[task.id, "a"], [task.id, "b"]]
 
 
+@checks("FLOW-066", needs=["retry"])
+def test_sends_no_callback_or_errback_for_a_retried_attempt(flow):
+    links = {"callbacks": [flow.signature("callback")], "errbacks": [flow.signature("errback")]}
+    flow.send(retries(), returns("again"), **links).runs(2)
+    assert flow.next().arguments[0] == ["again", "callback"], "the callback of the last attempt"
+
+
+@checks("FLOW-007", needs=["retry"])
+def test_sends_errbacks_when_the_retries_run_out(flow):
+    task = flow.send(retries(), retries=3, errbacks=[flow.signature()])
+    assert flow.next().arguments[0] == [task.id], "the errback, with the task's id"
+
+
 @checks("FLOW-008")
 @variants("form", {"array": lambda signature: [signature], "single": lambda signature: signature})
 def test_passes_on_the_links_of_a_callback(flow, form):
@@ -57,6 +77,19 @@ def test_sends_the_next_step(flow, remaining):
     message = flow.next()
     assert (message.headers["id"], message.arguments[0]) == (id_of(step), [task.value, "own"])
     assert ids_in(message, "chain") == [id_of(each) for each in later]
+
+
+@checks("FLOW-011")
+def test_gives_the_next_step_any_value_as_one_argument(flow):
+    for value in (None, [], [1, 2], {"k": 1}):
+        flow.send(returns(value), chain=[flow.signature("own") | {"kwargs": {"k": 2}}])
+        assert flow.next().arguments == ([value, "own"], {"k": 2}), f"{value} as the first argument"
+
+
+@checks("FLOW-011")
+def test_gives_an_immutable_step_no_value(flow):
+    flow.send(chain=[flow.signature("own", immutable=True)])
+    assert flow.next().arguments[0] == ["own"], "only the step's own arguments"
 
 
 @checks("FLOW-012", needs=["callbacks"])
@@ -135,3 +168,10 @@ def test_names_the_parent_and_root_of_what_follows(flow):
         task = flow.send(answer, root_id="the-root", **{key: [flow.signature()]})
         headers = flow.next().headers
         assert (headers["parent_id"], headers["root_id"]) == (task.id, "the-root"), key
+
+
+@checks("FLOW-007", needs=["time-limits"])
+def test_sends_errbacks_at_the_hard_limit(flow):
+    task = flow.send(HOLD, timelimit=[0.5, None], errbacks=[flow.signature()])
+    errback = flow.worker.take(flow.queue)  # Celery sends it twice.
+    assert errback.arguments[0] == [task.id], "the errback, with the task's id"

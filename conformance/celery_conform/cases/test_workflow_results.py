@@ -99,6 +99,7 @@ def test_fails_the_body(flow, ending):
     flow.send(answer, **chord.member(1))
     chord.fails()
     assert flow.outcome(step)["status"] == "FAILURE"
+    assert flow.outcome(step)["result"]["exc_type"] == "ChordError"
     assert flow.sent(0) == []
 
 
@@ -197,3 +198,9 @@ def test_lists_what_a_task_sent_as_children(flow):
 def test_lists_the_next_step_as_a_child(flow):
     later, step = flow.signature(), flow.signature()
     assert flow.send(chain=[later, step]).result()["children"] == [entry(id_of(step))]
+
+
+@checks("FLOW-045", needs=["results"])
+def test_lists_no_child_of_an_earlier_task(flow):
+    flow.send(sends(flow.signature())).result()
+    assert not flow.send().result().get("children"), "no children for a task that sent none"

@@ -62,6 +62,15 @@ def test_sends_the_first_step_of_a_chain(producer):
     assert (ids[0], len(set(ids))) == (id, 3)
 
 
+@checks("FLOW-067", needs=["rpc-results"])
+def test_gives_every_step_its_reply_queue(harness):
+    producer = harness.producer(results="rpc")
+    submit(producer, {"chain": CALLS})
+    message = producer.take()
+    found = [step["options"]["reply_to"] for step in embedded(message, "chain")]
+    assert found == [message.properties["reply_to"]] * 2, "the reply queue in each step's reply_to"
+
+
 @checks("FLOW-015")
 def test_sends_every_member_of_a_group(producer):
     id = submit(producer, {"group": CALLS})["id"]
@@ -131,6 +140,14 @@ def test_stores_the_size_before_the_last_member(storing_producer):
 
         producer.adapter.until(lambda: len(writes()) >= 4, "the size and three members")
         assert size in writes()[:3]
+
+
+@checks("FLOW-068", needs=["chords"])
+def test_prefixes_the_size_of_a_chord(harness):
+    producer = harness.producer(results="redis", result_key_prefix="app1")
+    submit(producer, CHORD)
+    key = "app1_" + group_key(take_all(producer, 3)[0].headers["group"], ".s")
+    assert stored(producer, key) == b"3", f"the size in {key}"
 
 
 @checks("FLOW-024")

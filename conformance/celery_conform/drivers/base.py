@@ -29,6 +29,10 @@ class Driver:
         return str(self.settings["queue"])
 
     @property
+    def uses_rpc(self) -> bool:
+        return bool(self.settings["result_backend"] == "rpc://")
+
+    @property
     def results(self) -> ResultStore:
         if self.result_store is None:
             raise RuntimeError('the case did not ask for results="redis"')

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from celery_conform.drivers.base import PROBE_TASK, Driver
-from celery_conform.wire.messages import Fields, Message
+from celery_conform.wire.messages import Fields, Message, new_id, result_record
 
 
 class Producer(Driver):
@@ -39,6 +39,21 @@ class Producer(Driver):
 
 class ResultReader(Producer):
     """A producer that can also wait for a task's result."""
+
+    def reply(self, request: Message, status: str, result: Any) -> None:
+        """Sends the rpc result of a task that the library has sent."""
+        id = request.headers["id"]
+        message = Message(b"", properties=Fields(correlation_id=id, delivery_mode=1))
+        message.encode(result_record(id, status, result))
+        self.wire.publish(request.properties["reply_to"], message)
+
+    def outcome(self, status: str, result: Any) -> Fields:
+        """What the caller is given for a task that has ended so, with either backend."""
+        if self.uses_rpc:
+            self.reply(request := self.send(), status, result)
+            return self.wait(request.headers["id"])
+        self.results.write(id := new_id(), result_record(id, status, result))
+        return self.wait(id)
 
     def start_waiting(self, id: str, timeout: float | None = None) -> None:
         self.adapter.request("wait", id=id, timeout=timeout or self.adapter.timeout)

@@ -106,10 +106,6 @@ class Worker(Driver):
     first_ran_at: float = 0
     quarantine: list[QuarantinedMessage] = field(default_factory=list)
 
-    @property
-    def uses_rpc(self) -> bool:
-        return bool(self.settings["result_backend"] == "rpc://")
-
     @cached_property
     def reply_queue(self) -> ReplyQueue:
         return ReplyQueue(self.wire)

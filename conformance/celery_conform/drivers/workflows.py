@@ -51,6 +51,8 @@ def submit(producer: Producer, workflow: dict[str, Any], **fields: Any) -> Field
     reply = producer.adapter.ask("workflow", workflow=workflow, **fields)
     if "error" in reply:
         raise AssertionError(f"the workflow to be sent, but the library said: {reply['error']}")
+    if not isinstance(reply["id"], str):
+        raise AssertionError(f"the library to give the id of the workflow's result, not {reply}")
     return reply
 
 

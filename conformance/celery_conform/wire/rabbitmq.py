@@ -8,7 +8,7 @@ from typing import Any
 
 import pika
 import pika.data
-from pika.exceptions import AMQPError, ChannelClosedByBroker, UnroutableError
+from pika.exceptions import AMQPError, ChannelClosedByBroker, NackError, UnroutableError
 
 from celery_conform.wire.messages import ABSENT, Fields, Message, new_id
 
@@ -103,7 +103,9 @@ class RabbitWire:
 
     def broadcast(self, exchange: str, key: str, message: Message) -> None:
         self.declare_standard(exchange)
-        self.publish("", replace(message, exchange=exchange, routing_key=key))
+        # RabbitMQ refuses the copy for a queue that it is deleting, such as a killed worker's.
+        with contextlib.suppress(NackError):
+            self.publish("", replace(message, exchange=exchange, routing_key=key))
 
     send_reply = broadcast
 

@@ -108,10 +108,8 @@ class Events:
 
     def make(self, kind: str, hostname: str, **fields: Any) -> Event:
         """Build an event with the current time and the next value of the clock (EVENT-003)."""
-        now = time.time()
-        hours_west = -time.localtime(now).tm_gmtoff / 3600
         clock = self._app.clock.tick()
-        return messages.make_event(kind, hostname, os.getpid(), clock, now, hours_west, **fields)
+        return messages.make_event(kind, hostname, os.getpid(), clock, time.time(), **fields)
 
     def send(self, kind: str, **fields: Any) -> None:
         """Send one event, of any type, from this process."""

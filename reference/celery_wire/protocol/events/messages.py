@@ -35,17 +35,17 @@ class Clock:
             self.value = max(self.value, other) + 1
 
 
-def make_event(
-    kind: str, hostname: str, pid: int, clock: int, now: float, hours_west: float, **fields: Any
-) -> Event:
-    """An event with the fields that every type has (EVENT-002)."""
+def make_event(kind: str, hostname: str, pid: int, clock: int, now: float, **fields: Any) -> Event:
+    """An event with the fields that every type has (EVENT-002).
+
+    It has no `utcoffset`, by which Celery's monitor would shift the timestamp (EVENT-028).
+    """
     return {
         "type": kind,
         "hostname": hostname,
         "pid": pid,
         "clock": clock,
         "timestamp": now,
-        "utcoffset": hours_west,
         **fields,
     }
 

@@ -146,9 +146,9 @@ class Outcomes(Struct, frozen=True):
             parts = [Result(part.group_id, results.FAILURE, write_exception(unreadable))]
         for member in _leaves(parts):
             if member.status != results.SUCCESS:
-                cause = brief(read_exception(member.value))
-                error = ChordError(f"Dependency {member.task_id} raised {cause}")
-                return self.chord_failed(part, error, now)
+                cause = read_exception(member.value)
+                error = ChordError(f"Dependency {member.task_id} raised {brief(cause)}")
+                return self.chord_failed(part, error, now, cause)
         parent = TaskMessage(id=part.task_id, name="", root_id=part.root_id)
         plan = self._plan(parent, now, part.redelivered)
         try:
@@ -159,15 +159,21 @@ class Outcomes(Struct, frozen=True):
         except BAD_SIGNATURE as error:
             return self.chord_failed(part, ChordError(f"Callback error: {brief(error)}"), now)
 
-    def chord_failed(self, part: ChordPart, error: Exception, now: float) -> Effects:
-        effects, value = Effects(), write_exception(error)
+    def chord_failed(
+        self, part: ChordPart, error: Exception, now: float, cause: Exception | None = None
+    ) -> Effects:
+        """A body that is a group gets the member's own exception, `cause` (FLOW-030, FLOW-063)."""
+        effects = Effects()
         with suppress(*BAD_SIGNATURE):
-            flow = steps.normalize(
-                steps.salvage_steps([_body_of(part)]), derived_ids(part.group_id, "body")
-            )
-            effects = self._never_run(flow, part.root_id, results.FAILURE, value, now, None)
+            body = _body_of(part)
+            flow = steps.normalize(steps.salvage_steps([body]), derived_ids(part.group_id, "body"))
+            is_group = body.get("subtask_type") == "group"
+            first = cause if cause is not None and is_group else error
+            for some, failure in (flow[:1], first), (flow[1:], error):
+                value = write_exception(failure, self.serializer or "json")
+                effects += self._never_run(some, part.root_id, results.FAILURE, value, now, None)
             for call in steps.catching_calls(flow):
-                effects += self._errbacks(_as_task(call, part.root_id), error, now, None)
+                effects += self._errbacks(_as_task(call, part.root_id), first, now, None)
         return effects
 
     def records(
