@@ -92,10 +92,11 @@ def test_follows_a_retried_task(monitor):
 @checks("EVENT-022")
 def test_takes_a_repeated_event_as_one(monitor):
     received, started, succeeded = story(monitor, id := new_id())
-    monitor.publish(received, started, started, received)
-    assert monitor.task(id) == ("STARTED", NAME)
-    monitor.publish(succeeded, succeeded, received, started)
-    assert monitor.task(id) == ("SUCCESS", NAME)
+    for latest, state in [(started, "STARTED"), (succeeded, "SUCCESS")]:
+        monitor.publish(received, started, latest)
+        for repeated in (latest, received, started):
+            monitor.publish(repeated)
+            assert monitor.task(id) == (state, NAME)
 
 
 @checks("EVENT-023")
