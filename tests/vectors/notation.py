@@ -2,9 +2,11 @@
 
 import base64
 import json
+import zlib
 from collections import Counter
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 ABSENT = object()
@@ -17,6 +19,11 @@ VALUES = {
     "$datetime": datetime.fromisoformat,
     "$date": date.fromisoformat,
     "$time": time.fromisoformat,
+}
+DECODERS = {
+    "$json": json.loads,
+    "$base64": partial(base64.b64decode, validate=True),
+    "$zlib": zlib.decompress,
 }
 TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "object": (dict,)}
 
@@ -62,11 +69,11 @@ def _compare(expected, actual, path, new_ids):
         case {"$one_of": choices}:
             if all(list(_compare(each, actual, path, new_ids)) for each in choices):
                 yield mismatch
-        case {"$json": inner} | {"$base64": inner}:
+        case dict() if expected.keys() & DECODERS.keys():
+            [(tag, inner)] = expected.items()
             try:
-                is_json = "$json" in expected
-                decoded = json.loads(actual) if is_json else base64.b64decode(actual, validate=True)
-            except (TypeError, ValueError):
+                decoded = DECODERS[tag](actual)
+            except (TypeError, ValueError, zlib.error):
                 yield mismatch
             else:
                 yield from _compare(inner, decoded, path, new_ids)

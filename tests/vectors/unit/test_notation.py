@@ -1,6 +1,8 @@
 """Each form of the notation takes what it describes, and refuses what is close to that."""
 
+import gzip
 import math
+import zlib
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -34,6 +36,7 @@ NOON = {"$instant": "2060-01-02T12:00:00+00:00"}
         ({"$json": [1]}, ["[1]", b"[ 1 ]"], ["[2]", "[1", [1], None]),
         ({"$base64": {"$bytes": "fbff"}}, ["+/8="], ["-_8=", "+/8", "AAA=", None]),
         ({"$integer": "9007199254740993"}, [2**53 + 1], [2**53, "9007199254740993"]),
+        ({"$zlib": {"$json": 1}}, [zlib.compress(b"1")], [gzip.compress(b"1"), b"1", None]),
         ({"$integer": "2"}, [2], [2.0]),
         ({"$float": "2.0"}, [2.0], [2]),
         ({"$float": "NaN"}, [math.nan], [None, "NaN"]),

@@ -1,18 +1,33 @@
 // The vectors' notation for JavaScript. Add your own types for typed values to VALUES.
 
 const { inspect, isDeepStrictEqual } = require("node:util");
+const { inflateSync } = require("node:zlib");
 
 const VALUES = {
   $bytes: (hex) => Buffer.from(hex, "hex"),
   $integer: BigInt,
   $float: Number,
 };
+const DECODERS = { $json: parseJson, $base64: parseBase64, $zlib: inflateSync };
 const TYPES = {
   string: (value) => typeof value === "string",
-  integer: Number.isInteger,
-  number: (value) => typeof value === "number",
+  integer: (value) => typeof value === "bigint" || Number.isInteger(value),
+  number: (value) => ["bigint", "number"].includes(typeof value),
   object: isObject,
 };
+
+/** Reads integers as BigInt, so that 2 and 2.0 stay apart and nothing is rounded. */
+function parseJson(text) {
+  const mark = (token) => (/^-?\d+$/.test(token) ? `{"$integer": "${token}"}` : token);
+  const marked = text.toString().replace(/"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g, mark);
+  return JSON.parse(marked, (_, value) => (tagOf(value) ? BigInt(value.$integer) : value));
+}
+
+function parseBase64(text) {
+  const bytes = Buffer.from(text, "base64");
+  if (bytes.toString("base64") !== text) throw new Error("not standard base64");
+  return bytes;
+}
 
 function isObject(value) {
   return typeof value === "object" && value !== null && !Array.isArray(value);
@@ -69,11 +84,15 @@ function differences(vector, output) {
       case "$instant":
         return unless(/(Z|[+-]\d\d:\d\d)$/.test(actual) && Date.parse(actual) === Date.parse(inner));
       case "$json":
-        return actual == null ? unless(false) : compare(inner, JSON.parse(actual), path);
-      case "$base64": {
-        const bytes = isText && Buffer.from(actual, "base64");
-        const isStandard = isText && bytes.toString("base64") === actual;
-        return isStandard ? compare(inner, bytes, path) : unless(false);
+      case "$base64":
+      case "$zlib": {
+        let decoded;
+        try {
+          decoded = DECODERS[tag](actual);
+        } catch {
+          return unless(false);
+        }
+        return compare(inner, decoded, path);
       }
       default:
         return unless(isDeepStrictEqual(actual, valueOf(tag, inner)));
@@ -82,6 +101,7 @@ function differences(vector, output) {
       if (!Array.isArray(actual) || actual.length !== expected.length) return unless(false);
       return expected.flatMap((each, i) => compare(each, actual[i], `${path}[${i}]`));
     }
+    if (typeof actual === "bigint") return unless(Number(actual) === expected);
     if (!isObject(expected) || !isObject(actual)) return unless(actual === expected);
     const { $other_keys: isOpen, ...listed } = expected;
     const keys = Object.keys(isOpen ? listed : { ...listed, ...actual });
