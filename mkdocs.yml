@@ -2,7 +2,8 @@
 site_name: Celery Wire
 site_dir: .tox/site
 strict: true
-hooks: [docs/site_hooks.py]
+# The second makes links of the ids that the first lists.
+hooks: [docs/changes_hook.py, docs/site_hooks.py]
 watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, spec, schemas/README.md]
 theme:
   name: material
