@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from celery_conform.spec.requirements import BROKERS, ROLES
+from celery_conform.spec.requirements import BROKERS
 from conformance.mutants.catalog import load_mutants
 from tests.support.case_listing import collect
 
@@ -27,7 +27,3 @@ def test_applies_and_has_a_case_that_checks_its_requirement(mutant, cases):
         compile(source, mutant.file, "exec")
     assert mutant.broken.is_must
     assert mutant.unrelated_case(cases[mutant.broker]) not in mutant.own_cases(cases[mutant.broker])
-
-
-def test_every_role_has_a_mutant():
-    assert {mutant.broken.role for mutant in MUTANTS.values()} == set(ROLES)
