@@ -45,37 +45,37 @@ class Pair:
             raise Mismatch(f"{side.role(role)} refused `{op}`, and said: {reply['error']}")
         return reply
 
-    def until(self, condition: Callable[[], T | None], problem: str, on: Side | None = None) -> T:
+    def until(
+        self,
+        condition: Callable[[], T | None],
+        problem: str,
+        on: Side | None = None,
+        *,
+        starting: bool = False,
+    ) -> T:
         """Polls the condition. It gives up on a timeout, or when that side's worker exits."""
-        side = on or self.worker
-        worker = self.cluster.adapter(side, "worker")
+        worker = self.cluster.adapter(on or self.worker, "worker")
         try:
-            return worker.until(condition, problem)
+            return worker.until(condition, problem, starting=starting)
         except Mismatch:
             raise
         except AssertionError:
             if (status := worker.exit_status) is not None:
-                raise Mismatch(f"{problem}: {side.role('worker')} exited with {status}") from None
-            raise Mismatch(f"{problem} within {worker.timeout:g} s") from None
+                raise Mismatch(f"{problem}: that worker exited with status {status}") from None
+            timeout = worker.start_timeout if starting else worker.timeout
+            raise Mismatch(f"{problem} within {timeout:g} s") from None
 
     def start_worker(self, side: Side) -> None:
         """Waits until the worker has run a task from Celery, which shows that it is consuming."""
         if self.cluster.has_started(side, "worker"):
             return
-        worker = self.cluster.adapter(side, "worker")
-        task, peer = self.task(label="a first task"), self.cluster.peer
+        self.cluster.adapter(side, "worker")
+        task, peer, role = self.task(label="a first task"), self.cluster.peer, self.sending_role
         options = {"queue": side.queue}
-        self.ask(
-            peer, self.sending_role, "send", task=PROBE_TASK, args=[task.token], options=options
-        )
-        self.note(f"{peer.role(self.sending_role)} sent {task.label}")
-        try:
-            worker.until(lambda: task.runs, "it", starting=True)
-        except AssertionError as error:
-            raise Mismatch(
-                f"{side.role('worker')} did not run a first task from {peer.name}: "
-                f"the suite {error}"
-            ) from None
+        self.ask(peer, role, "send", task=PROBE_TASK, args=[task.token], options=options)
+        self.note(f"{peer.role(role)} sent {task.label}")
+        problem = f"{side.role('worker')} did not run {task.label} from {peer.role(role)}"
+        self.until(lambda: task.runs, problem, side, starting=True)
 
     # Tasks
 

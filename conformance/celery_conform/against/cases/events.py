@@ -59,6 +59,19 @@ def shows_the_state_of_each_task(pair: Pair) -> None:
         _shows(pair, task, state)
 
 
+@case(monitor=[], worker=["events"])
+def shows_each_of_many_tasks(pair: Pair) -> None:
+    """Tasks that run back to back make a worker send several events in one batch."""
+    _start_monitor(pair)
+    busy = pair.send(HOLD, label="a long task")
+    pair.runs(busy)
+    tasks = [pair.send(label=f"task {number}") for number in range(1, 11)]
+    pair.release(busy, returns(None))
+    for task in tasks:
+        pair.runs(task)
+        _shows(pair, task, "SUCCESS")
+
+
 @case(monitor=[], worker=["heartbeats"])
 def shows_the_worker_as_alive(pair: Pair) -> None:
     pair.until(

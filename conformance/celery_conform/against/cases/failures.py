@@ -16,7 +16,7 @@ def goes_on_after_a_task_fails(pair: Pair) -> None:
 def goes_on_after_an_unknown_task(pair: Pair) -> None:
     pair.send(label="a task whose name no worker knows", name="conform.unknown")
     # A worker that stops can have taken the first of these already.
-    for label in ("the task after an unknown one", "the second task after an unknown one"):
+    for label in ("the task that followed an unknown one", "a second known task"):
         pair.runs(pair.send(label=label))
 
 
