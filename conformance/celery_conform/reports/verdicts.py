@@ -140,17 +140,16 @@ class _Evidence:
     def as_of(self, version: str) -> "_Evidence":
         """Leaves out what later versions added or raised. A correction binds earlier ones too."""
         earlier = VERSIONS[: VERSIONS.index(version) + 1]
-        binding = [
-            each
-            for each in self.requirements
-            if each.version in earlier or each.change == "corrected"
-        ]
+
+        def binds(requirement: Requirement) -> bool:
+            return requirement.version in earlier or requirement.change == "corrected"
+
         outcomes = {
             case: outcome
             for case, outcome in self.outcomes.items()
-            if any(each in binding for each in case.requirements)
+            if any(map(binds, case.requirements))
         }
-        return _Evidence(binding, outcomes)
+        return _Evidence(list(filter(binds, self.requirements)), outcomes)
 
 
 def cells(
@@ -165,17 +164,21 @@ def cells(
     applicable = [case for case in cases if not case.why_unsupported(manifest)]
 
     def evidence(role: str, feature: str, broker: str) -> _Evidence:
-        requirements = spec.required(role, feature, broker)
+        requirements = [
+            each
+            for each in spec.required(role, feature, broker)
+            if any(manifest.claims(role, second) for second in each.only_with or [CORE])
+        ]
         own = [c for c in applicable if (c.role, c.feature, c.broker) == (role, feature, broker)]
         return _Evidence(requirements, {case: outcomes.get((case.id, broker)) for case in own})
 
     grid = []
     for role, feature, broker in product(ROLES, spec.features, BROKERS):
-        own = evidence(role, feature, broker)
-        if not own.requirements:
+        if not spec.required(role, feature, broker):
             continue
         if broker in manifest.brokers and manifest.claims(role, feature):
-            grid.append(_judge(role, feature, broker, own, evidence(role, CORE, broker)))
+            own, core = evidence(role, feature, broker), evidence(role, CORE, broker)
+            grid.append(_judge(role, feature, broker, own, core))
         else:
             word = Outcome.UNSUPPORTED.value
             grid.append(Cell(role, feature, broker, word, 0, 0, False, SPEC_VERSION, applicable=0))

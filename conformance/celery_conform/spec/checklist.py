@@ -96,6 +96,7 @@ def as_json(checklist: Sequence[Section]) -> str:
             "text": without_links(each.sentence),
             "chapter": each.chapter,
             "version": each.version,
+            "only_with": each.only_with,
             "why_unobservable": each.why_unobservable,
         }
         for section in checklist
@@ -128,6 +129,8 @@ def _notes(requirement: Requirement) -> list[str]:
     notes = []
     if requirement.version != VERSIONS[0]:
         notes.append(f"{requirement.change} in {requirement.version}")
+    if requirement.only_with:
+        notes.append(f"only with {' or '.join(requirement.only_with)}")
     if requirement.why_unobservable:
         notes.append("the suite cannot check this")
     return notes

@@ -20,6 +20,7 @@ _SCOPE = re.compile(
 )
 _LEVEL = re.compile(r"\b(?:MUST|SHOULD)(?: NOT)?\b")
 _FEATURE_ROW = re.compile(r"^\| *`([a-z0-9-]+)` *\|", re.MULTILINE)
+_SECOND_FEATURE_ROW = re.compile(r"^\| ([A-Z]+-\d+(?:, [A-Z]+-\d+)*) \| (`.+`) \|$", re.MULTILINE)
 
 
 class SpecError(Exception):
@@ -32,6 +33,7 @@ class Requirement:
 
     `version` is the version of the spec that gave it its present meaning, and `change` says how:
     `new`, `raised` or `corrected`. `chapter` is the name of the file that defines it.
+    If `only_with` names features, it applies only to a role that also claims one of them.
     """
 
     id: str
@@ -44,6 +46,7 @@ class Requirement:
     version: str = VERSIONS[0]
     change: str = "new"
     chapter: str = ""
+    only_with: tuple[str, ...] = ()
 
     @property
     def is_must(self) -> bool:
@@ -84,10 +87,8 @@ def parse_requirements(markdown: str) -> Iterator[Requirement]:
         levels = set(_LEVEL.findall(sentence))
         if len(levels) != 1:
             raise SpecError(f"{id} needs exactly one level, and has {sorted(levels)}")
-        marker = {"version": version, "change": change} if version else {}
-        yield Requirement(
-            id, role, feature, broker, levels.pop(), sentence, reason or None, **marker
-        )
+        found = Requirement(id, role, feature, broker, levels.pop(), sentence, reason or None)
+        yield replace(found, version=version, change=change) if version else found
 
 
 def load_spec(folder: Path = SPEC) -> Spec:
@@ -104,4 +105,10 @@ def load_spec(folder: Path = SPEC) -> Spec:
                     f"{requirement.id} names the unknown feature {requirement.feature!r}"
                 )
             requirements[requirement.id] = replace(requirement, chapter=chapter.name)
+    for ids, choices in _SECOND_FEATURE_ROW.findall(terms):
+        only_with = tuple(re.findall(r"`(.+?)`", choices))
+        for id in ids.split(", "):
+            if id not in requirements or not set(only_with) <= set(features):
+                raise SpecError(f"the row for {id} names an unknown requirement or feature")
+            requirements[id] = replace(requirements[id], only_with=only_with)
     return Spec(requirements, features)

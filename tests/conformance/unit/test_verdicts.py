@@ -1,11 +1,13 @@
 """The outcome of a case, and the verdict for a role and feature."""
 
+from dataclasses import replace
+
 import pytest
 
 from celery_conform.adapters.manifest import Manifest
 from celery_conform.harness.planning import plan_case
 from celery_conform.reports.verdicts import Result, cells, decide, unchecked
-from celery_conform.spec.requirements import Spec, parse_requirements
+from celery_conform.spec.requirements import Spec, load_spec, parse_requirements
 from tests.support.sample_spec import REQUIREMENTS
 
 CHAPTER = """\
@@ -18,9 +20,10 @@ CHAPTER = """\
 LATER = "- **A-6** (worker, {}, {} in 1.1): A worker MUST rest."
 
 
-def judge(*rows, cell=("worker", "core"), later="", brokers=("redis",)):
+def judge(*rows, cell=("worker", "core"), later="", brokers=("redis",), only_with=()):
     """Each row is a case: a requirement, then its outcomes. `needs` makes it inapplicable."""
     requirements = {each.id: each for each in parse_requirements(CHAPTER + later)}
+    requirements["A-1"] = replace(requirements["A-1"], only_with=only_with)
     spec = Spec(requirements, ("core", "eta", "retry", "pool"))
     claims = {"worker": ("eta", "pool"), "result-reader": ("eta",)}
     cases, results = [], []
@@ -82,6 +85,26 @@ def test_verdicts(rows, text, conforms):
     cell = judge(*rows)
     assert (str(cell), cell.conforms, cell.spec_version) == (text, conforms, "1.1")
     assert cell.conforms_to == ("1.1" if conforms else None)
+
+
+@pytest.mark.parametrize(
+    ("only_with", "outcome", "text", "conforms"),
+    [
+        (("retry",), "needs", "pass 1/1", True),
+        (("retry", "pool"), "needs", "incomplete (1 MUST unchecked)", False),
+        (("retry",), "fail", "fail 1/2", False),
+    ],
+)
+def test_a_must_can_apply_only_with_a_second_feature(only_with, outcome, text, conforms):
+    cell = judge(["A-1", outcome], ["A-2", "pass"], only_with=only_with)
+    assert (str(cell), cell.conforms) == (text, conforms)
+
+
+def test_the_spec_says_which_musts_need_a_second_feature():
+    requirements = load_spec().requirements
+    assert requirements["LIFE-019"].only_with == ("redis-results", "rpc-results")
+    assert requirements["EVENT-009"].only_with == ("expires", "revoke", "terminate")
+    assert requirements["LIFE-026"].only_with == ()
 
 
 def test_what_is_not_claimed_is_unsupported():
