@@ -42,7 +42,7 @@ def first_of_two(harness, namespace):
         # On RabbitMQ, two workers that take commands cannot share a node name.
         return {"node_name": node} if harness.run.manifest.claims("worker", "control") else {}
 
-    first = harness.worker(namespace=namespace, concurrency=2, **name("one@example.com"))
+    first = harness.worker(namespace=namespace, **name("one@example.com"))
     held = [first.send(HOLD, returns(None)) for _ in range(SLOTS)]
     first.adapter.until(lambda: any(task.calls for task in held), "a task to run")
     # A plain driver sends no first task, which could get stuck in the busy worker's prefetch.
@@ -52,7 +52,7 @@ def first_of_two(harness, namespace):
     def both_run_tasks():
         time.sleep(0.1)
         held.append(first.send(HOLD, returns(None)))
-        return sum(len(task.calls) for task in held) > 2
+        return sum(len(task.calls) for task in held) > 1
 
     second.adapter.until(both_run_tasks, "the second worker to run a task", starting=True)
     answer_all(first, held, lambda task: returns(None))
