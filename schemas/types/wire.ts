@@ -186,7 +186,7 @@ export type Event1 = {
    */
   pid?: number;
   /**
-   * The sender's time zone, in hours west of UTC.
+   * The sender's time zone, in hours west of UTC. It is best left out, because Celery's monitor shifts the timestamp by it.
    */
   utcoffset?: number;
   /**
@@ -918,6 +918,31 @@ export interface Signature {
      * Seconds to wait, counted from when the call is sent.
      */
     countdown?: number | null;
+    /**
+     * The earliest start: a time, as a string or as a typed value.
+     */
+    eta?:
+      | (string | null)
+      | {
+          [k: string]: unknown;
+        };
+    /**
+     * The latest start: a time, as a string or as a typed value, or seconds counted from when the call is sent.
+     */
+    expires?:
+      | (string | null)
+      | {
+          [k: string]: unknown;
+        }
+      | number;
+    /**
+     * The hard time limit, in seconds.
+     */
+    time_limit?: number | null;
+    /**
+     * The soft time limit, in seconds.
+     */
+    soft_time_limit?: number | null;
     /**
      * The priority to send the call with.
      */

@@ -172,6 +172,11 @@ type CompositeSignature struct {
 type Options struct {
 	// Seconds to wait, counted from when the call is sent.
 	Countdown *float64 `json:"countdown"`
+	// The earliest start: a time, as a string or as a typed value.
+	Eta *Eta `json:"eta"`
+	// The latest start: a time, as a string or as a typed value, or seconds counted from when
+	// the call is sent.
+	Expires *Expires `json:"expires"`
 	// The id of the group that the task will belong to.
 	GroupID *string `json:"group_id"`
 	// The task's position in its group, counted from 0.
@@ -180,8 +185,12 @@ type Options struct {
 	Priority *int64 `json:"priority"`
 	// The queue for the task's rpc results.
 	ReplyTo *string `json:"reply_to"`
+	// The soft time limit, in seconds.
+	SoftTimeLimit *float64 `json:"soft_time_limit"`
 	// The id that the task will have, when it is fixed in advance.
 	TaskID *string `json:"task_id"`
+	// The hard time limit, in seconds.
+	TimeLimit *float64 `json:"time_limit"`
 }
 
 // The arguments of `active`, which lists running tasks.
@@ -565,7 +574,8 @@ type Event struct {
 	Traceback *string `json:"traceback"`
 	// A group, a dash and what happened.
 	Type string `json:"type"`
-	// The sender's time zone, in hours west of UTC.
+	// The sender's time zone, in hours west of UTC. It is best left out, because Celery's
+	// monitor shifts the timestamp by it.
 	Utcoffset *float64 `json:"utcoffset,omitempty"`
 	// The task id.
 	UUID *string `json:"uuid,omitempty"`
@@ -645,7 +655,8 @@ type EventBatchElement struct {
 	Topic *string `json:"topic,omitempty"`
 	// Where it arose, as text for people.
 	Traceback *string `json:"traceback"`
-	// The sender's time zone, in hours west of UTC.
+	// The sender's time zone, in hours west of UTC. It is best left out, because Celery's
+	// monitor shifts the timestamp by it.
 	Utcoffset *float64 `json:"utcoffset,omitempty"`
 	// The task id.
 	UUID *string `json:"uuid,omitempty"`
@@ -1187,6 +1198,50 @@ func (x *Type) UnmarshalJSON(data []byte) error {
 		return nil
 	}
 	return invalidType(value)
+}
+
+// The earliest start: a time, as a string or as a typed value.
+type Eta struct {
+	AnythingMap map[string]interface{}
+	String      *string
+}
+
+func (x *Eta) UnmarshalJSON(data []byte) error {
+	x.AnythingMap = nil
+	object, err := unmarshalUnion(data, nil, nil, nil, &x.String, false, nil, false, nil, true, &x.AnythingMap, false, nil, true)
+	if err != nil {
+		return err
+	}
+	if object {
+	}
+	return nil
+}
+
+func (x *Eta) MarshalJSON() ([]byte, error) {
+	return marshalUnion(nil, nil, nil, x.String, false, nil, false, nil, x.AnythingMap != nil, x.AnythingMap, false, nil, true)
+}
+
+// The latest start: a time, as a string or as a typed value, or seconds counted from when
+// the call is sent.
+type Expires struct {
+	AnythingMap map[string]interface{}
+	Double      *float64
+	String      *string
+}
+
+func (x *Expires) UnmarshalJSON(data []byte) error {
+	x.AnythingMap = nil
+	object, err := unmarshalUnion(data, nil, &x.Double, nil, &x.String, false, nil, false, nil, true, &x.AnythingMap, false, nil, true)
+	if err != nil {
+		return err
+	}
+	if object {
+	}
+	return nil
+}
+
+func (x *Expires) MarshalJSON() ([]byte, error) {
+	return marshalUnion(nil, x.Double, nil, x.String, false, nil, false, nil, x.AnythingMap != nil, x.AnythingMap, false, nil, true)
 }
 
 type Args struct {
