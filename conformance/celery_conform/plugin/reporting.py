@@ -12,7 +12,7 @@ from celery_conform.plugin.selection import narrowed_by
 from celery_conform.printable import printable
 from celery_conform.reports.html import render_html
 from celery_conform.reports.json import Selection, build_report
-from celery_conform.reports.text import grid, totals, why_unchecked
+from celery_conform.reports.text import grid, totals, why_skipped, why_unchecked
 from celery_conform.reports.verdicts import Cell, Outcome, Result, cells, worst_of_each
 
 REPORTS: dict[str, Callable[[dict[str, Any]], str]] = {
@@ -146,6 +146,8 @@ class ReportPlugin:
                 line += f" ({', '.join(result.requirements)})"
                 write(printable(f"{line}: {result.reason}" if result.reason else line))
         for line in why_unchecked(self.verdicts, self.results):
+            write(line)
+        for line in why_skipped(self.manifest, self.collection.all_cases, self.results):
             write(line)
         if self._nothing_ran():
             write("No case ran, so nothing is shown to conform.", red=True)

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from celery_conform.adapters.manifest import Manifest
 from celery_conform.harness.case import TRAFFIC
 from celery_conform.harness.planning import Case
 from celery_conform.printable import printable
@@ -49,6 +50,16 @@ def why_unchecked(verdicts: Sequence[Cell], results: Sequence[Result]) -> list[s
     return [
         printable(f"unchecked, since {reason}: {', '.join(sorted(ids))}")
         for reason, ids in by_reason.items()
+    ]
+
+
+def why_skipped(manifest: Manifest, cases: Sequence[Case], results: Sequence[Result]) -> list[str]:
+    """A line for each case that applies and could not run, which leaves its cell incomplete."""
+    applicable = {(case.id, case.broker) for case in cases if not case.why_unsupported(manifest)}
+    return [
+        printable(f"not run, since {each.reason}: {each.case} on {each.broker}")
+        for each in results
+        if each.outcome == Outcome.UNSUPPORTED and (each.case, each.broker) in applicable
     ]
 
 

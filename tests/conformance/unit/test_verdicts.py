@@ -6,6 +6,7 @@ import pytest
 
 from celery_conform.adapters.manifest import Manifest
 from celery_conform.harness.planning import plan_case
+from celery_conform.reports.text import why_skipped
 from celery_conform.reports.verdicts import Result, cells, decide, unchecked
 from celery_conform.spec.requirements import Spec, load_spec, parse_requirements
 from tests.support.sample_spec import REQUIREMENTS
@@ -105,6 +106,17 @@ def test_the_spec_says_which_musts_need_a_second_feature():
     assert requirements["LIFE-019"].only_with == ("redis-results", "rpc-results")
     assert requirements["EVENT-009"].only_with == ("expires", "revoke", "terminate")
     assert requirements["LIFE-026"].only_with == ()
+
+
+def test_the_summary_says_why_a_case_that_applies_did_not_run():
+    spec = Spec({each.id: each for each in parse_requirements(CHAPTER)}, ("core", "eta"))
+    cases = [plan_case(spec, f"a.{id}", "redis", [id]) for id in ("A-1", "A-4")]
+    results = [
+        Result(case.id, "redis", case.role, case.feature, [], "unsupported", "it needs more")
+        for case in cases
+    ]
+    manifest = Manifest("toy", "1", ("redis",), {"worker": ()}, ("toy",))
+    assert why_skipped(manifest, cases, results) == ["not run, since it needs more: a.A-1 on redis"]
 
 
 def test_what_is_not_claimed_is_unsupported():
