@@ -74,6 +74,8 @@ class AgainstPlugin:
         self._json_path = path and is_main and writable(config.invocation_params.dir / path)
 
     def pytest_sessionstart(self) -> None:
+        if terminal := self.config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.showfspath = False  # Or else pytest prints each case's id as a file's path.
         for name, peer in self.peers.items() if self.is_main else ():
             try:
                 install(peer)
