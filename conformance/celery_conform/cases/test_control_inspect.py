@@ -27,7 +27,9 @@ def lists(node, command, *tasks):
 
 def assert_describes(description, task):
     expected = (task.id, task.message.headers["task"], *task.message.arguments)
-    assert tuple(description[key] for key in ("id", "name", "args", "kwargs")) == expected
+    assert tuple(description[key] for key in ("id", "name", "args", "kwargs")) == expected, (
+        f"the task's [id, name, args, kwargs] in the reply to be {expected}"
+    )
 
 
 @checks_command("CTRL-023")
@@ -61,7 +63,9 @@ def test_lists_scheduled_tasks(node):
     later = node.send(eta=eta.isoformat(), args=[3])
     others = [node.hold(eta=from_now(-1).isoformat()), node.send()]
     entries = {each["request"]["id"]: each for each in node.command("scheduled")}
-    assert not entries.keys() & {task.id for task in others}
+    assert not entries.keys() & {task.id for task in others}, (
+        "the reply to list no task that is running or already due"
+    )
     if later.id in entries:  # A worker that leaves it on the broker need not know of it.
         assert_describes(entries[later.id]["request"], later)
         assert abs((read_time(entries[later.id]["eta"]) - eta).total_seconds()) < 1

@@ -103,7 +103,9 @@ def test_binds_an_added_queue(harness, binding):
         [(found_key, _, found_queue)] = node.adapter.until(
             lambda: node.wire.bindings(exchange), f"a binding to {exchange}"
         )
-        assert (found_key, found_queue) == (bound_key, queue)
+        assert (found_key, found_queue) == (bound_key, queue), (
+            f"the binding's [routing key, queue] to be {[bound_key, queue]}"
+        )
     else:
         node.wire.declare_exchange(exchange, type or "direct")
         task.message.exchange, task.message.routing_key = exchange, key

@@ -54,7 +54,9 @@ def test_addresses_workers(controller, address):
     request = controller.start("ping", reply=False, **address)
     controller.finish()
     keys = ("destination", "pattern", "matcher")
-    assert {key: request[key] for key in keys if request.get(key)} == address
+    assert {key: request[key] for key in keys if request.get(key)} == address, (
+        f"the request to be addressed with {address}"
+    )
 
 
 @checks("CTRL-014")
@@ -71,7 +73,9 @@ def test_binds_before_it_publishes(controller):
         commands = watch.commands(f"_kombu.binding.{REPLIES}", wire.channel(REQUESTS))
     verbs = [verb for verb, *_ in commands if verb in (b"SADD", b"PUBLISH")]
     # A binding from an earlier request may still exist.
-    assert verbs[0] == b"SADD" or request["reply_to"]["routing_key"] in bound_before
+    assert verbs[0] == b"SADD" or request["reply_to"]["routing_key"] in bound_before, (
+        "the reply queue to be bound before the request is published"
+    )
 
 
 @checks("CTRL-015")
@@ -82,7 +86,9 @@ def test_gives_every_reply(controller):
         controller.answer(request, node, value)
     replies = controller.finish()
     assert len(replies) == len(values)
-    assert {node: value for reply in replies for node, value in reply.items()} == values
+    assert {node: value for reply in replies for node, value in reply.items()} == values, (
+        f"the library to return these replies, by node name: {values}"
+    )
 
 
 @checks("CTRL-016")

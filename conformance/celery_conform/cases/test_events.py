@@ -71,7 +71,9 @@ def test_counts_tasks_in_heartbeats(node):
     node.events.forget()
     beat = node.event("worker-heartbeat", active=1)
     assert beat["processed"] == sum(node.command("stats")["total"].values())
-    assert all(beat[name] for name in ("sw_ident", "sw_ver", "sw_sys"))
+    assert all(beat[name] for name in ("sw_ident", "sw_ver", "sw_sys")), (
+        "the heartbeat to have sw_ident, sw_ver and sw_sys, none of them empty"
+    )
 
 
 @checks_command("EVENT-016")
@@ -169,8 +171,12 @@ def test_describes_a_received_task(telling):
     family = {"root_id": new_id(), "parent_id": new_id(), "retries": 2}
     task = telling.send(**family, **{name: time.isoformat() for name, time in times.items()})
     received, *_ = events = story(telling, task)
-    assert {name: received[name] for name in family} == family
-    assert {name: read_time(received[name]) for name in times} == times
+    assert {name: received[name] for name in family} == family, (
+        f"the task-received event to have {family}"
+    )
+    assert {name: read_time(received[name]) for name in times} == times, (
+        "the task-received event to have the message's eta and expires"
+    )
     assert received["args"]
     assert received["kwargs"]
     assert all(event["pid"] for event in events)

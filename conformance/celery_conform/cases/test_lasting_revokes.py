@@ -30,10 +30,10 @@ def test_lists_a_fresh_revoke_among_a_peers_old_ones(harness):
 
     node.command("revoke", task_id=fresh)
     hello(revoked=[str(number) for number in range(OLD_IDS)])
-    assert hello().count(fresh) == 1
+    assert hello().count(fresh) == 1, "the reply to hello to list the revoked id once"
     node.adapter.signal(signal.SIGTERM)
     node.exits()
     node.start_again()
     node.listens()
     node.catch_up()
-    assert hello().count(fresh) == 1
+    assert hello().count(fresh) == 1, "the reply to hello to list the revoked id once"

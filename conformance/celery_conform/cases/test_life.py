@@ -193,7 +193,9 @@ def test_stores_the_result_before_it_acknowledges(harness):
             "the acknowledgement",
         )
         commands = watch.commands(key, task.tag)
-    assert task.value in str(list(takewhile(lambda each: each[0] != b"HDEL", commands)))
+    assert task.value in str(list(takewhile(lambda each: each[0] != b"HDEL", commands))), (
+        "the result to be stored before the claim is removed"
+    )
 
 
 @checks("LIFE-007")

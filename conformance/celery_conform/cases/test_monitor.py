@@ -39,7 +39,9 @@ def test_hands_on_the_events_of_every_sender(monitor):
     for event in events:
         given = monitor.gives(event)
         # A monitor may adjust `clock` and `timestamp`, so they are not compared.
-        assert all(given[key] == event[key] for key in event.keys() - {"clock", "timestamp"})
+        assert all(given[key] == event[key] for key in event.keys() - {"clock", "timestamp"}), (
+            f"the event's fields to be unchanged, but the monitor gave {given}"
+        )
 
 
 @checks("EVENT-019")
@@ -114,7 +116,9 @@ def test_notices_a_lost_worker(monitor):
     name, freq, sent_at = new_name(), 0.5, time.time()
     monitor.publish(monitor.event("worker-heartbeat", name, freq=freq))
     monitor.adapter.until(lambda: not monitor.is_alive(name), "the worker to be shown as lost")
-    assert time.time() >= sent_at + 2 * freq
+    assert time.time() >= sent_at + 2 * freq, (
+        "the worker to count as alive for twice its heartbeat interval"
+    )
     monitor.publish(monitor.event("worker-heartbeat", name, freq=LONG_FREQ))
     assert monitor.is_alive(name)
 

@@ -112,7 +112,9 @@ def test_never_repeats_a_delivery_tag(harness):
     # Two new processes, because a counter starts at the same number in each.
     producers = [harness.producer(namespace=harness.namespace()) for _ in range(2)]
     tags = [each.send().properties["delivery_tag"] for each in producers for _ in range(3)]
-    assert all(isinstance(tag, str) for tag in tags)
+    assert all(isinstance(tag, str) for tag in tags), (
+        f"each delivery tag to be a string, but they are {tags}"
+    )
     assert len(set(tags)) == len(tags)
 
 
@@ -149,7 +151,9 @@ def test_gives_delivery_info_that_leads_to_the_queue(producer):
     message = producer.send(queue="other")
     bindings = producer.wire.bindings(message.exchange) if message.exchange else []
     bound = [queue for key, *_, queue in bindings if key == message.routing_key]
-    assert (bound if message.exchange else [message.routing_key]) == ["other"]
+    assert (bound if message.exchange else [message.routing_key]) == ["other"], (
+        'delivery_info to lead only to the queue "other"'
+    )
 
 
 @checks("ROUTE-003")

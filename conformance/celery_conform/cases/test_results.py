@@ -129,7 +129,9 @@ def test_stores_a_valid_record(worker, ending):
 @checks("RESULT-006")
 def test_stores_a_complete_record(worker):
     success, failure = (worker.send(ending).result() for ending in ENDINGS.values())
-    assert {"traceback", "children", "date_done"} <= success.keys() & failure.keys()
+    assert {"traceback", "children", "date_done"} <= success.keys() & failure.keys(), (
+        "both results to have traceback, children and date_done"
+    )
     assert_valid("exception", failure["result"])
     assert "exc_module" in failure["result"]
     assert isinstance(failure["result"]["exc_message"], list)

@@ -46,7 +46,7 @@ def test_sends_the_same_task_with_a_higher_count(worker, count):
         PROBE_TASK,
         task.id,
         count[1],
-    ]
+    ], f"the retry's headers [task, id, retries] to be {[PROBE_TASK, task.id, count[1]]}"
     assert retry.arguments == task.message.arguments
 
 
@@ -133,7 +133,7 @@ def test_keeps_what_the_caller_asked_for(worker):
     assert retry.properties["reply_to"] == task.message.properties["reply_to"]
     assert read_time(retry.headers["expires"]) == expires
     assert retry.headers["timelimit"] == [600, 300]
-    assert retry.payload[2:] == [embed]
+    assert retry.payload[2:] == [embed], f"the retry's body to end with the embed {embed}"
 
 
 @checks("LIFE-024")

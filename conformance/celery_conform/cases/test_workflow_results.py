@@ -123,7 +123,9 @@ def test_joins_for_the_end_of_a_failed_chain(flow):
     chord = flow.chord(2)
     last = flow.signature(chord=chord.body, group_id=chord.id, group_index=1)
     flow.send(raises("no"), chain=[last, flow.signature()])
-    assert chord.part(1)[1:3] == [id_of(last), "FAILURE"]
+    assert chord.part(1)[1:3] == [id_of(last), "FAILURE"], (
+        f"the chord's entry to have the id {id_of(last)} and the state FAILURE"
+    )
 
 
 @checks("FLOW-034", needs=[*RESULTS, "chains"])

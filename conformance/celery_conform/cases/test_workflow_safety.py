@@ -55,7 +55,9 @@ def test_joins_for_a_revoked_or_expired_member(storing_node):
     chord = flow.chord(3)
     places = iter(range(2))
     for index, task in enumerate(revoked_and_expired(flow, lambda: chord.member(next(places)))):
-        assert chord.part(index)[1:3] == [task.id, "REVOKED"]
+        assert chord.part(index)[1:3] == [task.id, "REVOKED"], (
+            f"the chord's entry to have the id {task.id} and the state REVOKED"
+        )
     flow.send(**chord.member(2))
     chord.fails()
 

@@ -139,7 +139,7 @@ def test_stores_the_size_before_the_last_member(storing_producer):
             ]
 
         producer.adapter.until(lambda: len(writes()) >= 4, "the size and three members")
-        assert size in writes()[:3]
+        assert size in writes()[:3], "the chord's size to be stored before its last member is sent"
 
 
 @checks("FLOW-068", needs=["chords"])

@@ -6,6 +6,7 @@ from functools import reduce
 
 import pytest
 
+from celery_conform.bundled_files import CASES
 from celery_conform.reports.expectations import Comparison, Expectation, from_assert, from_message
 from celery_conform.reports.values import bytes_as_text, first_difference
 
@@ -102,3 +103,18 @@ def test_a_value_that_is_nested_very_deeply_does_not_stop_the_run():
 def test_traffic_is_shown_as_text():
     body = '["é", "it\'s"]'
     assert bytes_as_text(f"with the body {body.encode()!r}") == f"with the body {body}"
+
+
+def test_every_assert_in_the_cases_names_what_it_looks_at():
+    nameless = []
+    for path in sorted(CASES.glob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Assert):
+                is_membership = any(
+                    isinstance(each, ast.In | ast.NotIn) for each in getattr(node.test, "ops", ())
+                )
+                operator = "in" if is_membership else "=="
+                found = from_assert(node, "words", Comparison(operator, 1, 2), {})
+                if found is None or found.expected.startswith("a value "):
+                    nameless.append(f"{path.name}:{node.lineno}")
+    assert nameless == [], "give these a message, as docs/conformance.md describes"
