@@ -46,13 +46,16 @@ def run_suite(name: str) -> None:
 
 def store(name: str) -> str | None:
     """Replaces the adapter's results with those of its last report. Returns any problem."""
-    reasons = [known.reason for known in load_manifest(name, load_spec()).known_failures]
+    manifest = load_manifest(name, load_spec())
     try:
-        report = read_report((REPORTS / f"{name}.json").read_bytes())
-        summary.write(RESULTS / f"{name}.json", summary.summarise(report, reasons))
+        results = summary.summarise(read_report((REPORTS / f"{name}.json").read_bytes()), manifest)
     except (OSError, ValueError) as error:
         return f"{name} keeps its earlier results: {error}"
-    return f"{name} is not as its manifest says" if report["exit_status"] else None
+    summary.write(RESULTS / f"{name}.json", results)
+    reasons = {known.reason for known in manifest.known_failures}
+    if any(fault.cause not in reasons for fault in results.faults):
+        return f"{name} is not as its manifest says: see {REPORTS / name}.html"
+    return None
 
 
 def current_page() -> str:

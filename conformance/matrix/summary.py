@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import pytest
 
+from celery_conform.adapters.manifest import Manifest
 from celery_conform.reports.faults import all_cases, faults
 from celery_conform.reports.verdicts import CONFORMING, INCOMPLETE, Cell, Outcome
 
@@ -58,9 +59,9 @@ class Results(msgspec.Struct):
         return self.verdicts.get(role, {}).get(feature, {})
 
 
-def summarise(report: dict[str, Any], worst_first: Sequence[str]) -> Results:
-    """`worst_first` has the manifest's reasons. Raises ValueError unless the run was whole."""
-    cases = all_cases(report)
+def summarise(report: dict[str, Any], manifest: Manifest) -> Results:
+    """Raises ValueError unless the run was whole."""
+    cases = [_explained(case, manifest) for case in all_cases(report)]
     if not (
         report["selection"]
         and report["selection"]["complete"]
@@ -82,9 +83,18 @@ def summarise(report: dict[str, Any], worst_first: Sequence[str]) -> Results:
             role: sorted({case["broker"] for case in passed if case["id"] in ids})
             for role, ids in PLAIN_TASK_CASES.items()
         },
-        faults=_faults(cases, worst_first),
+        faults=_faults(cases, [known.reason for known in manifest.known_failures]),
         verdicts=verdicts,
     )
+
+
+def _explained(case: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
+    """Gives a failure the manifest's present reason, so that explaining one needs no new run."""
+    is_unexplained = case["outcome"] == Outcome.FAIL and not case["reason"]
+    if not (is_unexplained or case["outcome"] == Outcome.KNOWN_FAILURE):
+        return case
+    reason = manifest.why_known_to_fail(case["id"], case["broker"])
+    return case | {"outcome": Outcome.KNOWN_FAILURE if reason else Outcome.FAIL, "reason": reason}
 
 
 def _verdict(cell: Cell) -> Verdict:

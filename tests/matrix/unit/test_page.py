@@ -6,8 +6,9 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from celery_conform.reports.faults import UNEXPLAINED
-from celery_conform.spec.requirements import load_spec
+from celery_conform.adapters.manifest import KnownFailure, Manifest
+from celery_conform.reports.faults import NO_LONGER_FAILING, UNEXPLAINED
+from celery_conform.spec.requirements import BROKERS, load_spec
 from conformance.matrix import __main__ as command
 from conformance.matrix.page import as_text, entry, feature_table, implementation, works, worst
 from conformance.matrix.summary import PLAIN_TASK_CASES, summarise
@@ -16,8 +17,12 @@ from tests.support.reports import RUNS, SENDS, SPEC, SURVIVES, WAITS, known, rep
 BROKEN = known("It is broken.")
 
 
-def results(outcomes=None, worst_first=(), **how):
-    return summarise(report(outcomes, **how), worst_first)
+def manifest(known_failures=()):
+    return Manifest("client", "1.2", BROKERS, {}, ("adapter",), known_failures=known_failures)
+
+
+def results(outcomes=None, known_failures=(), **how):
+    return summarise(report(outcomes, **how), manifest(known_failures))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +52,8 @@ def test_an_entry_speaks_only_for_what_is_claimed():
 
 def test_cases_with_one_cause_are_one_fault_in_the_manifests_order():
     outcomes = {SENDS: known("Many."), RUNS: known("Many."), (WAITS, "redis"): known("Worst.")}
-    found = results(outcomes, ["Worst.", "Many."])
+    listed = [KnownFailure((WAITS,), "Worst.", ("redis",)), KnownFailure((SENDS, RUNS), "Many.")]
+    found = results(outcomes, listed)
     assert [(each.cause, each.brokers, each.requirements) for each in found.faults] == [
         ("Worst.", ["redis"], ["TASK-004"]),
         ("Many.", ["rabbitmq", "redis"], ["TASK-001", "TASK-002"]),
@@ -56,9 +62,15 @@ def test_cases_with_one_cause_are_one_fault_in_the_manifests_order():
     assert "-messages.md#task-004)" in implementation("a", found, load_spec())
 
 
-def test_a_failure_that_the_manifest_lacks_comes_first():
-    found = results({RUNS: BROKEN, WAITS: ["fail"]}, [BROKEN[1]], exit_status=1)
-    assert [each.cause for each in found.faults] == [UNEXPLAINED, BROKEN[1]]
+def test_causes_are_the_manifests_present_ones_after_what_it_gets_wrong():
+    outcomes = {RUNS: BROKEN, SURVIVES: ["fail"], SENDS: ("fail", "Fixed."), WAITS: BROKEN}
+    listed = [KnownFailure((RUNS, SURVIVES), "Reworded."), KnownFailure((SENDS,), "Fixed.")]
+    found = results(outcomes, listed, exit_status=1)
+    assert [(each.cause, each.requirements) for each in found.faults] == [
+        (NO_LONGER_FAILING, ["TASK-001"]),
+        (UNEXPLAINED, ["TASK-004"]),
+        ("Reworded.", ["TASK-002", "TASK-003"]),
+    ]
 
 
 def test_the_table_of_features_has_a_row_only_where_something_differs():
@@ -80,7 +92,7 @@ def test_the_table_of_features_has_a_row_only_where_something_differs():
 )
 def test_only_a_whole_run_counts(run):
     with pytest.raises(ValueError, match="did not judge every case"):
-        summarise(run, [])
+        summarise(run, manifest())
 
 
 def test_names_and_reasons_stay_text():
