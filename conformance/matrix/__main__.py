@@ -22,9 +22,9 @@ PAGE = ROOT / "docs" / "matrix.md"
 # out, the timeouts are shorter; gopher-celery needs 5 s to stop. A table has room for four columns.
 GROUPS: dict[str, dict[str, list[str]]] = {
     "Libraries in other languages": {
-        "celery-node": ["--timeout-scale=0.2"],
+        "celery-node": ["--timeout-scale=0.3"],
         "celery-rs": ["--timeout-scale=0.4"],
-        "gocelery": ["--timeout-scale=0.1"],
+        "gocelery": ["--timeout-scale=0.2"],
         "gopher-celery": ["--timeout-scale=0.5"],
     },
     "Celery and the reference": {
