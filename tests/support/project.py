@@ -10,6 +10,9 @@ import textwrap
 from contextlib import suppress
 from pathlib import Path
 
+import celery.app.builtins  # noqa: F401 (Celery's own shared tasks must not count as a project's)
+from celery._state import _on_app_finalizers
+
 from tests.support.journal import Journal
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -96,6 +99,8 @@ class Project:
         self._apps = []
         self._libraries = {}
         self._processes = []
+        # Celery adds each task that lacks `shared=False` to every later app in this process.
+        self._shared_tasks = set()
 
     def app(self, broker, backend=None, source="", library=OURS, **settings):
         """Write a module with an app, the tasks of `tasks.py` and `source`, and load it here.
@@ -122,7 +127,9 @@ class Project:
 
     def load(self, name, source):
         """Write a module that has an `app`, run it here, and return its names."""
+        before = set(_on_app_finalizers)
         names = runpy.run_path(str(self.write(name, source)), run_name=name)
+        self._shared_tasks |= _on_app_finalizers - before
         self._apps.append(names["app"])
         return names
 
@@ -149,6 +156,7 @@ class Project:
         return process.wait(), process.log
 
     def close(self):
+        _on_app_finalizers.difference_update(self._shared_tasks)
         for process in self._processes:
             if MEASURING_COVERAGE:
                 process.try_to_stop()
