@@ -10,6 +10,7 @@ from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import from_now, read_time
 
 LONG_QUEUE = 200
+MANY_FAILURES = 120
 
 
 def in_zone(hours):
@@ -23,6 +24,13 @@ def wait_until_past(worker, moment):
 @checks("LIFE-002")
 def test_goes_on_after_an_exception(worker):
     worker.send(raises("it broke")).runs()
+    worker.send().runs()
+
+
+@checks("LIFE-002")
+def test_goes_on_after_many_exceptions(worker):
+    for task in [worker.send(raises("it broke")) for _ in range(MANY_FAILURES)]:
+        task.runs()
     worker.send().runs()
 
 
@@ -56,6 +64,12 @@ def test_reads_an_eta_without_an_offset_as_utc(worker):
 def test_discards_only_what_has_expired(worker):
     worker.send(expires=in_zone(5.5)(from_now(-60))).never_runs()
     worker.send(expires=in_zone(-8)(from_now(3600))).runs()
+
+
+@checks("LIFE-038")
+def test_reads_an_expiry_without_an_offset_as_utc(worker):
+    worker.send(expires=from_now(-60).replace(tzinfo=None).isoformat()).never_runs()
+    worker.send(expires=from_now(3600).replace(tzinfo=None).isoformat()).runs()
 
 
 @checks("LIFE-018")

@@ -24,6 +24,13 @@ def test_names_the_task_in_a_message_on_the_default_queue(producer):
     assert producer.send(2, 3).headers["task"] == PROBE_TASK
 
 
+@checks("TASK-001")
+def test_sends_the_name_as_it_was_given(producer):
+    name = "Shop::Orders#ship"
+    producer.submit(name=name)
+    assert producer.take().headers["task"] == name
+
+
 @checks("TASK-002")
 def test_sends_the_id_that_it_reports(producer):
     reported = producer.try_to_submit()["id"]
@@ -73,6 +80,19 @@ def test_carries_nothing_over_to_the_next_task(harness, producer):
     assert after.headers.get("timelimit") in (None, [None, None]), "no time limits"
     assert after.properties.get("expiration") is None, "no expiration"
     assert after.properties.get("priority") == before.properties.get("priority"), "no new priority"
+
+
+@checks("TASK-035")
+def test_does_not_ignore_the_result_unasked(producer):
+    assert not producer.send().headers.get("ignore_result"), (
+        "ignore_result to be false, null or absent, since the caller did not ask for it"
+    )
+
+
+@checks("TASK-036")
+def test_puts_a_single_task_in_no_group(producer):
+    group = producer.send().headers.get("group")
+    assert group is None, f"the header group to be null or absent, but it is {group!r}"
 
 
 @checks("TASK-004", "TASK-005", "TASK-006")

@@ -1,5 +1,6 @@
 """How a producer uses each broker: packing, declarations, routing and priority."""
 
+import json
 from datetime import timedelta
 
 from celery_conform.cases import checks, variants
@@ -12,6 +13,8 @@ from celery_conform.cases.samples import (
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import from_now, read_time
 from celery_conform.wire.redis_keys import priority_list
+
+BACKLOG = 10_000
 
 
 @checks("AMQP-002")
@@ -132,6 +135,29 @@ def test_keeps_the_types_of_keys(producer):
     assert wrong_key_types(producer.wire.key_types()) == {}
 
 
+@checks("REDIS-032")
+def test_gives_the_queue_no_expiry(producer):
+    # The second message shows that the producer has finished sending the first.
+    producer.submit()
+    producer.submit()
+    producer.adapter.until(lambda: producer.wire.waiting(producer.queue) == 2, "two messages")
+    seconds = producer.wire.client.ttl(producer.queue)
+    assert seconds == -1, f"the queue's list to have no expiry, but it has one of {seconds} s"
+
+
+@checks("REDIS-032")
+def test_removes_nothing_from_a_long_queue(producer):
+    wire, queue = producer.wire, producer.queue
+    wire.client.lpush(queue, *[json.dumps(producer.send().envelope)] * BACKLOG)
+    producer.submit()
+    producer.submit()
+    producer.adapter.until(
+        lambda: wire.waiting(queue) == BACKLOG + 2,
+        f"the queue to hold its {BACKLOG:,} earlier messages and the two new ones",
+    )
+    wire.client.delete(queue)
+
+
 @checks("REDIS-019")
 def test_prefixes_keys_but_not_delivery_info(harness):
     producer = harness.producer(key_prefix="app1")
@@ -148,11 +174,20 @@ def test_sends_to_the_named_queue_only(producer):
 
 @checks("ROUTE-002")
 def test_gives_delivery_info_that_leads_to_the_queue(producer):
-    message = producer.send(queue="other")
+    assert_leads_to(producer, producer.send(queue="other"), "other")
+
+
+@checks("REDIS-031")
+def test_gives_delivery_info_that_leads_to_its_default_queue(harness):
+    producer = harness.producer(queue="not-the-default")
+    assert_leads_to(producer, producer.send(), producer.queue)
+
+
+def assert_leads_to(producer, message, name):
     bindings = producer.wire.bindings(message.exchange) if message.exchange else []
     bound = [queue for key, *_, queue in bindings if key == message.routing_key]
-    assert (bound if message.exchange else [message.routing_key]) == ["other"], (
-        'delivery_info to lead only to the queue "other"'
+    assert (bound if message.exchange else [message.routing_key]) == [name], (
+        f'delivery_info to lead only to the queue "{name}"'
     )
 
 

@@ -198,6 +198,15 @@ def test_stops_at_the_limit(worker):
     task.runs_no_more_than(3)
 
 
+@checks("LIFE-026")
+def test_sends_no_retry_under_a_limit_of_zero(harness):
+    worker = harness.worker(tasks={PROBE_TASK: {"max_retries": 0}})
+    task = worker.send(retries(), returns(None))
+    task.runs()
+    worker.catch_up()
+    task.runs_no_more_than(1)
+
+
 @checks("AMQP-016")
 def test_retries_a_task_that_expires_in_decades(harness):
     worker = harness.worker(namespace=harness.namespace())

@@ -119,6 +119,23 @@ def test_records_what_it_has_taken_and_not_started(worker):
         assert_claimed(worker, task, since)
 
 
+@checks("REDIS-030")
+def test_writes_only_claims_that_a_peer_can_use(worker):
+    since, running = time.time(), worker.send(HOLD)
+    running.runs()
+    prefetched = worker.send()
+    worker.wait_briefly()
+    # Neither task has to have a claim, and an early acknowledgement can come between the two reads.
+    for task in (running, prefetched):
+        if (entry := worker.wire.unacked(task.tag)) is not None:
+            assert_valid("redis-unacked-entry", entry)
+            assert entry[0]["headers"]["id"] == task.id, "the claim to hold the task's envelope"
+        if (score := worker.wire.claimed_at(task.tag)) is not None:
+            assert score >= since - 1, (
+                f"a score no earlier than the Unix time {since:.0f}, but the claim has {score:.0f}"
+            )
+
+
 @checks("REDIS-016")
 def test_removes_a_settled_claim_from_both_keys(worker):
     task = worker.send()

@@ -18,11 +18,15 @@ class Producer(Driver):
         return str(reply["id"])
 
     def try_to_submit(
-        self, *args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any
+        self,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        name: str = PROBE_TASK,
+        **options: Any,
     ) -> Fields:
         given = {"args": args or None, "kwargs": kwargs}
         fields = {name: value for name, value in given.items() if value is not None}
-        return self.adapter.ask("send", task=PROBE_TASK, options=options, **fields)
+        return self.adapter.ask("send", task=name, options=options, **fields)
 
     def send(self, *args: Any, **options: Any) -> Message:
         """Has the library send a task, and takes it from the queue."""

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{json, Map, Value};
 use tokio::io::{stdin, AsyncBufReadExt, BufReader};
 
-use probe::{Probe, PARAMETERS};
+use probe::{Probe, NAMES, PARAMETERS};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -33,6 +33,7 @@ struct TaskSettings {
 
 #[derive(Deserialize)]
 struct Request {
+    task: String,
     #[serde(default)]
     args: Vec<Value>,
     #[serde(default)]
@@ -95,10 +96,18 @@ async fn produce(app: &Celery) -> Fallible<()> {
 }
 
 async fn send(app: &Celery, request: Request) -> Fallible<String> {
+    match NAMES.iter().position(|name| *name == request.task) {
+        Some(0) => send_as::<0>(app, request).await,
+        Some(2) => send_as::<2>(app, request).await,
+        _ => Err(format!("the adapter cannot send the task {}", request.task).into()),
+    }
+}
+
+async fn send_as<const INDEX: usize>(app: &Celery, request: Request) -> Fallible<String> {
     // As in a call of `task::new(a, b)`, each positional value fills a named parameter.
     let names = PARAMETERS.iter().map(|name| name.to_string());
     let parameters = names.zip(request.args).chain(request.kwargs).collect();
-    let mut signature = Signature::<Probe<0>>::new(parameters);
+    let mut signature = Signature::<Probe<INDEX>>::new(parameters);
     for (name, value) in request.options {
         let seconds = || serde_json::from_value::<u32>(value.clone());
         let time = || serde_json::from_value::<DateTime<Utc>>(value.clone());

@@ -8,7 +8,7 @@ use serde_json::{json, Map, Value};
 use crate::SETTINGS;
 
 /// The names that the cases of the claimed features use.
-const NAMES: [&str; 4] = [
+pub const NAMES: [&str; 4] = [
     "conform.probe",
     "add",
     "Shop::Orders#ship",
