@@ -180,6 +180,8 @@ def test_gives_delivery_info_that_leads_to_the_queue(producer):
 @checks("REDIS-031")
 def test_gives_delivery_info_that_leads_to_its_default_queue(harness):
     producer = harness.producer(queue="not-the-default")
+    # A Celery worker binds its queue to an exchange of the same name, so that is a way to it too.
+    producer.wire.bind(producer.queue, producer.queue, producer.queue)
     assert_leads_to(producer, producer.send(), producer.queue)
 
 
