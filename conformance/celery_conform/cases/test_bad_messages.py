@@ -77,7 +77,7 @@ MALFORMED = {
 
 @pytest.fixture
 def worker(harness):
-    """QuarantinedMessage apart from other files' workers, and replaced when a case fails."""
+    """Kept apart from other files' workers, and replaced when a case fails."""
     worker = harness.worker(group="bad messages")
     worker.wait_past_startup()
     return worker

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -211,6 +211,11 @@ class Worker(Driver):
     def has_settled(self, *tasks: Task) -> None:
         self.catch_up()
         self.catch_up()  # A late acknowledgement may follow the start of the next task.
+        if not isinstance(wire := self.wire, RedisWire):
+            # The worker is about to be killed, so it gets the time that it has on Redis. What is
+            # left after that can belong to an earlier case.
+            with suppress(AssertionError):
+                self.adapter.until(lambda: not wire.unsettled(self.queue), "an empty queue")
         self._expect_on_broker(tasks, present=False)
 
     def has_not_settled(self, *tasks: Task) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 from celery_conform import servers
@@ -12,6 +12,7 @@ from celery_conform.drivers.base import DriverT
 from celery_conform.drivers.probe import Probe
 from celery_conform.harness.namespace import Namespace
 from celery_conform.servers.provided import ProvidedRabbitMQ, ProvidedRedis
+from celery_conform.servers.rabbitmq_server import RabbitMQServer
 from celery_conform.wire import RabbitWire, RedisWire, ResultStore, Wire
 
 QUEUE_ARGUMENTS = {
@@ -88,11 +89,12 @@ class RunHarness:
             results = "redis" if self.manifest.claims("worker", "redis-results") else "rpc"
         traffic: list[str] = []
         with ExitStack() as stack:
-            url = stack.enter_context((server or self.server(broker)).isolated())
+            server = server or self.server(broker)
+            url = stack.enter_context(server.isolated())
             wire: Wire = (
-                RedisWire(url, traffic, settings.get("key_prefix", ""))
-                if broker == "redis"
-                else RabbitWire(url, traffic)
+                RabbitWire(url, traffic, partial(server.count_messages, url))
+                if isinstance(server, RabbitMQServer)
+                else RedisWire(url, traffic, settings.get("key_prefix", ""))
             )
             stack.callback(wire.close)
             if declared:

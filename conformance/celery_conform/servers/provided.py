@@ -9,11 +9,10 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import pika
 import pika.exceptions
 import redis
-import requests
 
-from celery_conform.servers.base import REQUEST_TIMEOUT, Server, ServerError, with_login
+from celery_conform.servers.base import REQUEST_TIMEOUT, Server, ServerError
 from celery_conform.servers.rabbitmq_server import RabbitMQServer
-from celery_conform.servers.redis_server import acl_user
+from celery_conform.servers.redis_server import RedisServer
 
 # Redis has 16 databases by default.
 DATABASES = range(1, 16)
@@ -56,18 +55,15 @@ class _Provided(Server):
         return self._error(f"{reason}. Nothing was changed. Give the suite a server of its own.")
 
 
-class ProvidedRedis(_Provided):
+class ProvidedRedis(_Provided, RedisServer):
     """The Redis of `--redis-url`. It is refused if it has data or other consumers."""
-
-    name = "redis"
-    _client_errors = (redis.RedisError,)
 
     def __init__(self, url: str, cleanup: ExitStack) -> None:
         parts = parse(url, "--redis-url", "redis")
-        super().__init__(_ExternalRunner(), parts.port or 6379)
+        Server.__init__(self, _ExternalRunner(), parts.port or 6379)
         self._address = f"redis://{parts.netloc}"
         self.url = f"{self._address}/0"
-        self._free = deque(DATABASES)
+        self._unused = deque(DATABASES)
         with self._attempt("be used"):
             self.version = self._handshake()
             client = cleanup.enter_context(self._connect(0))
@@ -85,9 +81,9 @@ class ProvidedRedis(_Provided):
 
     @contextmanager
     def isolated(self) -> Iterator[str]:
-        if not self._free:
+        if not self._unused:
             raise self._error(f"has all of its {len(DATABASES)} databases in use")
-        database = self._free.popleft()
+        database = self._unused.popleft()
         with self._attempt(f"lend database {database}"), self._connect(database) as client:
             if client.dbsize():
                 raise self._refuse(f"has gained other data, in db{database}")
@@ -96,16 +92,7 @@ class ProvidedRedis(_Provided):
         finally:
             with self._attempt(f"empty database {database}"), self._connect(database) as client:
                 client.flushdb()
-            self._free.append(database)
-
-    @contextmanager
-    def login(self, url: str, user: str, password: str) -> Iterator[str]:
-        with (
-            self._attempt("add a user"),
-            self._connect(0) as client,
-            acl_user(client, user, password),
-        ):
-            yield with_login(url, user, password)
+            self._unused.append(database)
 
     def _handshake(self) -> str:
         with self._connect(DATABASES[-1]) as client:
@@ -132,24 +119,12 @@ class ProvidedRabbitMQ(_Provided, RabbitMQServer):
         self._login = unquote(parts.username or "guest"), unquote(parts.password or "guest")
         with self._attempt("be used"):
             self.version = self._handshake()
-            if queues := self._call("GET", "queues").json():
+            if queues := self._request("GET", "queues").json():
                 raise self._refuse(f"holds other data, such as the queue {queues[0]['name']!r}")
 
     def _handshake(self) -> str:
         pika.BlockingConnection(pika.URLParameters(self.url)).close()
-        return str(self._call("GET", "overview").json()["rabbitmq_version"])
-
-    def _request(self, method: str, path: str, body: object = None) -> None:
-        self._call(method, path, body)
-
-    def _call(self, method: str, path: str, body: object = None) -> requests.Response:
-        with requests.Session() as session:
-            session.trust_env = False  # The API is reached as the broker is, with no proxy.
-            response = session.request(
-                method, f"{self._api}/{path}", json=body, auth=self._login, timeout=REQUEST_TIMEOUT
-            )
-        response.raise_for_status()
-        return response
+        return str(self._request("GET", "overview").json()["rabbitmq_version"])
 
 
 def parse(url: str, option: str, *schemes: str) -> SplitResult:

@@ -42,6 +42,7 @@ class RabbitMQServer(Server):
         self.url = f"{self._address}/%2F"
         self.management_url = f"http://{USER}:{PASSWORD}@{LOOPBACK}:{management_port}"
         self._api = f"http://{LOOPBACK}:{management_port}/api"
+        self._login = USER, PASSWORD
 
     @contextmanager
     def isolated(self) -> Iterator[str]:
@@ -95,6 +96,14 @@ class RabbitMQServer(Server):
         with self._attempt("set a policy"):
             self._request("PUT", f"policies/{url.rpartition('/')[2]}/conform", policy)
 
+    def count_messages(self, url: str, queue: str) -> int:
+        """Those that are queued and those that are claimed. AMQP itself counts only the first."""
+        path = f"queues/{url.rpartition('/')[2]}/{quote(queue, safe='')}"
+        with self._attempt("count messages"):
+            # With these the queue itself is asked. The API's statistics can be 5 seconds old.
+            reply = self._request("GET", f"{path}?disable_stats=true&enable_queue_totals=true")
+        return int(reply.json().get("messages") or 0)
+
     def _handshake(self) -> str:
         self._request("GET", "whoami")
         with socket.create_connection((LOOPBACK, self._plain_port), REQUEST_TIMEOUT) as peer:
@@ -110,14 +119,15 @@ class RabbitMQServer(Server):
             raise ConnectionError("the server does not speak AMQP 0-9-1")
         return str(greeting.method.server_properties["version"])
 
-    def _request(self, method: str, path: str, body: object = None) -> None:
+    def _request(self, method: str, path: str, body: object = None) -> requests.Response:
         with requests.Session() as session:
-            session.trust_env = False  # A proxy cannot reach our loopback.
+            session.trust_env = False  # The API is reached as the broker is, with no proxy.
             response = session.request(
                 method,
                 f"{self._api}/{path}",
                 json=body,
-                auth=(USER, PASSWORD),
+                auth=self._login,
                 timeout=REQUEST_TIMEOUT,
             )
         response.raise_for_status()
+        return response

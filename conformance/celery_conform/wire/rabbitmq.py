@@ -43,7 +43,11 @@ class _Properties(pika.BasicProperties):
 class RabbitWire:
     """The suite's connection to RabbitMQ. It logs to `traffic` what it sends and receives."""
 
-    def __init__(self, url: str, traffic: list[str]) -> None:
+    def __init__(
+        self, url: str, traffic: list[str], count_messages: Callable[[str], int] | None = None
+    ) -> None:
+        """`count_messages` counts the claimed messages of a queue too, which AMQP cannot."""
+        self._count_messages = count_messages or self.waiting
         self._parameters = pika.URLParameters(url)
         self._parameters.heartbeat = 0  # Nothing services the connection between cases.
         self._connection = pika.BlockingConnection(self._parameters)
@@ -147,6 +151,9 @@ class RabbitWire:
     def waiting(self, queue: str) -> int:
         state = self._inspect(queue)
         return int(state.message_count) if state else 0
+
+    def unsettled(self, queue: str) -> int:
+        return self._count_messages(queue)
 
     def publish(self, queue: str, message: Message) -> None:
         """Straight to the queue, unless the message names an exchange."""

@@ -98,3 +98,17 @@ def test_redis_databases_run_out_with_a_clear_error_and_come_back(source, images
 def test_impossible_requests_are_refused(arguments, message):
     with pytest.raises(servers.ServerError, match=message), servers.start(**arguments):
         pass
+
+
+@pytest.mark.parametrize("server", ["rabbitmq"], indirect=True)
+def test_rabbitmq_counts_a_claimed_message_until_it_is_acknowledged(server):
+    with server.isolated() as url, pika.BlockingConnection(pika.URLParameters(url)) as connection:
+        channel = connection.channel()
+        channel.queue_declare("a/b", durable=True)
+        channel.confirm_delivery()
+        channel.basic_publish("", "a/b", b"claimed")
+        claim, _, _ = channel.basic_get("a/b")
+        assert server.count_messages(url, "a/b") == 1
+        channel.basic_ack(claim.delivery_tag)
+        channel.queue_declare("a/b", passive=True)
+        assert server.count_messages(url, "a/b") == 0
