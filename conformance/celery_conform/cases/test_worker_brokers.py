@@ -233,16 +233,30 @@ def test_consumes_every_queue_that_it_is_given(harness):
         worker.prepare().send(queue).runs()
 
 
+def assert_not_held_up(worker, queue, busy):
+    """The suite sends to the busy queue before it lets each task end, so that is never empty."""
+    call, backlog, others = worker.send(HOLD).runs(), [], []
+    for _ in range(20):
+        backlog.append(worker.prepare(HOLD).send(busy))
+        others.append(worker.prepare().send(queue))
+    for turn in range(200):
+        if all(task.calls for task in others):
+            break
+        backlog.append(worker.prepare(HOLD).send(busy))
+        call.answer(returns(None))
+        call = backlog[turn].runs()
+    assert all(task.calls for task in others), f"a backlog in {busy!r} not to hold up {queue!r}"
+    worker.release_all()
+    for task in backlog:
+        task.runs()
+
+
 @checks("ROUTE-014")
 def test_takes_turns_between_its_queues(harness):
     worker = harness.worker(queues=ROUTED_QUEUES)
     worker.consumes("reports")
-    running = worker.send(HOLD).runs()
-    pairs = [[worker.prepare().send(queue) for queue in ("celery", "reports")] for _ in range(40)]
-    running.answer(returns(None))
-    starts = [sorted(task.runs().at for task in backlog) for backlog in zip(*pairs, strict=True)]
-    halfway, end = max(each[20] for each in starts), min(each[-1] for each in starts)
-    assert halfway < end, "half of each queue to have started before the other is empty"
+    assert_not_held_up(worker, "reports", busy="celery")
+    assert_not_held_up(worker, "celery", busy="reports")
 
 
 @checks("ROUTE-007", only="rabbitmq")

@@ -248,12 +248,16 @@ class Worker(Driver):
                     f"the task {task.id} to run at most {times} times, not {len(task.calls)}"
                 )
 
-    def clear(self) -> None:
+    def release_all(self) -> None:
+        """Lets every task of this case return, now or as soon as it runs."""
         for task in self.tasks:
             task.script.answers = (returns(None),)
             for call in task.calls:
                 if not call.answered.is_set():
                     call.answer(returns(None))
+
+    def clear(self) -> None:
+        self.release_all()
         self.tasks.clear()
         self.limits.clear()
         self.quarantine.clear()
