@@ -1,4 +1,4 @@
-"""Two ways to run coroutines side by side."""
+"""Ways to run coroutines side by side."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -46,3 +46,13 @@ async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def all_of(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Raises the first error. The others are then cancelled."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

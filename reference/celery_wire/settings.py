@@ -12,6 +12,7 @@ from celery_wire.errors import ConfigurationError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.options import SendOptions
 from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.safety.kept import Retention
 
 Seconds = Annotated[float, Meta(gt=0, lt=2**32)]
 Positive = Annotated[int, Meta(gt=0)]
@@ -64,6 +65,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     task_soft_time_limit: Seconds | None = None
     task_max_attempts: Positive = 3
     task_send_sent_event: bool = False
+    task_keep_failed: bool = True
+
+    failed_max_age: Seconds = 7 * 86400.0
+    failed_max_count: Positive = 10_000
+    failed_max_bytes: Positive = 64 * 2**20
 
     beat_schedule: dict[str, dict[str, Any]] = {}
     timezone: str = "UTC"
@@ -73,6 +79,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     worker_max_tasks_per_child: Positive | None = None
     worker_max_memory_per_child: Positive | None = None
     worker_health_file: str | None = None
+    worker_http: str | None = None
     worker_concurrency: Positive | None = None
     worker_prefetch_multiplier: Positive | None = None
     worker_send_task_events: bool = False
@@ -83,6 +90,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         return encoding.Limits(
             frozenset(self.accept_content), self.max_body_size, self.max_body_depth
         )
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.failed_max_age, self.failed_max_count, self.failed_max_bytes)
 
     def __repr__(self) -> str:
         return "Settings(...)"  # The URLs hold passwords.

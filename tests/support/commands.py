@@ -15,3 +15,14 @@ def cli(url, *arguments):
 
 def listed(url):
     return json.loads(cli(url, "quarantine", "list", "--json").stdout)
+
+
+def refused(url, *arguments):
+    """The output of a command that has to fail."""
+    outcome = CliRunner().invoke(main, ["-b", url, *arguments], catch_exceptions=False)
+    assert outcome.exit_code != 0, outcome.output
+    return outcome.output
+
+
+def failed_tasks(url, *arguments):
+    return json.loads(cli(url, "failed", "list", "--json", *arguments).stdout)

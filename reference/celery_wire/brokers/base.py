@@ -3,7 +3,7 @@
 Any method raises BrokerUnavailable when the broker cannot be reached.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
-from celery_wire.protocol.safety.quarantine import Quarantined
+from celery_wire.protocol.safety.kept import Kept
 from celery_wire.protocol.safety.revocation import Revocation
 
 
@@ -26,7 +26,7 @@ class Listener(Protocol):
 
 
 class Subscription(Listener, Protocol):
-    """A listener to broadcasts. TaskNode `receive` at least every second, to keep it alive."""
+    """A listener to broadcasts. Call `receive` at least every second, to keep it alive."""
 
 
 class RevocationStore(Protocol):
@@ -42,14 +42,28 @@ class RevocationStore(Protocol):
 
 
 class Decision(Enum):
-    """What to do with a quarantined message."""
+    """What to do with a message that a review has come to."""
 
     KEEP = auto()
+    # Put it on its queue. A parked task loses its ETA.
     REPLAY = auto()
     DROP = auto()
 
 
-Decide = Callable[[Quarantined], Decision]
+Decide = Callable[[Kept], Decision]
+DecideQueued = Callable[[Delivery], Decision]
+
+
+class KeptStore(Protocol):
+    """The quarantined messages, or the failed tasks."""
+
+    def count(self, queue: str) -> int: ...
+
+    def review(self, queue: str, decide: Decide) -> None:
+        """Go through the messages, oldest first. Breaking off loses none.
+
+        If `decide` raises, its earlier decisions are carried out first.
+        """
 
 
 class Counts(Struct, frozen=True):
@@ -60,24 +74,58 @@ class Counts(Struct, frozen=True):
     quarantined: int
 
 
-class QueueAdmin(Protocol):
-    """The parked and the quarantined messages."""
+class QueueFigures(Counts, frozen=True):
+    """All that the broker itself can tell of one queue. None stands for what it cannot."""
 
-    # Whether parked messages can be read without disturbing them.
-    lists_parked: bool
+    failed: int
+    # Claimed by any worker, alive or not, and not parked.
+    held: int | None
+    # The ready messages that will be delivered first. Empty if there are none, or none can be read.
+    first: list[Delivery]
+    # The at-most-once tasks of lost workers that no worker has failed yet. None if no worker with
+    # such tasks has served the queue.
+    cut_off: int | None
+    consumers: int | None
+
+
+class QueueAdmin(Protocol):
+    """What operators read and change, with or without a worker."""
+
+    # Whether ready and parked messages can be read without disturbing them.
+    lists_tasks: bool
+    quarantine: KeptStore
+    failed: KeptStore
 
     def queues(self) -> list[str]:
-        """Each queue that has had a parked or quarantined message. On Redis, all others too."""
+        """Each queue that has had a parked, failed or quarantined task. On Redis, others too."""
+
+    def exists(self, queue: str) -> bool: ...
 
     def counts(self, queue: str) -> Counts: ...
 
-    def review_quarantine(self, queue: str, decide: Decide) -> None:
-        """Go through the messages, oldest first. Breaking off loses none."""
+    def survey(self, queues: Sequence[str]) -> dict[str, QueueFigures]:
+        """It changes nothing, and is cheap enough to be called every few seconds."""
 
-    def soonest_parked(self, queues: Sequence[str], limit: int) -> list[tuple[float, Delivery]]:
-        """With their due times. Empty unless the broker `lists_parked`."""
+    def ready(self, queue: str, skip: int = 0) -> Iterator[Delivery]:
+        """In the order of delivery. Empty unless the broker `lists_tasks`."""
+
+    def parked(self, queue: str, skip: int = 0) -> Iterator[tuple[float, Delivery]]:
+        """With their due times, soonest first. Empty unless the broker `lists_tasks`."""
+
+    def review_ready(self, queue: str, decide: DecideQueued) -> int:
+        """Drop some ready messages, and return how many. The others keep their order.
+
+        Unless the broker `lists_tasks`, those that are kept count as redelivered afterwards.
+        """
+
+    def review_parked(self, queue: str, decide: DecideQueued) -> int:
+        """Drop or replay some parked messages, and return how many."""
 
     def unpark(self, queue: str) -> int: ...
+
+    def paused(self) -> set[str]: ...
+
+    def set_paused(self, queue: str, is_paused: bool) -> None: ...
 
 
 class StoredBeatState(Struct, frozen=True):

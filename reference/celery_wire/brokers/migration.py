@@ -3,10 +3,8 @@
 import asyncio
 import itertools
 import time
-import uuid
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -20,8 +18,7 @@ from celery_wire.protocol import envelope
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.priorities import PriorityConverter
 from celery_wire.protocol.routing import Queue, Route, Send
-from celery_wire.protocol.safety.quarantine import Label
-from celery_wire.protocol.text import printable, shorten
+from celery_wire.protocol.safety.kept import Label
 from celery_wire.settings import Settings
 
 T = TypeVar("T")
@@ -117,11 +114,8 @@ class Migration:
         except (DecodeError, EncodeError) as error:
             if len(batch) > 1:
                 return sum([await self._move([each], consumer, queue) for each in batch])
-            reason = printable(shorten(f"cannot be migrated: {error}", 500))
-            now = datetime.now(UTC).isoformat()
-            await consumer.quarantine(
-                batch[0], Label(uuid.uuid4().hex[:12], reason, now, "migrate")
-            )
+            label = Label.new(f"cannot be migrated: {error}", time.time(), "migrate")
+            await consumer.quarantine(batch[0], label)
             return 0
         for delivery in batch:
             consumer.ack(delivery)

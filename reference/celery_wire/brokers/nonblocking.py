@@ -11,7 +11,7 @@ from msgspec import Struct
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Queue, Send
 from celery_wire.protocol.safety.attempts import AttemptsRecord
-from celery_wire.protocol.safety.quarantine import Label
+from celery_wire.protocol.safety.kept import Failure, Label
 from celery_wire.protocol.safety.revocation import Revocation
 
 T = TypeVar("T")
@@ -79,6 +79,10 @@ class Consumer(Protocol):
     @property
     def round_trip(self) -> float:
         """The shortest time in which the broker has answered, in seconds."""
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the broker is connected, but takes no acknowledgement for now."""
 
     async def connect(self) -> None:
         """Connect, with no queue subscribed."""
@@ -169,5 +173,8 @@ class AsyncBroker(Protocol):
 
     async def record_revocation(self, revocation: Revocation, latest_due: float) -> float:
         """As `RevocationStore.record` does."""
+
+    async def keep_failed(self, failures: Sequence[Failure]) -> list[str]:
+        """Store failed tasks of one queue. Returns a cause for each that had to be left out."""
 
     async def close(self) -> None: ...

@@ -1,7 +1,8 @@
 """A broker that is read at one URL and written at another, as Celery's can be.
 
 Tasks, control requests, replies and events are sent to the write URL. All that concerns a message
-that a worker has received stays at the read URL: parking, quarantine, attempts and revokes.
+that a worker has received stays at the read URL: parking, quarantine, failed tasks, attempts,
+revokes and pauses.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from celery_wire.brokers.base import BeatStore, Broker, Listener, Subscription
 from celery_wire.brokers.nonblocking import AsyncBroker, BroadcastListener, Consumer
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
+from celery_wire.protocol.safety.kept import Failure
 from celery_wire.protocol.safety.revocation import Revocation
 
 
@@ -76,6 +78,9 @@ class AsyncReadWriteBroker:
 
     async def record_revocation(self, revocation: Revocation, latest_due: float) -> float:
         return await self._reader.record_revocation(revocation, latest_due)
+
+    async def keep_failed(self, failures: Sequence[Failure]) -> list[str]:
+        return await self._reader.keep_failed(failures)
 
     async def close(self) -> None:
         await self._reader.close()

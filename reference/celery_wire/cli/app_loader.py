@@ -20,6 +20,15 @@ def find_app(location: str) -> object:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     module_name, _, attribute = location.partition(":")
+    if "/" in module_name or (module_name.endswith(".py") and os.path.isfile(module_name)):
+        meant = os.path.normpath(module_name).removesuffix(".py")
+        folder, name = os.path.split(meant)
+        how = (
+            f"--workdir {folder} -A {name}"
+            if meant.startswith(("/", ".."))
+            else f"-A {meant.replace('/', '.')}"
+        )
+        raise click.UsageError(f"-A takes a module's name, not a path: use {how}")
     module = _import(module_name)
     if module is None and not attribute and "." in module_name:
         module_name, _, attribute = module_name.rpartition(".")

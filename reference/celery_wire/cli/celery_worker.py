@@ -33,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
 def run_if_celery_app(context: click.Context, words: Sequence[str]) -> None:
     """Returns only if the app is not Celery's."""
     ours = ("-A", "--app"), ("-b", "--broker"), ("--result-backend",), ("--log-format",)
-    parser = _Parser(*ours, ["--health-file"], ["--async-concurrency"])
+    parser = _Parser(*ours, ["--health-file"], ["--http"], ["--async-concurrency"])
     own, theirs = parser.parse_known_args(words)
     prepare_pool(theirs)
     given = context.obj.with_options(vars(own))
@@ -42,7 +42,7 @@ def run_if_celery_app(context: click.Context, words: Sequence[str]) -> None:
         return
     if own.log_format not in (None, "text", "json"):
         raise click.UsageError("--log-format must be text or json")
-    replace_celerys_worker(own.health_file, own.log_format == "json")
+    replace_celerys_worker(own.health_file, own.log_format == "json", own.http)
     from celery_wire.compat.celery.command import run_worker_command
 
     if concurrency := not app.conf.worker_concurrency and load_settings({}).worker_concurrency:
@@ -64,7 +64,9 @@ def chosen_pool(given: str | None) -> str | None:
     return pool
 
 
-def replace_celerys_worker(health_file: str | None = None, logs_json: bool = False) -> None:
+def replace_celerys_worker(
+    health_file: str | None = None, logs_json: bool = False, http: str | None = None
+) -> None:
     from celery_wire.compat.celery import command
 
     def pidfile(path: str | None, node: str) -> AbstractContextManager[None]:
@@ -72,7 +74,8 @@ def replace_celerys_worker(health_file: str | None = None, logs_json: bool = Fal
 
     def settings(node: str) -> dict[str, Any]:
         path = health_file or load_settings({}).worker_health_file
-        return {"worker_health_file": str(expand_path(path, node))} if path else {}
+        given = {"worker_health_file": path and str(expand_path(path, node)), "worker_http": http}
+        return {name: value for name, value in given.items() if value}
 
     formatter = JsonFormatter() if logs_json else None
     command.replace_celerys_worker(command.OwnOptions(pidfile, settings, formatter))

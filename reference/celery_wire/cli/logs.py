@@ -3,6 +3,7 @@
 import json
 import logging
 import logging.handlers
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import click
 
 from celery_wire.cli.pidfile import expand_path
+from celery_wire.cli.printed import log_what_is_printed
 from celery_wire.client.app import App
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.text import printable
@@ -61,6 +63,9 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
+        elif isinstance(traceback := getattr(record, "traceback", None), str):
+            fields["message"] = record.getMessage().removesuffix(f"\n{traceback}")
+            fields["traceback"] = traceback
         return json.dumps(fields, default=str)
 
 
@@ -85,6 +90,7 @@ def set_up_logging(
     if root.handlers and not logfile and log_format == "text":
         return None
     handlers: list[logging.Handler] = []
+    stderr = sys.stderr
 
     def name_the_task(record: logging.LogRecord) -> bool:
         record.task_prefix = ""
@@ -95,7 +101,7 @@ def set_up_logging(
 
     def attach() -> None:
         path = expand_path(logfile, node, app.process_index) if logfile else None
-        handler = _file_handler(path) if path else StderrHandler()
+        handler = _file_handler(path) if path else StderrHandler(stderr)
         handler.setFormatter(JsonFormatter() if log_format == "json" else _TextFormatter())
         handler.addFilter(name_the_task)
         if handlers:
@@ -106,6 +112,8 @@ def set_up_logging(
     attach()
     if logfile:
         app.on_process_start.functions.insert(0, attach)
+    if log_format == "json":
+        app.on_process_start.functions.insert(0, log_what_is_printed)
 
 
 def _file_handler(path: Path) -> logging.Handler:

@@ -6,13 +6,26 @@ from typing import Any
 import click
 
 from celery_wire.cli.app_options import AppOptions, app_options
-from celery_wire.cli.commands import beat, check, control, events, multi, quarantine, queues, tasks
+from celery_wire.cli.commands import (
+    beat,
+    check,
+    control,
+    events,
+    kept,
+    migrate,
+    multi,
+    queued,
+    queues,
+    shell,
+    tasks,
+)
 from celery_wire.cli.commands.worker import health, run, worker
+from celery_wire.cli.names import SuggestingGroup
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.text import printable
 
 
-class _Commands(click.Group):
+class _Commands(SuggestingGroup):
     """The group of all commands. It prints the library's errors without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -58,8 +71,14 @@ for command in (
     health,
     multi.multi,
     queues.queues,
-    queues.migrate,
-    queues.shell,
+    queues.pause,
+    queues.resume,
+    queued.waiting,
+    queued.parked,
+    queued.purge,
+    queued.unpark,
+    migrate.migrate,
+    shell.shell,
     beat.beat,
     control.status,
     control.inspect,
@@ -67,8 +86,7 @@ for command in (
     events.events,
     tasks.call,
     tasks.result,
-    tasks.purge,
-    quarantine.quarantine,
-    quarantine.unpark,
+    kept.failed,
+    kept.quarantine,
 ):
     main.add_command(command)

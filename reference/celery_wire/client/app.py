@@ -78,6 +78,11 @@ class App(Producer):
         """The registered tasks by name, without built-in ones such as `celery.accumulate`."""
         return {name: task for name, task in self.tasks.items() if not name.startswith("celery.")}
 
+    @property
+    def task_names(self) -> list[str]:
+        """The names of `user_tasks`."""
+        return list(self.user_tasks)
+
     def register_tasks_of(self, module: ModuleType) -> None:
         """For a module that a running worker has just imported."""
         # Reloading the app's own module makes a second app, which has the new tasks.

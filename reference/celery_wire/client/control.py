@@ -15,7 +15,7 @@ from celery_wire.client.inspection import Inspect
 from celery_wire.deadline import Deadline
 from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.control import requests
-from celery_wire.protocol.control.commands import listed
+from celery_wire.protocol.control.commands import OUR_WORKERS, PAUSE, listed
 from celery_wire.protocol.control.requests import Command, ReplyTo, control_exchange, reply_exchange
 from celery_wire.protocol.safety.revocation import revocation_of
 from celery_wire.protocol.text import brief
@@ -50,6 +50,8 @@ class Sent(Struct, frozen=True):
     replies: Replies
     # For a revoke, whether the broker took its record. None for any other command.
     is_recorded: bool | None
+    # How many workers the broker has passed it to. RabbitMQ tells only if that is none.
+    reached: int | None = None
 
 
 class Control:
@@ -57,6 +59,12 @@ class Control:
 
     def __init__(self, app: BaseApp) -> None:
         self._app = app
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether the app's workers accept a format in which we can write commands."""
+        limits = self._app.limits
+        return not limits.foreign or self._app.conf.task_serializer in limits.accept
 
     def broadcast(
         self,
@@ -108,7 +116,7 @@ class Control:
             raise ConfigurationError(str(error)) from None
         app, expires = self._app, time.time() + timeout
         # Celery's worker exits when it gets a command in a format that it does not accept.
-        if app.limits.foreign and app.conf.task_serializer not in app.limits.accept:
+        if not self.is_understood:
             raise ConfigurationError(
                 "this app accepts neither json nor msgpack: send its commands with `celery`"
             )
@@ -122,7 +130,7 @@ class Control:
         # The reply queue is bound before the request is sent (CTRL-014), and removed afterwards
         # (CTRL-019).
         with closing(app.broker.listen_for_replies(routing_key, timeout)) as listener:
-            app.broker.broadcast(control_exchange(app.conf.control_exchange), "", message)
+            reached = app.broker.broadcast(control_exchange(app.conf.control_exchange), "", message)
             deadline = Deadline(timeout)
             replies: list[dict[str, Any]] = []
             while not _complete(replies, nodes, limit) and (remaining := deadline.remaining):
@@ -131,7 +139,7 @@ class Control:
                     for answer in listener.receive(remaining)
                 )
                 replies += filter(None, answers)
-        return Sent(replies[:limit], is_recorded)
+        return Sent(replies[:limit], is_recorded, reached)
 
     def inspect(self, destination: Nodes = None, **options: Unpack[Addressing]) -> Inspect:
         """An object whose methods query these workers, or all workers."""
@@ -249,6 +257,23 @@ class Control:
         """Delete the waiting tasks, parked ones too, of these queues or of all the app's."""
         names = self._app.queue_names if queues is None else listed(queues)
         return sum(map(self._app.broker.purge, names))
+
+    def pause(self, queue: str, reply: bool = False, timeout: float = 1.0) -> Replies:
+        """Keep every celery-wire worker, now and later, from starting this queue's tasks."""
+        return self._set_paused(queue, True, reply, timeout)
+
+    def resume(self, queue: str, reply: bool = False, timeout: float = 1.0) -> Replies:
+        """End the queue's pause."""
+        return self._set_paused(queue, False, reply, timeout)
+
+    def _set_paused(self, queue: str, is_paused: bool, reply: bool, timeout: float) -> Replies:
+        if not isinstance(queue, str) or not queue:
+            raise ConfigurationError(f"a queue needs a name, not {brief(queue, 80)}")
+        self._app.broker.admin.set_paused(queue, is_paused)
+        if not self.is_understood:  # Such workers poll the record.
+            return [] if reply else None
+        arguments = {"queue": queue, "paused": is_paused}
+        return self.broadcast(PAUSE, arguments, OUR_WORKERS, reply=reply, timeout=timeout)
 
     def _record(self, request: Command) -> bool | None:
         """Store a revoke, in case no worker is running to store it (SAFE-017).

@@ -95,6 +95,7 @@ class Task(Generic[P, R]):
             soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
             rate_limit=options.get("rate_limit"),
             interval=seconds_between_starts(options.get("rate_limit")),
+            keep_failed=options.get("keep_failed", conf.task_keep_failed),
             parameters=self.parameters,
             bound=self.bound,
             is_async=isinstance(self, AsyncTask),

@@ -23,6 +23,7 @@ class TaskOptions(TypedDict, total=False):
     time_limit: float | None
     soft_time_limit: float | None
     rate_limit: str | float | None
+    keep_failed: bool
 
     # Makes it a periodic task.
     schedule: float | timedelta | str | crontab

@@ -11,8 +11,8 @@ from msgspec import Struct, structs
 from celery_wire.errors import CeleryWireError, DecodeError, InvalidTaskError
 from celery_wire.protocol import encoding, envelope
 from celery_wire.protocol.encoding import Decoder, Limits
+from celery_wire.protocol.headers import SEEN_HEADER, START_AT_HEADER
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.safety.headers import SEEN_HEADER, START_AT_HEADER
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.task_reader import KNOWN_HEADERS, read_headers, read_task, salvage_task
 from celery_wire.protocol.text import brief, shorten

@@ -52,7 +52,7 @@ def apply_options(task: TaskMessage, options: Mapping[str, Any], now: float) -> 
     A countdown or a lifetime becomes a time (LIFE-008, LIFE-016).
     """
     given = {name: value for name, value in options.items() if value is not None}
-    changes = {name: given[name] for name in _COPIED if name in given}
+    changes = {name: given[name] for name in _COPIED if name in given} | {"sent_at": now}
     if "task_id" in given:
         changes["id"] = _identifier(given["task_id"])
     if "eta" in given and not isinstance(given["eta"], datetime | str):

@@ -20,6 +20,7 @@ class Policy(Struct, frozen=True):
     bound: bool = False
     is_async: bool = False
     sends_events: bool = True
+    keep_failed: bool = True
     # Some of Celery's pools ignore time limits, whether the app or a message gives them.
     has_time_limit: bool = True
     has_soft_time_limit: bool = True

@@ -22,6 +22,8 @@ READY_STATES = frozenset({SUCCESS, FAILURE, REVOKED})
 EXCEPTION_STATES = frozenset({RETRY, FAILURE, REVOKED})
 
 _COMPRESSED = b"\0celery-compressed\0"
+# No task has this id. It is read or stored to find out whether a backend works.
+PROBE_ID = "celery-wire.probe"
 
 
 class Result(Struct, frozen=True):

@@ -11,6 +11,7 @@ from msgspec import Struct
 from celery_wire.errors import DecodeError, EncodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.headers import SENT_HEADER
 from celery_wire.protocol.message import HEADER_DEPTH_LIMIT, HEADER_SIZE_LIMIT, Message
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.times import format_time
@@ -46,6 +47,8 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
 
     shadow: str | None = None
     origin: str | None = None
+    # The Unix time at which it was sent. Only our producer says so.
+    sent_at: float | None = None
     argsrepr: str | None = None
     kwargsrepr: str | None = None
     custom_headers: dict[str, Any] = {}
@@ -56,6 +59,13 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
     protocol: int = 2
     serializer: str = "json"
     compression: str | None = None
+
+    @property
+    def waits_since(self) -> float | None:
+        """When it was sent, or when it fell due if that is later. None if that is not known."""
+        if self.eta:
+            return max(self.eta.timestamp(), self.sent_at or 0)
+        return self.sent_at
 
     @property
     def shown_args(self) -> str:
@@ -73,6 +83,8 @@ def write_task(task: TaskMessage, limits: Limits | None = None) -> Message:
     """
     # Protocol 1 has no place for a chain.
     headers, body = _protocol_1(task) if task.protocol == 1 and not task.chain else protocol_2(task)
+    if task.sent_at:
+        headers[SENT_HEADER] = task.sent_at
     try:
         return encoding.encode(
             body,

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from celery_wire.errors import DecodeError, InvalidTaskError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Decoder, Limits
+from celery_wire.protocol.headers import SENT_HEADER
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.salvage import salvage_body
 from celery_wire.protocol.task import SignatureFields, TaskMessage
@@ -60,7 +61,7 @@ class _Embed(Struct):
 
 
 # Headers that belong to one delivery, and must not be copied to a retry.
-_TRANSIT_HEADERS = ("compression", "redelivered", "CC", "BCC")
+_TRANSIT_HEADERS = ("compression", "redelivered", "CC", "BCC", SENT_HEADER)
 _TRANSIT_PREFIXES = (
     "x-death",
     "x-first-death-",
@@ -109,6 +110,7 @@ def _task(
 ) -> TaskMessage:
     time_limit, soft_time_limit = fields.timelimit or (None, None)
     nesting, content_type = fields.replaced_task_nesting, message.content_type or ""
+    sent_at = message.headers.get(SENT_HEADER)
     return TaskMessage(
         id=fields.id,
         name=fields.task,
@@ -132,6 +134,7 @@ def _task(
         stamps=fields.stamps if isinstance(fields.stamps, dict) else {},
         shadow=_text(fields.shadow),
         origin=_text(fields.origin),
+        sent_at=sent_at if type(sent_at) is float and 0 < sent_at < 2**40 else None,
         argsrepr=_text(fields.argsrepr),
         kwargsrepr=_text(fields.kwargsrepr),
         custom_headers=_custom(message.headers),

@@ -1,4 +1,4 @@
-"""A file that is locked and fresh only while the worker consumes."""
+"""A file that is locked and fresh only while the worker is ready."""
 
 import fcntl
 import logging
@@ -21,12 +21,12 @@ class HealthFile:
         self._file: TextIO | None = None
         self._touched_at = 0.0
 
-    def update(self, is_consuming: bool) -> None:
+    def update(self, is_ready: bool) -> None:
         if self._path is None:
             return
         now = time.monotonic()
         try:
-            if not is_consuming:
+            if not is_ready:
                 self._remove(self._path)
             elif now - self._touched_at >= _TOUCH_INTERVAL:
                 self._touched_at = now
@@ -59,7 +59,7 @@ def why_unhealthy(path: Path) -> str | None:
     except BlockingIOError:
         return f"the worker has been stuck for {age:.0f} s" if age > _STALE_AFTER else None
     except FileNotFoundError:
-        return "the worker is not consuming"
+        return "the worker is not consuming, or cannot store outcomes. Its log has the cause"
     except OSError as error:
         return f"cannot read {path}: {error.strerror}"
     return "the worker has died"

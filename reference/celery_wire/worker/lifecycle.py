@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
@@ -21,18 +21,22 @@ from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol.control import commands
 from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.text import printable
 from celery_wire.worker.control.commands import Commands
 from celery_wire.worker.control.inspect import Inspections
 from celery_wire.worker.control.mailbox import Mailbox
 from celery_wire.worker.core.actions import Action
 from celery_wire.worker.core.autoscale import Autoscaler
 from celery_wire.worker.core.claims import Core
+from celery_wire.worker.core.state import Claim
 from celery_wire.worker.facilities import Facilities
-from celery_wire.worker.health import HealthFile
+from celery_wire.worker.io.pauses import PauseSync
 from celery_wire.worker.io.retry import Retrier
 from celery_wire.worker.io.revocations import RevocationSync
 from celery_wire.worker.loop import Loop
+from celery_wire.worker.monitoring import Monitoring
 from celery_wire.worker.observers.events import EventSender
+from celery_wire.worker.observers.failures import FailureKeeper
 from celery_wire.worker.pool.batch import Permits
 from celery_wire.worker.pool.pool_set import PoolSet
 from celery_wire.worker.processes.children import Children
@@ -40,6 +44,7 @@ from celery_wire.worker.processes.event_loop import ForkableLoop
 from celery_wire.worker.processes.in_child import STOP_SIGNALS
 from celery_wire.worker.processes.offload import ForkingOffload
 from celery_wire.worker.processes.swap import AppProcess, Swap
+from celery_wire.worker.readiness import Readiness
 from celery_wire.worker.runtime import TaskRuntime
 from celery_wire.worker.service.hooks import LOAD_MODULE, WORKER_READY, WORKER_STOP
 from celery_wire.worker.service.supervisor import Service
@@ -54,6 +59,7 @@ _COLD_SETTLE_TIMEOUT = 1.0
 STOP_HOOK_TIMEOUT = 60.0
 COLD_HOOK_TIMEOUT = 5.0
 _LAST_EVENTS_TIMEOUT = 2.0
+_LAST_FAILURES_TIMEOUT = 5.0
 
 
 class Worker:
@@ -110,16 +116,28 @@ class Worker:
             app, core, broker, outcomes, self.offload, retry, extensions.broadcast
         )
         self.events = EventSender(app, broker, core, hostname, options.heartbeat_interval)
-        self._loop.observers += [extensions.observe, self.events.task_event]
+        self.failures = FailureKeeper(broker, hostname, self._keeps_failure)
+        self._loop.observers += [extensions.observe, self.events.task_event, self.failures.observe]
+        self._pauses = PauseSync(partial(self.offload, app.broker.admin.paused), self._pause)
 
         controls, inspections = Commands(self), Inspections(self)
         handlers = {name: getattr(controls, name) for name in commands.CONTROL}
         handlers |= {name: getattr(inspections, name) for name in commands.INSPECT}
         self._mailbox = Mailbox(
-            app, hostname, broker, self.revocations, handlers, using, extensions, options
+            app,
+            hostname,
+            broker,
+            self.revocations,
+            self._pauses,
+            handlers,
+            using,
+            extensions,
+            options,
         )
 
-        self._health = HealthFile(conf.worker_health_file)
+        consumer = self._loop.consumer
+        readiness = Readiness(core, self.connection, consumer, outcomes, options.uses_app_process)
+        self._monitoring = Monitoring(self, readiness)
         self._background = Background()
         self._ready_hooks: asyncio.Task[None] | None = None
         self._has_consumed = self._was_signalled = self._is_turning_cold = False
@@ -155,6 +173,7 @@ class Worker:
         # As Celery does. By default this signal would kill the worker.
         event_loop.add_signal_handler(signal.SIGUSR1, faulthandler.dump_traceback, 2)
         try:
+            await self._monitoring.serve(self._loop.observers)
             self.pools.main.resize(self._size)
             self.tasks_changed()
             await first_of(self._until_fault(), self.connection.run(), self._work_until_done())
@@ -186,6 +205,23 @@ class Worker:
         if not self.core.stopping:
             logger.warning("Warm shutdown: waiting for %d running tasks", len(self.core.running))
             self._stop_starting()
+
+    def _pause(self, names: Set[str]) -> None:
+        # A temporary queue would end with its consumer.
+        paused = names - {queue.name for queue in self.connection.queues if queue.is_temporary}
+        changed = paused ^ self.connection.paused
+        for name in (queue.name for queue in self.connection.queues if queue.name in changed):
+            state = "paused" if name in paused else "resumed"
+            logger.warning("The queue %s is %s", printable(name), state)
+        if changed:
+            self.connection.pause(paused)
+            self.pools.main.withdraw()
+            self.perform(self.core.pause(paused))
+
+    def _keeps_failure(self, claim: Claim) -> bool:
+        # Nobody could retry a task of a queue that has ended with this worker.
+        is_temporary = self.app.router.queue(claim.delivery.queue).is_temporary
+        return self.core.policies[claim.task.name].keep_failed and not is_temporary
 
     def _on_command(self, method: str, arguments: dict[str, Any]) -> None:
         if method == "shutdown":
@@ -251,13 +287,14 @@ class Worker:
             await self._loop.prepare_to_count_attempts()
 
     def consuming(self) -> None:
-        self._update_health()
+        self._monitoring.start_probing()
+        self._monitoring.update()
         if not self._has_consumed:
             self._has_consumed = True
             logger.info("%s ready.", self.hostname)
 
     def connection_lost(self) -> None:
-        self._update_health()
+        self._monitoring.update()
         self._loop.connection_lost()
 
     # Running and stopping
@@ -279,6 +316,9 @@ class Worker:
     async def _work_until_done(self) -> None:
         self._background.start(self.events.send_for_ever())
         self._background.start(self.revocations.forget_for_ever())
+        self._background.start(self.failures.send_for_ever())
+        if not (self._options.takes_commands and "json" in self.app.limits.accept):
+            self._background.start(self._pauses.poll_for_ever())
         self._background.start(self._tick_for_ever())
         await self._is_stopping.wait()
         while self.core.unfinished and not self._is_cold.is_set():
@@ -299,16 +339,15 @@ class Worker:
             await asyncio.sleep(0.005)
         if self.core.settling:
             logger.warning("Leaving %d unsettled messages to the broker", self.core.settling)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.failures.wait_idle(), _LAST_FAILURES_TIMEOUT)
 
     async def _tick_for_ever(self) -> NoReturn:
         """For what depends on time alone, such as autoscaling and claims that wait too long."""
         while True:
             await asyncio.sleep(_TICK)
-            self._update_health()
+            self._monitoring.update()
             self.perform(())
-
-    def _update_health(self) -> None:
-        self._health.update(self.connection.is_up and bool(self.connection.queues))
 
     def _on_fault(self, event_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """After an error of its own the worker's state cannot be trusted, so it ends."""
@@ -325,7 +364,7 @@ class Worker:
         self.core.stop()
         self._background.cancel()
         self._mailbox.close()
-        self._health.update(is_consuming=False)
+        self._monitoring.stop_probing()
         await self.pools.kill_tasks()
         self._loop.close()
         await self._loop.consumer.close()
@@ -338,6 +377,7 @@ class Worker:
         self._outcomes.close()
         await first_of(self._run_stop_hooks(), self._until_cold_timeout())
         await self._children.kill_all()
+        self._monitoring.close()
 
     async def _run_stop_hooks(self) -> None:
         if self._options.uses_app_process:  # It runs them by itself, once this process has ended.

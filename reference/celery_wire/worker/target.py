@@ -11,6 +11,7 @@ from celery_wire.worker.core.claims import Core
 from celery_wire.worker.io.connection import ConsumerConnection
 from celery_wire.worker.io.revocations import RevocationSync
 from celery_wire.worker.observers.events import EventSender
+from celery_wire.worker.observers.failures import FailureKeeper
 from celery_wire.worker.pool.pool_set import PoolSet
 
 
@@ -27,6 +28,7 @@ class Target(Protocol):
     connection: ConsumerConnection
     revocations: RevocationSync
     events: EventSender
+    failures: FailureKeeper
     offload: Offload
 
     def perform(self, actions: Iterable[Action]) -> None: ...

@@ -19,7 +19,7 @@ from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.quarantine import RabbitQuarantine, quarantined_copy, store
 from celery_wire.brokers.rabbitmq.quarantine.store import Editor
 from celery_wire.errors import BrokerBlocked, SendRefused
-from celery_wire.protocol.safety.quarantine import Label
+from celery_wire.protocol.safety.kept import Label
 from tests.support.commands import cli, listed
 from tests.support.consumer import BlockingConsumer
 from tests.support.rabbitmq import memory_alarm

@@ -7,8 +7,8 @@ import pytest
 import redis
 
 from celery_wire.brokers.nonblocking import Parking
+from celery_wire.protocol.headers import SEEN_HEADER
 from celery_wire.protocol.routing import Queue
-from celery_wire.protocol.safety.headers import SEEN_HEADER
 from tests.support.consumer import BlockingConsumer
 from tests.support.waiting import wait_until
 

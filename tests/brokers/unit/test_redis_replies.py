@@ -96,7 +96,9 @@ def test_an_error_does_not_quote_a_tasks_arguments():
 
 def test_a_starting_worker_checks_every_command_of_its_scripts():
     scripts = (files("celery_wire.brokers.redis") / "lua").iterdir()
-    texts = [each.read_text() for each in scripts if not each.name.startswith(("purge", "replay"))]
+    # Commands run these, but for the last, and tasks run even if their failures cannot be kept.
+    others = "purge", "remove_", "list_page", "keep_failed"
+    texts = [each.read_text() for each in scripts if not each.name.startswith(others)]
     used = set(re.findall(r"redis\.p?call\('(\w+)'", "".join(texts)))
     # Tasks run without marks, and only the command `unpark` counts a parked set.
     assert used - {each.split()[0] for each in NEEDED_COMMANDS} == {"SMOVE", "ZCARD"}

@@ -52,7 +52,7 @@ def test_status_inspect_and_control(cli, redis_url, project, journal):
     wait_until(lambda: "eta" in cli("inspect", "scheduled", *TO_NODE).stdout)
     for words in (["active"], ["reserved"], ["scheduled"], ["stats"], ["query_task", waiting.id]):
         assert_is_text(cli("inspect", *words, *TO_NODE).stdout)
-    reserved = cli("inspect", "reserved", "--json", *TO_NODE).stdout
+    reserved = cli("inspect", "reserved", "safe=false", "--json", *TO_NODE).stdout
     assert_is_text(reserved)
     assert json.loads(reserved)[NODE][0]["args"] == [HOSTILE]
 
@@ -101,7 +101,7 @@ def test_purge_asks_first(cli, broker_url):
     for typed in ("n\n", "\n", ""):
         assert cli("purge", broker=broker_url, typed=typed).exit_code == 1
     assert "Deleted 2 tasks" in cli("purge", broker=broker_url, typed="y\n").stdout
-    assert "Deleted 1 tasks" in cli("purge", "-fQ", "other,none", broker=broker_url).stdout
+    assert "Deleted 1 task from" in cli("purge", "-fQ", "other,none", broker=broker_url).stdout
 
 
 def test_events_dump(broker_url, project):

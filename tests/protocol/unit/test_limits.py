@@ -16,8 +16,8 @@ from celery_wire.protocol import encoding, envelope, intake, results
 from celery_wire.protocol.control import requests
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.exceptions import read_exception
+from celery_wire.protocol.headers import FAILURE_HEADER
 from celery_wire.protocol.message import Delivery, Message
-from celery_wire.protocol.safety.headers import FAILURE_HEADER
 from celery_wire.protocol.task import TaskMessage, write_task
 from celery_wire.protocol.workflows.outcomes import Outcomes
 from tests.support.messages import NOW

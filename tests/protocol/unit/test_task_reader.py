@@ -93,9 +93,9 @@ bodies = json_values | st.tuples(json_values, json_values, json_values) | st.bin
 def test_any_message_is_read_or_refused_with_one_of_two_errors(body, headers):
     sent = message(body, **headers)
     with suppress(DecodeError, InvalidTaskError):
-        assert read_task(sent, Limits()).id == sent.headers["id"]
+        assert read_task(sent, Limits()).id == str(sent.headers["id"])
     salvaged = salvage_task(sent, Limits())
-    assert salvaged is None or salvaged.id == sent.headers["id"]
+    assert salvaged is None or salvaged.id == str(sent.headers["id"])
 
 
 envelope_keys = st.sampled_from(["body", "headers", "properties", "content-type"])

@@ -11,6 +11,7 @@ from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher
 from celery_wire.brokers.rabbitmq.attempts import RabbitAttempts
 from celery_wire.brokers.rabbitmq.connection import Address
 from celery_wire.brokers.rabbitmq.consumer import RabbitConsumer
+from celery_wire.brokers.rabbitmq.failed import FailedWriter
 from celery_wire.brokers.rabbitmq.messages import from_amqp
 from celery_wire.brokers.rabbitmq.publications import (
     broadcast_of,
@@ -21,17 +22,19 @@ from celery_wire.errors import SendRefused
 from celery_wire.protocol.control.requests import REPLY_LIFETIME
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
+from celery_wire.protocol.safety.kept import Failure
 from celery_wire.protocol.safety.revocation import REVOKE_LIFETIME, Revocation
 from celery_wire.settings import Settings
 
 
 class AsyncRabbitBroker:
-    """Tasks go out on one connection, and replies and events on another."""
+    """Tasks go out on one connection, replies and events on another, and failures on a third."""
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url, settings.broker_timeout)
         self._tasks = AsyncPublisher(self._address)
         self._control = AsyncPublisher(self._address)
+        self._failures = FailedWriter(self._address, settings.retention)
         self._attempts = RabbitAttempts(self._address, self._tasks)
         self.attempts: AttemptStore = self._attempts
 
@@ -66,7 +69,11 @@ class AsyncRabbitBroker:
         await self._tasks.publish([revocation_record(revocation, now)])
         return now + REVOKE_LIFETIME
 
+    async def keep_failed(self, failures: Sequence[Failure]) -> list[str]:
+        return await self._failures.keep(failures)
+
     async def close(self) -> None:
+        await self._failures.close()
         await self._attempts.close()
         await self._tasks.close()
         await self._control.close()

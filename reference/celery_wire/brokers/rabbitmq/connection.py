@@ -137,12 +137,12 @@ class Connection(amqp.Connection):  # type: ignore[misc]
         channel.auto_decode = False
         return channel
 
-    def pump(self, timeout: float = 0) -> None:
-        """Handle what has arrived, waiting up to `timeout` if nothing has."""
-        if not self._frames:
-            self._receive(timeout)
+    def pump(self, timeout: float = 0) -> bool:
+        """Handle what has arrived, waiting up to `timeout` if nothing has. False if none came."""
+        has_come = bool(self._frames) or self._receive(timeout)
         while self._frames:
             self._handle(self._frames.popleft())
+        return has_come
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -163,19 +163,20 @@ class Connection(amqp.Connection):  # type: ignore[misc]
                 raise TimeoutError(f"no answer in {self.timeout:g} s")
         return self._handle(self._frames.popleft())
 
-    def _receive(self, timeout: float) -> None:
+    def _receive(self, timeout: float) -> bool:
         connected = self.socket
         connected.settimeout(timeout)
         try:
             data = connected.recv(2**16)
         except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
-            return
+            return False
         finally:
             connected.settimeout(self.timeout)
         if not data:
             raise ConnectionResetError("the connection was closed")
         self._received += data
         self._frames.extend(take_frames(self._received))
+        return True
 
     def _handle(self, frame: tuple[int, int, bytes]) -> bool:
         kind, channel, payload = frame

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from celery_wire.brokers.nonblocking import Parking, PrefetchLimit, ProcessMarker
-from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.async_channel import read_fields
 from celery_wire.brokers.rabbitmq.async_connection import AsyncConnection, connect
 from celery_wire.brokers.rabbitmq.async_publisher import NACKED, AsyncPublisher
@@ -18,8 +17,9 @@ from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
 from celery_wire.brokers.rabbitmq.parking import RabbitParking
 from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
 from celery_wire.brokers.rabbitmq.prefetch import RabbitPrefetch
-from celery_wire.brokers.rabbitmq.publications import requeued_copy, stream_record
+from celery_wire.brokers.rabbitmq.publications import requeued_copy
 from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
+from celery_wire.brokers.rabbitmq.queue_names import QueueNames
 from celery_wire.brokers.rabbitmq.record_queues import grace_left, is_deleted
 from celery_wire.brokers.rabbitmq.start_records import StartRecords
 from celery_wire.brokers.rabbitmq.subscription import UPKEEP_INTERVAL, QueueSubscription
@@ -29,11 +29,11 @@ from celery_wire.concurrency import Background, first_of
 from celery_wire.errors import BrokerUnavailable, SendRefused
 from celery_wire.protocol.message import Delivery, other_properties
 from celery_wire.protocol.routing import Queue, cut_off_queue, from_its_queue, is_cut_off_queue
-from celery_wire.protocol.safety.quarantine import Label
+from celery_wire.protocol.safety.kept import Label
 
 logger = logging.getLogger(__name__)
 
-# Seconds until the next attempt to quarantine, or to add to the stream of queue names.
+# Seconds until the next attempt to quarantine.
 _REFUSAL_PAUSE = 30
 # The prefetch is raised for at most this many tasks whose next steps RabbitMQ holds up.
 _MOST_HELD_UP = 1000
@@ -43,6 +43,8 @@ class RabbitConsumer:
     """The Consumer interface on RabbitMQ. Its own connection never publishes."""
 
     mark_needs_round_trip = False
+    # RabbitMQ takes acknowledgements even in an alarm.
+    is_refused = False
     # Only the connection that has received a message can acknowledge it.
     process_marker: ProcessMarker | None = None
 
@@ -67,8 +69,7 @@ class RabbitConsumer:
         self._prefetch = RabbitPrefetch()
         self._unquarantined: set[Delivery] = set()
         self._in_grace = Background()
-        self._registered: set[str] = set()
-        self._register_at = 0.0
+        self._parked_names, self._quarantined_names = (QueueNames(publisher) for _ in range(2))
 
     @property
     def round_trip(self) -> float:
@@ -100,7 +101,9 @@ class RabbitConsumer:
     def subscribe(self, queues: Sequence[Queue], limit: PrefetchLimit) -> None:
         names = [queue.name for queue in queues if queue.name not in self._declared.refused]
         has_changed = names != self._queues
-        self._queues, self._prefetch.limit, self._parking.queues = names, limit, set(names)
+        self._queues, self._prefetch.limit = names, limit
+        # The parked tasks of a queue that is paused must not expire either.
+        self._parking.queues = {*self._parking.queues, *names}
         self._apply_prefetch()
         if has_changed and self._subscription:
             for waiting in (self._unparked, self._never_parked):
@@ -195,7 +198,7 @@ class RabbitConsumer:
                     self._unquarantined.add(delivery)
                 await asyncio.sleep(_REFUSAL_PAUSE)
                 raise
-            await self._register({delivery.queue})
+            await self._quarantined_names.add({delivery.queue})
             if rejected and (held := self._release(delivery)) and self._subscription:
                 self._subscription.reject(held)
             self.ack(delivery)
@@ -334,21 +337,9 @@ class RabbitConsumer:
 
     async def _ack_copied(self, deliveries: Sequence[Delivery]) -> None:
         """RabbitMQ has a copy of each."""
-        await self._register({delivery.queue for delivery in deliveries})
+        await self._parked_names.add({delivery.queue for delivery in deliveries})
         for delivery in deliveries:
             self.ack(delivery)
-
-    async def _register(self, queues: set[str]) -> None:
-        """Commands find queues through this stream. If it is out of order, no task waits for it."""
-        if not (new := queues - self._registered) or time.monotonic() < self._register_at:
-            return
-        names = [stream_record(topology.QUEUES_STREAM, queue.encode()) for queue in new]
-        try:
-            await self._publisher.publish_unless_blocked(names)
-            self._registered |= new
-        except (BrokerUnavailable, SendRefused) as error:
-            logger.warning("Commands may need -Q to find the queue %s: %s", min(new), error)
-            self._register_at = time.monotonic() + _REFUSAL_PAUSE
 
 
 def _size(message: Incoming) -> int:

@@ -8,8 +8,8 @@ import amqp
 
 from celery_wire.brokers.rabbitmq.frames import read_properties
 from celery_wire.errors import EncodeError
+from celery_wire.protocol.headers import CUT_OFF_HEADER, RECORD_HEADER
 from celery_wire.protocol.message import Message
-from celery_wire.protocol.safety.headers import CUT_OFF_HEADER, RECORD_HEADER
 
 # RabbitMQ's default frame size, less the framing. Properties must fit into one frame.
 PROPERTIES_LIMIT = 131072 - 20

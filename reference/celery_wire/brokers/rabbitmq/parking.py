@@ -9,7 +9,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
@@ -46,8 +46,8 @@ class RabbitParking:
     """Renews leases on a connection of its own, which an alarm does not block."""
 
     def __init__(self, address: Address, publisher: AsyncPublisher) -> None:
-        # The task queues that this worker consumes.
-        self.queues: Container[str] = ()
+        # The task queues that this worker has consumed.
+        self.queues: set[str] = set()
         self._address = address
         self._publisher = publisher
         self._connection = OnDemand(lambda: connect(address))

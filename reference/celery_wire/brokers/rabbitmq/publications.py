@@ -36,6 +36,12 @@ class Publication(Struct, frozen=True):
         declare = partial(topology.declare_own, name=queue, arguments=arguments)
         return cls(topology.OWN_EXCHANGE.name, queue, message, needs=[(queue, declare)])
 
+    @classmethod
+    def into_existing(cls, queue: str, message: Outgoing) -> "Publication":
+        """For a queue whose arguments we do not know, and so cannot declare."""
+        exchange, bind = topology.OWN_EXCHANGE.name, partial(topology.bind_own, name=queue)
+        return cls(exchange, queue, message, needs=[((exchange, queue), bind)])
+
 
 def publication_of(send: Send) -> Publication:
     route = send.route

@@ -13,7 +13,7 @@ from celery_wire.brokers.rabbitmq.messages import (
     Outgoing,
     copied_properties,
 )
-from celery_wire.protocol.safety.headers import CUT_OFF_HEADER, RECORD_HEADER
+from celery_wire.protocol.headers import CUT_OFF_HEADER, RECORD_HEADER
 
 # A table entry is its name's length, its name, a type (here a long string), and its value.
 _ENTRY_START = bytes([len(RECORD_HEADER)]) + RECORD_HEADER.encode() + b"S"
@@ -21,7 +21,10 @@ _QUEUE_START = bytes([len(CUT_OFF_HEADER)]) + CUT_OFF_HEADER.encode() + b"S"
 _LENGTH = struct.Struct(">I")
 _PLAIN_PROPERTIES = {"content_type", "content_encoding", "application_headers", "delivery_mode"}
 # A copy must not keep these. A value that only looks like one of them costs nothing but time.
-_NAMES_TO_REMOVE = (b"\x02CC", b"x-death", b"-death-", b"x-delivery-count", b"celery-wire-")
+_NAMES_TO_REMOVE = (
+    *(b"\x02CC", b"x-death", b"-death-", b"x-delivery-count"),
+    *(RECORD_HEADER.encode(), CUT_OFF_HEADER.encode()),
+)
 
 
 def record_copy(original: Incoming, number: int, cut_off_queue: str) -> Outgoing:

@@ -33,7 +33,9 @@ def on_any_node(address: Address, read: Callable[[Connection], T]) -> T:
         return attempt()
 
 
-def read_stream(connection: Connection, name: str, bookmark: str | None = None) -> Iterator[Any]:
+def read_stream(
+    connection: Connection, name: str, bookmark: str | None = None, start: int | str = "first"
+) -> Iterator[Any]:
     """Each py-amqp message that this node has of the stream, if there is such a stream.
 
     A node can be a moment behind the others. To miss nothing, append a message first, and give
@@ -43,7 +45,7 @@ def read_stream(connection: Connection, name: str, bookmark: str | None = None) 
     if topology.count_messages(channel, name) is not None:
         arrived: deque[Any] = deque()
         channel.basic_qos(0, _PREFETCH, False)
-        channel.basic_consume(name, callback=arrived.append, arguments={"x-stream-offset": "first"})
+        channel.basic_consume(name, callback=arrived.append, arguments={"x-stream-offset": start})
         with suppress(TimeoutError):  # It is empty, or else the next round trip fails too.
             connection.wait_until(lambda: arrived)
         while arrived or bookmark:

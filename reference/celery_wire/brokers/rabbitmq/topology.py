@@ -9,8 +9,8 @@ from typing import Any
 
 import amqp
 
+from celery_wire.protocol.headers import CUT_OFF_HEADER
 from celery_wire.protocol.routing import Exchange, Queue
-from celery_wire.protocol.safety.headers import CUT_OFF_HEADER
 
 # Our own queues are reached through this one, so a user needs no right to the default exchange.
 OWN_EXCHANGE = Exchange("celery-wire.direct", "direct")
@@ -69,6 +69,10 @@ def declare_durable(channel: Any, name: str, arguments: dict[str, Any]) -> None:
 def declare_own(channel: Any, name: str, arguments: dict[str, Any]) -> None:
     """One of our durable queues, which its name then routes to on our exchange."""
     declare_durable(channel, name, arguments)
+    bind_own(channel, name)
+
+
+def bind_own(channel: Any, name: str) -> None:
     declare_exchange(channel, OWN_EXCHANGE)
     channel.queue_bind(name, OWN_EXCHANGE.name, name)
 
@@ -113,10 +117,11 @@ def stream_arguments(max_age: str | None = None) -> dict[str, Any]:
 
 
 # The names and the arguments of our streams.
-# AMQP cannot list queues, so those that have had a parked or quarantined message are written down.
+# AMQP cannot list queues, so those with parked, failed or quarantined tasks are written down.
 QUEUES_STREAM = "celery-wire.queues", stream_arguments()
 PARKING_STREAM = "celery-wire.parking", stream_arguments("7D")
 REVOKED_STREAM = "celery-wire.revoked", stream_arguments("90D")
 # A worker reads all of this one, so its size is limited too. It has room for 100,000 starts.
 ATTEMPTS_STREAM = "celery-wire.attempts", stream_arguments("7D") | {"x-max-length-bytes": 2**24}
+PAUSED_STREAM = "celery-wire.paused", stream_arguments()
 STREAMS = QUEUES_STREAM, PARKING_STREAM, REVOKED_STREAM, ATTEMPTS_STREAM

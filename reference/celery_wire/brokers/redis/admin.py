@@ -1,32 +1,36 @@
-"""The parked and quarantined messages on Redis."""
+"""What operators read and change on Redis."""
 
-import heapq
 from collections.abc import Sequence
 
-from celery_wire.brokers.base import Counts, Decide, Decision
+from msgspec import structs
+
+from celery_wire.brokers.base import Counts, KeptStore, QueueFigures
 from celery_wire.brokers.redis import scripts
+from celery_wire.brokers.redis.claim_counts import count_claims
 from celery_wire.brokers.redis.client import Server
-from celery_wire.brokers.redis.entries import entry_suffix, read_entry
+from celery_wire.brokers.redis.entries import entry_suffix
+from celery_wire.brokers.redis.kept import RedisFailed, RedisQuarantine
 from celery_wire.brokers.redis.keys import Keys, glob_escape
+from celery_wire.brokers.redis.queued import QueuedMessages
 from celery_wire.protocol import envelope
+from celery_wire.protocol.headers import SEEN_HEADER
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.safety.quarantine import Quarantined, read_label
+from celery_wire.protocol.routing import cut_off_queue
 from celery_wire.settings import Settings
 
-# A listing of parked tasks stops after this many bytes (SAFE-016).
-_MOST_BYTES_LISTED = 16 * 2**20
+# The search for a list's oldest message looks at no more than this many.
+_MOST_RETURNED = 20
 
 
-class RedisAdmin:
+class RedisAdmin(QueuedMessages):
     """The QueueAdmin interface on Redis."""
 
-    lists_parked = True
+    lists_tasks = True
 
     def __init__(self, server: Server, keys: Keys, settings: Settings) -> None:
-        self._server = server
-        self._client = server.client
-        self._keys = keys
-        self._limits = settings.limits
+        super().__init__(server, keys, settings.limits)
+        self.quarantine: KeptStore = RedisQuarantine(server, keys, settings.limits)
+        self.failed: KeptStore = RedisFailed(server, keys, settings.limits)
         self._not_of_tasks = b".pidbox", f".{settings.event_exchange}".encode()
 
     def queues(self) -> list[str]:
@@ -42,60 +46,58 @@ class RedisAdmin:
                     names.update(member.split(self._keys.separator, 2)[-1] for member in members)
         return sorted(names)
 
+    def exists(self, queue: str) -> bool:
+        keys = *self._keys.of_queue(queue), self._keys.failed(queue)
+        with self._server.reachable():
+            return bool(self._client.exists(*keys)) or queue in self.queues()
+
     def counts(self, queue: str) -> Counts:
         lists = self._keys.lists(queue)
         with self._server.reachable():
-            return Counts(
-                sum(map(self._client.llen, lists)),
-                sum(self._client.zcard(self._keys.parked(key)) for key in lists),
-                self._client.xlen(self._keys.quarantine(queue)),
-            )
+            together = self._client.pipeline(transaction=False)
+            for key in lists:
+                together.llen(key).zcard(self._keys.parked(key))
+            *lengths, quarantined = together.xlen(self._keys.quarantine(queue)).execute()
+        return Counts(sum(lengths[::2]), sum(lengths[1::2]), quarantined)
 
-    def review_quarantine(self, queue: str, decide: Decide) -> None:
-        key, after = self._keys.quarantine(queue), "-"
-        with self._server.reachable():
-            # A replayed message can be back before the review ends. It is not reviewed twice.
-            newest = self._client.xrevrange(key, count=1)
-        while newest:
+    def survey(self, queues: Sequence[str]) -> dict[str, QueueFigures]:
+        claims, figures = count_claims(self._server, self._keys), {}
+        for queue in queues:
+            counts, cut_off = self.counts(queue), cut_off_queue(queue).name
             with self._server.reachable():
-                page = self._client.xrange(key, after, newest[0][0], count=20)
-            for entry_id, fields in page:
-                self._review(key, queue, entry_id.decode(), fields, decide)
-            if not page or page[-1][0] == newest[0][0]:
-                return
-            after = f"({page[-1][0].decode()}"
+                lost = sum(map(self._client.llen, self._keys.lists(cut_off)))
+            figures[queue] = QueueFigures(
+                **structs.asdict(counts),
+                failed=self.failed.count(queue),
+                held=None if claims is None else claims[queue] + claims[cut_off] + lost,
+                first=self._first(queue) if counts.ready else [],
+                cut_off=lost,
+                consumers=None,
+            )
+        return figures
 
-    def _review(
-        self, key: str, queue: str, entry_id: str, fields: dict[bytes, bytes], decide: Decide
-    ) -> None:
-        original = fields.pop(b"original", b"")
-        texts = {name.decode(): value.decode(errors="replace") for name, value in fields.items()}
-        message = envelope.unwrap(original, queue, self._limits).message
-        decision = decide(Quarantined(read_label(texts, entry_id), queue, original, message))
-        with self._server.reachable():
-            if decision is Decision.REPLAY:
-                target = self._keys.list(queue, message.priority)
-                self._client.eval(scripts.REPLAY.text, 2, key, target, entry_id, original)
-            elif decision is Decision.DROP:
-                self._client.xdel(key, entry_id)
-
-    def soonest_parked(self, queues: Sequence[str], limit: int) -> list[tuple[float, Delivery]]:
-        found: list[tuple[float, Delivery]] = []
-        budget = _MOST_BYTES_LISTED
-        with self._server.reachable():
-            parked = [
-                (due, tag)
-                for queue in queues
-                for key in map(self._keys.parked, self._keys.lists(queue))
-                for tag, due in self._client.zrange(key, 0, limit - 1, withscores=True)
-            ]
-            for due, tag in heapq.nsmallest(limit, parked):
-                if fields := read_entry(self._client.hget(self._keys.unacked, tag) or b""):
-                    raw, _, queue = fields
-                    found.append((due, envelope.unwrap(raw, queue, self._limits)))
-                    if (budget := budget - len(raw)) < 0:
+    def _first(self, queue: str) -> list[Delivery]:
+        """Of each priority, up to the first that has not been put back in front of older ones."""
+        found = []
+        for key in self._keys.lists(queue):
+            for place in range(1, _MOST_RETURNED):
+                with self._server.reachable():
+                    if (raw := self._client.lindex(key, -place)) is None:
                         break
+                found.append(delivery := envelope.unwrap(raw, queue, self._limits))
+                has_returned = delivery.redelivered or SEEN_HEADER in delivery.message.headers
+                if not (has_returned and envelope.is_small(raw)):
+                    break
         return found
+
+    def paused(self) -> set[str]:
+        with self._server.reachable():
+            return {n.decode(errors="replace") for n in self._client.smembers(self._keys.paused)}
+
+    def set_paused(self, queue: str, is_paused: bool) -> None:
+        command = ["SADD" if is_paused else "SREM", self._keys.paused, queue]
+        with self._server.reachable(is_send=True):
+            self._server.execute([command])
 
     def unpark(self, queue: str) -> int:
         keys, total = self._keys, 0

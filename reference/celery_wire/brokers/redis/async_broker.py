@@ -12,16 +12,18 @@ from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.async_publisher import AsyncPublisher
 from celery_wire.brokers.redis.consumer import RedisConsumer
 from celery_wire.brokers.redis.envelopes import Envelopes
+from celery_wire.brokers.redis.kept import keep_arguments
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.brokers.redis.pipelined import Endpoint, RedisConnection
 from celery_wire.brokers.redis.pushes import broadcast_command
 from celery_wire.brokers.redis.revocations import record_arguments
 from celery_wire.brokers.transport import OnDemand
 from celery_wire.concurrency import first_of
-from celery_wire.errors import BrokerBlocked, BrokerMisconfigured, BrokerUnavailable
+from celery_wire.errors import BrokerBlocked, BrokerMisconfigured, BrokerUnavailable, EncodeError
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.routing import Exchange, Send
 from celery_wire.protocol.safety.attempts import ATTEMPTS_LIFETIME, AttemptsRecord
+from celery_wire.protocol.safety.kept import Failure
 from celery_wire.protocol.safety.revocation import Revocation
 from celery_wire.settings import Settings
 
@@ -30,7 +32,7 @@ _RETRY_PAUSE = 0.25
 
 
 class AsyncRedisBroker:
-    """Tasks go out on one connection, and replies and events on another."""
+    """Tasks go out on one connection, replies and events on another, and failures on a third."""
 
     def __init__(self, url: str, settings: Settings, offload: Offload) -> None:
         self._settings = settings
@@ -39,6 +41,7 @@ class AsyncRedisBroker:
         self._keys = Keys(settings)
         self._tasks = AsyncPublisher(self._endpoint, self._keys)
         self._control = AsyncPublisher(self._endpoint, self._keys)
+        self._failures = OnDemand(self._endpoint.connect)
         self.attempts: AttemptStore = RedisAttempts(self._tasks.connection, self._keys)
 
     def consumer(self, worker: str, on_delivery: Callable[[Delivery], None]) -> RedisConsumer:
@@ -75,7 +78,22 @@ class AsyncRedisBroker:
         await connection.replicated()
         return until
 
+    async def keep_failed(self, failures: Sequence[Failure]) -> list[str]:
+        connection = await self._failures.get()
+
+        async def keep(failure: Failure) -> str | None:
+            try:
+                arguments = keep_arguments(self._keys, failure, self._settings.retention)
+            except EncodeError as error:
+                return f"its headers {error}"
+            if await connection.run(scripts.KEEP_FAILED, *arguments):
+                return None
+            return "it is over failed_max_bytes, or over a tenth of the memory that Redis has free"
+
+        return [cause for cause in await asyncio.gather(*map(keep, failures)) if cause]
+
     async def close(self) -> None:
+        self._failures.close()
         self._tasks.connection.close()
         self._control.connection.close()
 

@@ -36,7 +36,7 @@ from celery_wire.errors import (
 from celery_wire.outage import Outage
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Queue, from_its_queue
-from celery_wire.protocol.safety.quarantine import Label, write_label
+from celery_wire.protocol.safety.kept import Label, write_label
 from celery_wire.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -109,6 +109,10 @@ class RedisConsumer:
     @property
     def round_trip(self) -> float:
         return min((each.round_trip for each in self._connections or ()), default=math.inf)
+
+    @property
+    def is_refused(self) -> bool:
+        return self._outage.ongoing
 
     async def connect(self) -> None:
         self._disconnect()

@@ -1,6 +1,8 @@
 """The form of an entry in `unacked`: an envelope, an exchange and a routing key (REDIS-014)."""
 
 import json
+import re
+from contextlib import suppress
 
 
 def entry_suffix(queue: str) -> str:
@@ -25,3 +27,13 @@ def read_entry(entry: bytes) -> tuple[bytes, str, str] | None:
         return json.dumps(fields).encode(), str(exchange or ""), str(routing_key)
     except (ValueError, TypeError, RecursionError):
         return None
+
+
+def read_route(end: bytes) -> tuple[str, str] | None:
+    """The exchange and routing key, from the last bytes of an entry."""
+    text = rb'(?:"(?:[^"\\]|\\.)*"|null)'
+    with suppress(ValueError):
+        if found := re.search(rb",\s*(%s\s*,\s*%s\s*\])\s*$" % (text, text), end):
+            exchange, routing_key = json.loads(b"[" + found[1])
+            return exchange or "", routing_key or ""
+    return None

@@ -68,6 +68,10 @@ class Keys:
     def revoked(self) -> str:
         return self.own("revoked")
 
+    @property
+    def paused(self) -> str:
+        return self.own("paused")
+
     def attempts(self, fingerprint: str) -> str:
         return self.own(f"attempts.{fingerprint}")
 
@@ -79,6 +83,12 @@ class Keys:
 
     def quarantine(self, queue: str) -> str:
         return self.own(f"quarantine.{queue}")
+
+    def failed(self, queue: str) -> str:
+        return self.own(f"failed.{queue}")
+
+    def failed_size(self, queue: str) -> str:
+        return self.own(f"failed-size.{queue}")
 
     def of_queue(self, queue: str) -> tuple[str, ...]:
         return *self.lists(queue), *map(self.parked, self.lists(queue)), self.quarantine(queue)

@@ -1,7 +1,7 @@
 """The Lua scripts in `lua/`. Each file says what its script takes and returns."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import TypeVar
 
@@ -44,6 +44,11 @@ def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
         yield batch
 
 
+def page_length(sizes: Sequence[int]) -> int:
+    """How many messages to ask for next, from the sizes of those that came last."""
+    return max(min(BYTES_A_SCRIPT // max([1, *sizes]), 10 * len(sizes), MESSAGES_A_SCRIPT // 2), 1)
+
+
 ACK_AND_CLAIM = load_script(__package__, "claims_prelude", "due_prelude", "ack_and_claim")
 MARK = load_script(__package__, "claims_prelude", "mark")
 MARK_NEXT = load_script(__package__, "mark_next")
@@ -60,4 +65,8 @@ COUNT_ATTEMPTS = load_script(__package__, "count_attempts")
 RECORD_REVOCATION = load_script(__package__, "record_revocation")
 PURGE = load_script(__package__, "purge")
 UNPARK = load_script(__package__, "unpark")
-REPLAY = load_script(__package__, "replay")
+KEEP_FAILED = load_script(__package__, "keep_failed")
+REMOVE_KEPT = load_script(__package__, "remove_kept")
+REMOVE_PARKED = load_script(__package__, "remove_parked")
+LIST_PAGE = load_script(__package__, "list_page")
+ENTRY_ENDS = load_script(__package__, "entry_ends")

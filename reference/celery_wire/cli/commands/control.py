@@ -1,6 +1,7 @@
 """`celery-wire status`, `inspect` and `control`, which send commands to workers."""
 
 import json
+import re
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,13 +10,21 @@ import click
 import msgspec
 from msgspec import Struct
 
+from celery_wire.admin.workers import shown_arguments
 from celery_wire.cli.app_options import split_names, with_app
-from celery_wire.cli.output import as_text, json_option, print_json, print_table
+from celery_wire.cli.names import suggestion
+from celery_wire.cli.output import as_text, as_time, json_option, print_json, print_table
 from celery_wire.client.app import App
+from celery_wire.client.masking import without_beat_arguments
 from celery_wire.protocol.control import commands
+from celery_wire.protocol.control.commands import listed
+from celery_wire.protocol.text import printable
 
 # The exit status when a worker does not reply. Celery uses the same: EX_UNAVAILABLE.
 _NO_REPLY_STATUS = 69
+_LISTS_TASKS = ("active", "reserved", "scheduled", "query_task")
+_HIDDEN = "(hidden: add safe=false)"
+_TASK_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
 _RECORDED = "The revoke is recorded on the broker, for celery-wire workers that start later"
 
 
@@ -52,7 +61,10 @@ def inspect(app: App, command: str, words: Sequence[str], **options: Any) -> Non
     custom = app.commands.get(command)
     if command in commands.CONTROL or (custom and custom.kind == "control"):
         raise click.UsageError(f"{command} changes a worker: use `celery-wire control {command}`")
-    _ask(app, command, _arguments(app, command, words), **options)
+    arguments = _arguments(app, command, words)
+    if command in _LISTS_TASKS and not custom:
+        arguments.setdefault("safe", True)
+    _ask(app, command, arguments, **options)
 
 
 @click.command(epilog=f"Commands: {', '.join(commands.CONTROL)}, and the app's own.")
@@ -62,7 +74,11 @@ def inspect(app: App, command: str, words: Sequence[str], **options: Any) -> Non
 @with_app
 def control(app: App, command: str, words: Sequence[str], **options: Any) -> None:
     """Tell workers to do something."""
+    if command in ("pause", "resume") and command not in app.commands:
+        raise click.UsageError(f"that is a command of its own: `celery-wire {command} QUEUE`")
     arguments = _arguments(app, command, words)
+    if command in ("revoke", "terminate"):
+        _refuse_task_names(app, [word for word in words if word in listed(arguments["task_id"])])
     if command == "shutdown":
         # Workers do not answer this one, so a ping shows who is there to get it.
         nodes, _ = _send(app, "ping", {}, **options)
@@ -73,11 +89,28 @@ def control(app: App, command: str, words: Sequence[str], **options: Any) -> Non
         _ask(app, command, arguments, **options)
 
 
+def _refuse_task_names(app: App, ids: Sequence[str]) -> None:
+    for each in ids:
+        if each in app.tasks or _TASK_NAME.fullmatch(each):
+            raise click.UsageError(
+                printable(
+                    f"{each} looks like a task's name, and this takes ids. To delete waiting tasks "
+                    f"by name, use `celery-wire purge --task {each}`. If it is an id, "
+                    f"write task_id={each}"
+                )
+            )
+
+
+def _hint(app: App, command: str) -> str:
+    known = *commands.CONTROL, *commands.INSPECT, *app.commands
+    return "" if command in known else suggestion(command, known)
+
+
 def _arguments(app: App, command: str, words: Sequence[str]) -> dict[str, Any]:
     custom = app.commands.get(command)
     kind = custom.arguments if custom else (commands.CONTROL | commands.INSPECT).get(command)
     if kind is None:
-        return _named_values(command, words)
+        return _named_values(command, words, _hint(app, command))
     given = _fill_fields(command, kind, words)
     try:
         converted = commands.read_arguments(command, given, kind)
@@ -118,13 +151,15 @@ def _takes_list(annotation: Any) -> bool:
     return any(typing.get_origin(t) is list for t in (annotation, *typing.get_args(annotation)))
 
 
-def _named_values(command: str, words: Sequence[str]) -> dict[str, Any]:
+def _named_values(command: str, words: Sequence[str], hint: str) -> dict[str, Any]:
     """For a command known only to the workers. A value is JSON if it can be, or else text."""
     arguments = {}
     for word in words:
         name, equals, value = word.partition("=")
         if not equals:
-            raise click.UsageError(f"{command} is not known here: give its values as NAME=VALUE")
+            raise click.UsageError(
+                f"{command} is not known here: give its values as NAME=VALUE.{hint}"
+            )
         try:
             arguments[name] = json.loads(value)
         except ValueError:
@@ -134,6 +169,15 @@ def _named_values(command: str, words: Sequence[str]) -> dict[str, Any]:
 
 def _ask(app: App, command: str, arguments: dict[str, Any], **options: Any) -> None:
     answers, is_recorded = _send(app, command, arguments, **options)
+    if arguments.get("safe") and command in _LISTS_TASKS:
+        _hide_arguments(answers)
+    elif command == "conf":
+        answers = {
+            k: without_beat_arguments(v) if type(v) is dict else v for k, v in answers.items()
+        }
+    has_failed = all(isinstance(each, dict) and "error" in each for each in answers.values())
+    if has_failed and (hint := _hint(app, command)):
+        click.echo(f"{printable(command)} is no built-in command.{hint}", err=True)
     if is_recorded:
         click.echo(_RECORDED, err=True)
     elif is_recorded is False and not answers:
@@ -143,6 +187,14 @@ def _ask(app: App, command: str, arguments: dict[str, Any], **options: Any) -> N
     # A record keeps a task from starting, but it takes a worker to stop one that is running.
     terminates = command == "terminate" or arguments.get("terminate")
     _show(answers, needs_answer=bool(terminates or not is_recorded), **options)
+
+
+def _hide_arguments(answer: Any) -> None:
+    if isinstance(answer, dict) and {"id", "name", "args", "kwargs"} <= answer.keys():
+        answer |= {name: shown_arguments(answer[name]) or _HIDDEN for name in ("args", "kwargs")}
+    elif isinstance(answer, dict | list):
+        for each in answer.values() if isinstance(answer, dict) else answer:
+            _hide_arguments(each)
 
 
 def _send(
@@ -198,7 +250,9 @@ def _rows(answer: Any) -> Iterator[dict[str, Any]]:
         case {"eta": eta, "request": dict(request)}:
             yield from ({"eta": eta, **row} for row in _rows(request))
         case {"id": _, "name": _, "args": _}:
-            yield {name: answer.get(name) for name in ("id", "name", "args", "kwargs")}
+            row = {name: answer.get(name) for name in ("id", "name", "args", "kwargs")}
+            started = answer.get("time_start")
+            yield row | ({"started": as_time(started)} if type(started) in (int, float) else {})
         case {"name": name, "exchange": {"name": exchange, "type": kind}, "routing_key": key}:
             yield {"queue": name, "exchange": exchange, "type": kind, "routing key": key}
         case dict() if answer:

@@ -1,10 +1,11 @@
-"""`celery-wire call`, `result` and `purge`, which send a task, read a result and empty queues."""
+"""`celery-wire call` and `result`, which send a task and read its result."""
 
 from typing import Any
 
 import click
 
-from celery_wire.cli.app_options import split_names, with_app
+from celery_wire.cli.app_options import with_app
+from celery_wire.cli.names import suggestion, warn_of_mistyped_queues
 from celery_wire.cli.output import as_text, json_option, print_json
 from celery_wire.client.app import App
 from celery_wire.errors import DecodeError
@@ -52,12 +53,16 @@ def call(app: App, name: str, args: list[Any], kwargs: dict[str, Any], **options
     """Send a task, and print its id."""
     if (expires := options["expires"]) and expires.replace(".", "", 1).isdecimal():
         options["expires"] = float(expires)
+    warn_of_mistyped_queues(app, [options["queue"]] if options["queue"] else [])
     if name in app.tasks:
         try:
             sent = app.tasks[name].apply_async(args, kwargs, **options)
         except TypeError as error:
             raise click.UsageError(printable(str(error))) from None
     else:
+        if (known := app.task_names) and name not in known:
+            hint = suggestion(name, known) or " Only a worker of another app can run it."
+            click.echo(f"Warning: the app has no task {printable(name)}.{hint}", err=True)
         sent = app.send_task(name, args, kwargs, **options)
     click.echo(sent.id)
 
@@ -91,18 +96,3 @@ def result(app: App, task_id: str, timeout: float | None, traceback: bool, as_js
             click.echo(printable(line))
     if stored.status != results.SUCCESS:
         raise SystemExit(1)
-
-
-@click.command()
-@click.option("-Q", "--queues", default="", help="With commas between. [default: the app's]")
-@click.option("-X", "--exclude-queues", default="", help="Queues to leave alone.")
-@click.option("-f", "--force", is_flag=True, help="Do not ask.")
-@with_app
-def purge(app: App, queues: str, exclude_queues: str, force: bool) -> None:
-    """Delete waiting tasks, parked ones too. This cannot be undone."""
-    excluded = split_names(exclude_queues)
-    names = [name for name in split_names(queues) or app.queue_names if name not in excluded]
-    shown = printable(", ".join(names))
-    if not force:
-        click.confirm(f"Delete every waiting task of {shown} at {app.broker.location}?", abort=True)
-    click.echo(f"Deleted {app.control.purge(names)} tasks from {shown}.")

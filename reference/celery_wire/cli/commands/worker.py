@@ -17,6 +17,7 @@ from celery_wire.cli.app_options import split_names, with_users_app
 from celery_wire.cli.celery_worker import prepare_pool, replace_celerys_worker, run_if_celery_app
 from celery_wire.cli.daemon import daemon_options
 from celery_wire.cli.logs import log_options, set_up_logging
+from celery_wire.cli.names import warn_of_mistyped_queues
 from celery_wire.cli.pidfile import expand_path, holding_pidfile
 from celery_wire.client.app import App
 from celery_wire.worker import run_worker
@@ -40,6 +41,9 @@ _SETTINGS = (
     click.option("--time-limit", "task_time_limit", type=_SECONDS, metavar="SECONDS"),
     click.option("--soft-time-limit", "task_soft_time_limit", type=_SECONDS, metavar="SECONDS"),
     click.option("--health-file", "worker_health_file", metavar="PATH", help="See `health`."),
+    click.option(
+        "--http", "worker_http", metavar="HOST:PORT", help="Serve /live, /ready and /metrics."
+    ),
 )
 _HEALTH_VARIABLE = "CELERY_WIRE_WORKER_HEALTH_FILE"
 
@@ -127,6 +131,7 @@ def worker(
     set_up_logging(app, node, loglevel, logfile, log_format)
     has_banner = log_format == "text" and not click.get_current_context().obj.quiet
     names = consumed_queues(app, split_names(queues), split_names(exclude_queues))
+    warn_of_mistyped_queues(app, names)
     with holding_pidfile(expand_path(pidfile, node) if pidfile else None):
         if purge:
             click.echo(f"Deleted {app.control.purge(names)} tasks.", err=True)
@@ -167,7 +172,7 @@ def run(program: str, words: Sequence[str]) -> None:
 @click.command()
 @click.argument("health_file", type=click.Path(path_type=Path), envvar=_HEALTH_VARIABLE)
 def health(health_file: Path) -> None:
-    """Exit with status 0 only while the worker with this --health-file is consuming."""
+    """Exit with status 0 only while the worker with this --health-file is ready for tasks."""
     if cause := why_unhealthy(health_file):
         raise click.ClickException(cause)
     click.echo("consuming")

@@ -38,6 +38,11 @@ class CeleryApp(App):
         is_disabled = isinstance(self.celery.backend, DisabledBackend)
         return None if is_disabled else CeleryBackend(self.celery)
 
+    @property
+    def task_names(self) -> list[str]:
+        import_modules(self.celery)
+        return [name for name in self.celery.tasks if not name.startswith("celery.")]
+
     def register_tasks_of(self, module: ModuleType | None) -> None:
         """Celery has registered those of every module already."""
         for name, theirs in self.celery.tasks.items():

@@ -4,6 +4,7 @@ Each backend has errors of its own, so none is judged by its class. After an err
 record. If that fails too, the backend is at fault, and we wait for as long as it takes.
 """
 
+import mmap
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,12 +21,12 @@ from redis.exceptions import NoScriptError
 from celery_wire.brokers.urls import redact
 from celery_wire.errors import BackendUnavailable, DecodeError
 from celery_wire.outage import Outage
+from celery_wire.protocol.results import PROBE_ID
 from celery_wire.protocol.text import shorten
 from celery_wire.worker.pool.child.base import time_limits_paused
 
 T = TypeVar("T")
 
-_PROBE_ID = "celery-wire.probe"
 # A backend that is nearly full can take a probe and refuse the next write. So a call counts as
 # refused for good only after this many failures in a row, each followed by a probe that works.
 _REFUSALS_ALLOWED = 10
@@ -45,6 +46,13 @@ _NO_OUTAGE = (
 )
 
 _outage = Outage("result backend")
+# When any process of this worker last found the backend out of order. They all share this memory.
+_failed_at = memoryview(mmap.mmap(-1, 8)).cast("d")
+
+
+def has_outage() -> bool:
+    """Whether a process of this worker is waiting for the backend. Each tries once a second."""
+    return bool(_failed_at[0]) and time.monotonic() - _failed_at[0] < 3
 
 
 @contextmanager
@@ -70,7 +78,7 @@ def call_until_answered(backend: Any, call: Callable[[], T], writes: bool) -> T:
                 raise
             with time_limits_paused():
                 if not _works(backend, error, writes):
-                    refusals = 0
+                    refusals, _failed_at[0] = 0, time.monotonic()
                     _outage.failed(_unavailable(backend, error))
                     time.sleep(_outage.pause)
                 elif (refusals := refusals + 1) < _REFUSALS_ALLOWED:
@@ -105,10 +113,10 @@ def _works(backend: Any, error: Exception, writes: bool) -> bool:
     kind = type(backend)
     try:
         if writes:
-            kind.store_result(backend, _PROBE_ID, None, "PROBE")
-            kind.forget(backend, _PROBE_ID)
+            kind.store_result(backend, PROBE_ID, None, "PROBE")
+            kind.forget(backend, PROBE_ID)
         else:
-            kind.get_task_meta(backend, _PROBE_ID, cache=False)
+            kind.get_task_meta(backend, PROBE_ID, cache=False)
     except Exception as probe_error:
         return not _may_pass(probe_error)
     return True

@@ -12,6 +12,7 @@ from celery.worker import state
 from kombu import serialization
 
 from celery_wire.client.app import App
+from celery_wire.client.masking import masked
 from celery_wire.compat.celery import children, decoding
 from celery_wire.compat.celery.logs import log_as_celery
 from celery_wire.compat.celery.service import panel
@@ -30,7 +31,6 @@ from celery_wire.errors import (
 from celery_wire.protocol.intake import Intake, full_intake, quick_intake
 from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.policy import Policy
-from celery_wire.worker.control.inspect import masked
 from celery_wire.worker.core import reports
 from celery_wire.worker.core.actions import Disposition
 from celery_wire.worker.core.state import Claim

@@ -97,6 +97,11 @@ def _after_its_state(retry: Callable[..., Any]) -> Callable[..., Any]:
         outbox, throws = Outbox.current(), kwargs.get("throw", args[4] if args[4:] else True)
         if outbox and outbox.has_store and throws and outbox.held is None:
             outbox.held = []
+        # Celery's retry would show, in the next attempt's headers, what these have hidden.
+        for position, name in enumerate(("args", "kwargs"), 1):
+            shown = getattr(args[0].request, f"{name}repr", None)
+            if shown and not args[position:] and kwargs.get(name) is None:
+                kwargs.setdefault(f"{name}repr", shown)
         return retry(*args, **kwargs)
 
     return call

@@ -19,12 +19,13 @@ from celery.backends.redis import RedisBackend
 from kombu import exceptions as kombu_errors
 
 from celery_wire.compat.celery import decoding
-from celery_wire.compat.celery.backend_outages import reachable
+from celery_wire.compat.celery.backend_outages import has_outage, reachable
 from celery_wire.compat.celery.outbox import Outbox, forget_saved
 from celery_wire.compat.celery.relay import Relay, RelayClient
 from celery_wire.compat.celery.request_fields import request_fields
 from celery_wire.compat.celery.waiting_backend import counts_a_member_once
 from celery_wire.errors import (
+    BackendUnavailable,
     DecodeError,
     EncodeError,
     SendRefused,
@@ -35,7 +36,7 @@ from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.intake import with_body
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.results import Record
+from celery_wire.protocol.results import PROBE_ID, Record
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.effects import Effects, unpack
@@ -93,6 +94,12 @@ class CeleryOutcomeStore:
     async def mark_revoked(self, task_ids: Sequence[str]) -> None:
         if self._can_read:
             await self._call("mark_revoked", task_ids)
+
+    async def probe(self) -> None:
+        # A backend can answer reads and refuse writes, which only a task's process then notices.
+        if has_outage():
+            raise BackendUnavailable("a task waits to store its outcome")
+        await self.have_succeeded([PROBE_ID])
 
     def close(self) -> None:
         self._relay.close()

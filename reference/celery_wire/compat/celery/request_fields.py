@@ -4,6 +4,7 @@ from typing import Any
 
 from kombu.message import Message
 
+from celery_wire.protocol.headers import SENT_HEADER
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.task import TaskMessage, protocol_2
 from celery_wire.protocol.task_reader import KNOWN_HEADERS
@@ -53,7 +54,9 @@ def _headers(task: TaskMessage, delivery: Delivery | None) -> dict[str, Any]:
     else:
         headers = {k: v for k, v in given.items() if not str(k).startswith("celery-wire-")}
         _drop_traces_of_parking(headers)
-    headers.pop("redelivered", None)  # A retry would copy it.
+    # A retry would copy these.
+    headers.pop("redelivered", None)
+    headers.pop(SENT_HEADER, None)
     # As we have read them. A producer can give a UUID, or a number as text.
     headers["id"], headers["retries"] = task.id, task.retries
     return headers

@@ -11,6 +11,7 @@ from celery_wire.compat.celery.execution import CeleryExecutor
 from celery_wire.compat.celery.extensions import CeleryExtensions, starts_things
 from celery_wire.compat.celery.outcomes import BackendCalls, CeleryOutcomeStore
 from celery_wire.compat.celery.relay import Relay
+from celery_wire.compat.celery.service import panel
 from celery_wire.compat.celery.service.calls import ServiceCalls
 from celery_wire.protocol.policy import Policy
 from celery_wire.worker.extensions import Extensions
@@ -33,6 +34,7 @@ class CeleryRuntime:
         self._relay = Relay(app.broker if is_on_redis else None)
         self._calls = ServiceCalls(worker, app)
         interception.install(self._celery)
+        panel.hide_beat_arguments()
         app.on_worker_ready(partial(routing.declare_delayed_delivery, self._celery))
         app.on_worker_stop(self._calls.stop)
 

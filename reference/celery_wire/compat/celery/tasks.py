@@ -51,4 +51,6 @@ def _options(task: Any) -> Any:
         options[name] = getattr(options[name], "name", options[name])
     if task.rate_limit and not task.app.conf.worker_disable_rate_limits:
         options["rate_limit"] = task.rate_limit
+    if hasattr(task, "keep_failed"):  # Celery makes an attribute of any option.
+        options["keep_failed"] = bool(task.keep_failed)
     return options | {"acks_late": bool(task.acks_late), "ignore_result": task.ignore_result}

@@ -78,6 +78,13 @@ class CancelConsumer(Arguments, frozen=True):
     queue: Name
 
 
+class Pause(Arguments, frozen=True):
+    """The arguments of our own command, with which a pause that is on record takes effect."""
+
+    queue: Name
+    paused: bool
+
+
 class Resize(Arguments, frozen=True):
     """The arguments of `pool_grow` and `pool_shrink`."""
 
@@ -114,6 +121,7 @@ class QueryTask(Arguments, frozen=True):
     """The arguments of `query_task`."""
 
     ids: Ids
+    safe: bool | None = False
 
 
 class Hello(Arguments, frozen=True):
@@ -156,6 +164,8 @@ INSPECT: dict[str, type[Arguments]] = {
     "clock": Arguments,
     "hello": Hello,
 }
+# Celery's workers would log an error for it, so it is addressed to a name that only ours take.
+PAUSE, OUR_WORKERS = "celery-wire.pause", "celery-wire@*"
 _TAKE_IDS = ("revoke", "terminate", "query_task")
 
 

@@ -21,11 +21,11 @@ from celery_wire.protocol import encoding, results
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.exceptions import read_exception, write_exception, write_failure
+from celery_wire.protocol.headers import FAILURE_HEADER
 from celery_wire.protocol.options import MessageBuilder
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Record, Result
 from celery_wire.protocol.routing import Send
-from celery_wire.protocol.safety.headers import FAILURE_HEADER
 from celery_wire.protocol.task import SignatureFields, TaskMessage
 from celery_wire.protocol.text import brief, shorten
 from celery_wire.protocol.workflows import steps

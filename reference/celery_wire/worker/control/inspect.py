@@ -1,7 +1,8 @@
 """The commands that ask what a worker is doing (CTRL-023 to CTRL-031), with Celery's fields."""
 
+import heapq
+import itertools
 import platform
-import re
 import resource
 import time
 from datetime import UTC, datetime
@@ -12,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from msgspec import structs
 
-from celery_wire.brokers.urls import redact, split_urls
+from celery_wire.brokers.urls import split_urls
+from celery_wire.client.masking import masked
 from celery_wire.client.request import describe_delivery
 from celery_wire.protocol.control import commands
 from celery_wire.protocol.control.commands import listed
@@ -25,7 +27,8 @@ from celery_wire.worker.core.scheduled import CAPACITY, Scheduled, ScheduledTask
 from celery_wire.worker.core.state import Claim, State
 from celery_wire.worker.target import Target
 
-_SECRET_NAME = re.compile(r"(?i)pass|secret|token|auth|credential|signature|(?<!routing_)key$")
+# A listing of parked tasks stops after this many bytes (SAFE-016).
+_MOST_BYTES_LISTED = 16 * 2**20
 # `scheduled` carries the priority of Celery's timer, which is always this.
 _TIMER_PRIORITY = 6
 # Once one answer has decoded this many bytes of bodies, it shows the rest as display text.
@@ -63,12 +66,13 @@ class Inspections:
     async def query_task(self, arguments: commands.QueryTask) -> dict[str, list[Any]]:
         core, ids = self._worker.core, set(listed(arguments.ids))
         found = {
-            each.task.id: ["scheduled", self._describe(each.delivery, each.task)]
+            each.task.id: ["scheduled", self._describe(each.delivery, each.task, arguments.safe)]
             for each in await self._parked()
             if each.task.id in ids
         }
         for state, claims in {"reserved": core.unstarted, "active": core.running}.items():
-            described = self._describe_claims([each for each in claims if each.task.id in ids])
+            asked_for = [each for each in claims if each.task.id in ids]
+            described = self._describe_claims(asked_for, arguments.safe)
             found |= {request["id"]: [state, request] for request in described}
         return found
 
@@ -91,7 +95,10 @@ class Inspections:
         return lines
 
     def active_queues(self, _: commands.Arguments) -> list[dict[str, Any]]:
-        return [_describe_queue(queue) for queue in self._worker.connection.queues]
+        connection = self._worker.connection
+        return [
+            _describe_queue(q) | {"paused": q.name in connection.paused} for q in connection.queues
+        ]
 
     def clock(self, _: commands.Arguments) -> dict[str, int]:
         return {"clock": self._worker.app.clock.value}
@@ -145,14 +152,17 @@ class Inspections:
         queues = [queue.name for queue in worker.connection.queues]
 
         def read() -> list[ScheduledTask]:
-            scheduled = Scheduled(limits)
-            for due, delivery in admin.soonest_parked(queues, CAPACITY):
+            scheduled, budget = Scheduled(limits), _MOST_BYTES_LISTED
+            soonest = heapq.merge(*map(admin.parked, queues), key=lambda each: each[0])
+            for due, delivery in itertools.islice(soonest, CAPACITY):
                 intake = quick_intake(delivery, limits) or full_intake(delivery, limits)
                 if not intake.error:
                     scheduled.add(delivery, intake.task, due)
+                if (budget := budget - delivery.size) < 0:
+                    break
             return scheduled.entries(time.time())
 
-        if admin.lists_parked:
+        if admin.lists_tasks:
             return await worker.offload(read)
         return worker.core.scheduled.entries(time.time())
 
@@ -190,19 +200,6 @@ class Inspections:
             "delivery_info": describe_delivery(delivery),
             "worker_pid": None,
         }
-
-
-def masked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            name: "********"
-            if _SECRET_NAME.search(str(name)) and not isinstance(inner, dict)
-            else masked(inner)
-            for name, inner in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [masked(inner) for inner in value]
-    return redact(value) if isinstance(value, str) and "://" in value else value
 
 
 def _describe_queue(queue: Queue) -> dict[str, Any]:

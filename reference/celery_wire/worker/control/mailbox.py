@@ -14,7 +14,7 @@ from msgspec import structs
 
 from celery_wire.brokers.nonblocking import AsyncBroker, BroadcastListener
 from celery_wire.client.app import App
-from celery_wire.concurrency import Background, first_of
+from celery_wire.concurrency import Background, all_of, first_of
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable, CeleryWireError
 from celery_wire.outage import Outage
 from celery_wire.protocol import encoding, envelope, intake
@@ -25,6 +25,7 @@ from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.text import brief
 from celery_wire.worker.extensions import Extensions
 from celery_wire.worker.facilities import Facilities
+from celery_wire.worker.io.pauses import PauseSync
 from celery_wire.worker.io.revocations import RevocationSync
 from celery_wire.worker.options import WorkerOptions
 from celery_wire.worker.service.hooks import CUSTOM_COMMAND, CommandFailed
@@ -52,6 +53,7 @@ class Mailbox:
         hostname: str,
         broker: AsyncBroker,
         revocations: RevocationSync,
+        pauses: PauseSync,
         handlers: Mapping[str, Handler],
         using: Facilities,
         extensions: Extensions,
@@ -63,6 +65,7 @@ class Mailbox:
         self._broker = broker
         self._exchange = requests.control_exchange(app.conf.control_exchange)
         self._revocations = revocations
+        self._pauses = pauses
         self._handlers = handlers
         self._offload = using.offload
         self._call_service = using.call_service
@@ -73,7 +76,7 @@ class Mailbox:
         self._outage = Outage("broker")
 
     async def open(self) -> None:
-        """Return once no revoke can be missed. From then on it reconnects by itself."""
+        """Return once no revoke or pause can be missed. From then on it reconnects by itself."""
         self.close()
         opened: asyncio.Future[None] = asyncio.Future()
         self._listening.start(self._listen_for_ever(opened))
@@ -104,13 +107,14 @@ class Mailbox:
                 await asyncio.sleep(self._outage.pause)
 
     async def _listen(self, opened: asyncio.Future[None]) -> None:
-        # In this order, so that every revoke is either heard or already on record.
+        # In this order, so that every revoke and every pause is either heard or already on record.
         takes_commands = self._options.takes_commands
         peers = await self._count_peers() if takes_commands and self._options.says_hello else 0
         listener = await self._subscribe() if takes_commands else None
 
         async def catch_up() -> None:
-            await self._revocations.load(self._hostname, peers if listener else 0)
+            revokes = self._revocations.load(self._hostname, peers if listener else 0)
+            await all_of(revokes, self._pauses.load())
             self._outage.ended()
             if not opened.done():
                 opened.set_result(None)
@@ -171,6 +175,10 @@ class Mailbox:
         return await self._reply(command, value, serializer, content_type)
 
     async def _run(self, method: Any, given: Any, serializer: str) -> Any:
+        if method == commands.PAUSE:
+            pause = commands.read_arguments(method, given, commands.Pause)
+            self._pauses.heard(pause.queue, pause.paused)
+            return {"ok": "paused" if pause.paused else "resumed"}
         if isinstance(method, str) and method in self._extensions.commands:
             await self._extensions.before_command()
             encoded = await self._call_service(CUSTOM_COMMAND, method, given, serializer)
@@ -211,7 +219,7 @@ class Mailbox:
 def _is_for(command: Command, node: str) -> bool:
     """A pattern can backtrack for hours, and only a signal interrupts that (CTRL-010)."""
     if not command.pattern:
-        return command.is_for(node)
+        return command.is_for(node) or command.is_for(commands.OUR_WORKERS)
 
     def give_up(*_: object) -> NoReturn:
         raise ValueError("invalid pattern: it takes too long to match")

@@ -7,7 +7,7 @@ actions. Every delivery that comes in leaves through exactly one settlement (LIF
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from msgspec import structs
@@ -20,11 +20,11 @@ from celery_wire.errors import (
     WorkerLostError,
 )
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.headers import SEEN_HEADER
 from celery_wire.protocol.intake import Intake, quick_intake
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.safety.attempts import message_key
-from celery_wire.protocol.safety.headers import SEEN_HEADER
 from celery_wire.protocol.safety.revocation import REVOKE_LIFETIME, Revocation
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.outcomes import Outcome
@@ -64,7 +64,9 @@ class Core:
         self.scheduled = Scheduled(limits)
         # How often each task has started, by name.
         self.starts: Counter[str] = Counter()
+        self.settlements = 0
         self.stopping = False
+        self.paused: Set[str] = frozenset()
         self._limits = limits
         self._attempts = AttemptPolicy(max_attempts)
         self._rate_limiter = RateLimiter()
@@ -102,6 +104,11 @@ class Core:
         return any(c.at_most_once and c.outcome for c in self._index.by_state[State.SETTLING])
 
     @property
+    def unsettled_outcome(self) -> Claim | None:
+        """The task that has waited longest for its outcome to be stored."""
+        return next((c for c in self._index.by_state[State.SETTLING] if c.outcome), None)
+
+    @property
     def has_batches(self) -> bool:
         return bool(self._index.by_state[State.BATCHED])
 
@@ -128,7 +135,7 @@ class Core:
 
     def received(self, delivery: Delivery, now: float, needs_child: bool = False) -> list[Action]:
         claim = Claim(delivery, next(self._numbers), now)
-        if self.stopping:
+        if self.stopping or (self.paused and self._is_paused(claim)):
             self._apply(claim, Event.UNWANTED)
         elif not needs_child and (intake := quick_intake(delivery, self._limits)):
             self._admit(claim, intake, now)
@@ -182,6 +189,7 @@ class Core:
     def settled(self, claim: Claim, disposition: Disposition) -> list[Action]:
         self._apply(claim, Event.SETTLED)
         self._continuing.discard(claim)
+        self.settlements += 1
         return [(_SETTLED[disposition], claim)]
 
     # Inputs from the pool
@@ -329,12 +337,23 @@ class Core:
                 self._apply(claim, Event.UNWANTED)
         return self._take_actions()
 
+    def pause(self, queues: Set[str]) -> list[Action]:
+        """Start no task of these queues, until they are left out of a later call."""
+        self.paused = queues
+        for claim in filter(self._is_paused, self._index.in_states(*_UNSTARTED)):
+            self._apply(claim, Event.UNWANTED)
+        return self._take_actions()
+
     def stop(self) -> list[Action]:
         """Start nothing more, and restore at once what has not started (SAFE-004)."""
         self.stopping = True
         return self.restore_unstarted()
 
     # Working out the event
+
+    def _is_paused(self, claim: Claim) -> bool:
+        # A task that was cut off will not start, and its caller should not wait to hear so.
+        return claim.delivery.queue in self.paused and not claim.delivery.cut_off
 
     def _admit(self, claim: Claim, intake: Intake, now: float) -> None:
         delivery, claim.task = claim.delivery, (task := intake.task)
@@ -466,7 +485,7 @@ class Core:
 
     def _reserve_again(self, claim: Claim, event: Event) -> None:
         self._apply(claim, event)
-        if self.stopping:
+        if self.stopping or self._is_paused(claim):
             self._apply(claim, Event.UNWANTED)
 
     def _park(self, claim: Claim, event: Event, parking: ParkUntil) -> None:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from celery_wire.protocol.safety.headers import START_AT_HEADER
+from celery_wire.protocol.headers import START_AT_HEADER
 from celery_wire.worker.core.state import Claim, ParkUntil
 
 # A wait of up to this many seconds is spent in the worker, since parking is no more exact.

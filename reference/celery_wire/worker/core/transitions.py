@@ -49,7 +49,7 @@ class Event(StrEnum):
     KILLED = "a cold shutdown has killed it"
     TERMINATE = "a revoke asks to terminate it"
     TERMINATED = "it ended without success"
-    UNWANTED = "the worker stops, is disconnected or holds too much"
+    UNWANTED = "the worker stops, is disconnected or holds too much, or its queue is paused"
     REFUSED = "a write is refused for 5 s"
     SETTLED = "the broker has been told"
 

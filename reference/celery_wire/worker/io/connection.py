@@ -1,7 +1,7 @@
 """Keeping the consumer connected and subscribed (SAFE-023)."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
@@ -10,6 +10,9 @@ from celery_wire.concurrency import first_of
 from celery_wire.errors import BrokerMisconfigured, BrokerUnavailable, CeleryWireError
 from celery_wire.outage import Outage
 from celery_wire.protocol.routing import Queue, cut_off_queue
+
+# Seconds between declarations of a paused queue, which a policy could otherwise expire as unused.
+_DECLARE_INTERVAL = 4
 
 
 class ConnectionListener(Protocol):
@@ -35,6 +38,8 @@ class ConsumerConnection:
     ) -> None:
         self.is_up = False
         self.queues: list[Queue] = []
+        self.paused: Set[str] = frozenset()
+        self.losses = 0
         self.limit = PrefetchLimit(0)
         # Whether the app has at-most-once tasks, for which the cut-off queues are consumed too.
         self.at_most_once = False
@@ -62,6 +67,7 @@ class ConsumerConnection:
                     or self._outage.seconds >= self._startup_timeout
                 ):
                     raise
+                self.losses += self.is_up
                 self.is_up, self._declared, self._subscribed = False, {}, []
                 self._outage.failed(error)
                 self._listener.connection_lost()
@@ -81,6 +87,10 @@ class ConsumerConnection:
             self.queues = [queue for queue in self.queues if queue.name != name]
             self._declared.pop(name, None)  # A temporary queue ends with its consumer.
             self._subscribe()
+
+    def pause(self, queues: Set[str]) -> None:
+        self.paused = queues
+        self._subscribe()
 
     def set_limit(self, limit: PrefetchLimit) -> None:
         if limit != self.limit and not self._is_stopped:
@@ -103,7 +113,10 @@ class ConsumerConnection:
             self.is_up = True
             self._subscribe()
         self._listener.consuming()
-        await asyncio.Future()  # Until the consumer loses its connection.
+        while True:  # Until the consumer loses its connection.
+            await asyncio.sleep(_DECLARE_INTERVAL)
+            if paused := [queue for queue in self.queues if queue.name in self.paused]:
+                await self._consumer.declare(paused)
 
     def _with_cut_off(self, queues: Sequence[Queue]) -> list[Queue]:
         return [*queues, *(cut_off_queue(queue.name) for queue in queues if self.at_most_once)]
@@ -116,5 +129,6 @@ class ConsumerConnection:
     def _subscribe(self) -> None:
         if self.is_up:
             wanted = [] if self._is_stopped else self._with_cut_off(self.queues)
-            self._subscribed = [queue for queue in wanted if queue.name in self._declared]
+            consumed = self._declared.keys() - self.paused
+            self._subscribed = [queue for queue in wanted if queue.name in consumed]
             self._consumer.subscribe(self._subscribed, self.limit)

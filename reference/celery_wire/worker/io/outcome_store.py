@@ -36,6 +36,9 @@ class OutcomeStore(Protocol):
     async def mark_revoked(self, task_ids: Sequence[str]) -> None:
         """Tell callers at once, unless a task has started or ended (CTRL-034, CTRL-035)."""
 
+    async def probe(self) -> None:
+        """Raises BackendUnavailable if the backend cannot be used now."""
+
     def close(self) -> None: ...
 
 
@@ -80,6 +83,9 @@ class NativeOutcomeStore:
         records = [r for each in task_ids for r in self._outcomes.revoked_elsewhere(each, time())]
         if records:
             await self._backend.store(records, only_waiting=True)
+
+    async def probe(self) -> None:
+        await self._backend.read([results.PROBE_ID])
 
     def close(self) -> None:
         self._backend.close()

@@ -6,18 +6,16 @@ Each settlement is a coroutine, so that their round trips overlap.
 
 import logging
 import math
-import uuid
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from functools import partial
 
 from celery_wire.brokers.nonblocking import Consumer, Parking
 from celery_wire.concurrency import Background
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Record
-from celery_wire.protocol.safety.quarantine import Label
-from celery_wire.protocol.text import printable, shorten
+from celery_wire.protocol.safety.kept import Label
 from celery_wire.worker.core.actions import Disposition, Settle, Store
 from celery_wire.worker.core.state import Claim
 from celery_wire.worker.io.outcome_store import OutcomeStore
@@ -129,14 +127,8 @@ class Settlement:
 
     async def _quarantine(self, claims: Sequence[Claim]) -> None:
         for claim in claims:
-            label = Label(
-                id=uuid.uuid4().hex[:12],
-                reason=_label_text(claim.reason),
-                time=datetime.now(UTC).isoformat(),
-                worker=self._hostname,
-                task_id=_label_text(claim.task.id),
-                task=_label_text(claim.task.name),
-            )
+            task = claim.task
+            label = Label.new(claim.reason, time.time(), self._hostname, task.id, task.name)
             rejected = bool(claim.outcome and claim.outcome.kind == "rejected")
             await self._consumer.quarantine(_deliveries(claim)[-1], label, rejected)
 
@@ -154,7 +146,3 @@ def _only_records(claim: Claim, settle: Settle) -> Sequence[Record] | None:
 def _deliveries(claim: Claim) -> tuple[Delivery, ...]:
     """The last is the one that the broker still counts as ours."""
     return claim.delivery, *claim.duplicates
-
-
-def _label_text(text: str) -> str:
-    return printable(shorten(text, 500))

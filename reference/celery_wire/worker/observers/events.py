@@ -58,8 +58,16 @@ class EventSender:
         self._waiting: deque[Event] = deque(maxlen=_BUFFER_SIZE)
         self._has_events = asyncio.Event()
         self._sending = asyncio.Lock()
+        # For heartbeats, so that a dashboard has these without task events.
+        self._failed = 0
+        self._longest_wait: float | None = None
 
     def task_event(self, report: reports.Report, claim: Claim) -> None:
+        if type(report) is reports.Started:
+            if (since := claim.task.waits_since) and claim.started_at:
+                self._longest_wait = max(self._longest_wait or 0.0, claim.started_at - since)
+        elif type(report) is reports.Failed:
+            self._failed += 1
         if not (self.task_events and (kind := _TYPES.get(type(report)))):
             return
         task = claim.task
@@ -80,11 +88,14 @@ class EventSender:
             freq=self._interval,
             active=len(self._core.running),
             processed=self._core.starts.total(),
+            failed=self._failed,
+            longest_wait=self._longest_wait,
             loadavg=[round(load, 2) for load in os.getloadavg()],
             sw_ident="celery-wire",
             sw_ver=_VERSION,
             sw_sys=platform.system(),
         )
+        self._longest_wait = None
         self._add(event)
 
     async def send_for_ever(self) -> NoReturn:

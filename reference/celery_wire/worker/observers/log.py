@@ -15,7 +15,7 @@ _LINES: dict[type[reports.Report], tuple[int, str]] = {
     reports.Received: (logging.INFO, "received"),
     reports.Started: (logging.DEBUG, "started"),
     reports.SoftLimitPassed: (logging.WARNING, "has passed its soft time limit"),
-    reports.Succeeded: (logging.INFO, "succeeded in %(runtime).3f s: %(result)s"),
+    reports.Succeeded: (logging.INFO, "succeeded in %(runtime).3f s"),
     reports.Retried: (logging.INFO, "will be retried: %(exception)s"),
     reports.Failed: (logging.ERROR, "failed: %(exception)s"),
     reports.Rejected: (logging.WARNING, "rejected its message (requeue: %(requeue)s)"),
@@ -32,8 +32,13 @@ def log_report(report: reports.Report, claim: Claim) -> None:
         return
     level, line = _LINES[type(report)]
     if logger.isEnabledFor(level):
-        if isinstance(report, reports.Failed) and report.traceback:
-            line += "\n%(traceback)s"
         fields = {"task": str(claim), **structs.asdict(report)}
         extra = {"task_id": claim.task.id, "task_name": claim.task.name}
+        if isinstance(report, reports.Failed) and report.traceback:
+            line, extra["traceback"] = f"{line}\n%(traceback)s", report.traceback
+        # A value can be a secret. Handlers such as Sentry's also record a line's fields.
+        if isinstance(report, reports.Succeeded) and logger.isEnabledFor(logging.DEBUG):
+            line += ": %(result)s"
+        else:
+            fields.pop("result", None)
         logger.log(level, f"Task %(task)s {line}", fields, extra=extra)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from celery_wire.brokers.rabbitmq.frames import PROPERTIES_OFFSET, read_properties
 from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing, copied_properties
 from celery_wire.errors import EncodeError
-from celery_wire.protocol.safety.headers import LABEL_HEADER, REMOVED_HEADER
+from celery_wire.protocol.headers import LABEL_HEADER, REMOVED_HEADER
 
 # A longer content header goes in front of the body, since all headers must fit into one frame.
 # A shorter one does not, since the body may be as long as RabbitMQ allows.
@@ -33,6 +33,10 @@ class Entry(Struct, frozen=True):
             return cls(json.dumps({**fields, **size}), content_header + body)
         encoded = {"content_header": base64.b64encode(content_header).decode()}
         return cls(json.dumps({**fields, **encoded}), body)
+
+    @property
+    def size(self) -> int:
+        return len(self.label) + len(self.body)
 
     @property
     def digest(self) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import ExitStack, closing
-from typing import Any
 
 from celery_wire.brokers.base import Decide, Decision
 from celery_wire.brokers.rabbitmq import topology
@@ -15,7 +14,7 @@ from celery_wire.brokers.rabbitmq.quarantine.snapshot import Snapshot
 from celery_wire.brokers.rabbitmq.quarantine.store import Editor, Place, locked, read_entries
 from celery_wire.brokers.rabbitmq.quarantine.version_1 import take_version_1, version_1_queue
 from celery_wire.errors import BrokerBlocked, BrokerUnavailable, SendRefused
-from celery_wire.protocol.safety.quarantine import Label, Quarantined, read_label, write_label
+from celery_wire.protocol.safety.kept import Kept, Label, read_label, write_label
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ def quarantined_copy(queue: str, original: Incoming, label: Label) -> Publicatio
 
 
 class RabbitQuarantine:
-    """What commands do with quarantined messages."""
+    """The KeptStore interface for quarantined messages."""
 
     def __init__(self, address: Address, publisher: Publisher) -> None:
         self._address = address
@@ -46,7 +45,7 @@ class RabbitQuarantine:
             for entry in entries:
                 original, digest = entry.original, entry.digest
                 label = read_label(entry.fields, digest[:12])
-                decision = decide(Quarantined(label, queue, original.body, from_amqp(original)))
+                decision = decide(Kept(label, queue, original.body, from_amqp(original)))
                 if decision is Decision.KEEP:
                     continue
                 if refusal:
@@ -57,7 +56,8 @@ class RabbitQuarantine:
                 # Otherwise another operator was first.
                 if digest in editor.entries:
                     if decision is Decision.REPLAY:
-                        self._publisher.publish([_replay(queue, original)])
+                        copy = Publication.into_existing(queue, replayed_copy(original))
+                        self._publisher.publish([copy])
                     editor.remove(digest)
                     has_dropped |= decision is Decision.DROP
             if editor and (has_dropped or editor.needs_compaction):
@@ -80,15 +80,6 @@ class RabbitQuarantine:
 
 def _place(queue: str) -> Place:
     return Place("quarantined", queue)
-
-
-def _replay(queue: str, original: Incoming) -> Publication:
-    # The queue is not declared: only the app knows its arguments.
-    def bind(channel: Any) -> None:
-        channel.queue_bind(queue, exchange, queue)
-
-    exchange = topology.OWN_EXCHANGE.name
-    return Publication(exchange, queue, replayed_copy(original), needs=[((exchange, queue), bind)])
 
 
 def _compact(editor: Editor, queue: str) -> None:

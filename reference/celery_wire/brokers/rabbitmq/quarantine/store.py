@@ -10,11 +10,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-import amqp
-
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.async_publisher import AsyncPublisher
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.lock import Lock, holding_lock
 from celery_wire.brokers.rabbitmq.messages import Outgoing
 from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.brokers.rabbitmq.publisher import Publisher
@@ -31,9 +30,6 @@ _ARGUMENTS = {"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 3_000
 _LEAST_UNUSED = 2**20
 # Seconds that a compaction waits for writes. The spec fixes it, since writers must agree.
 _LONGEST_WRITE = 5
-# RabbitMQ frees the lock of a host that has been silent for two of these, in seconds.
-_LOCK_HEARTBEAT = 60
-_POLL_SECONDS = 0.2
 _BATCH_BYTES = 2**20
 
 
@@ -87,32 +83,22 @@ def _read(connection: Connection, names: list[str], bookmark: str | None = None)
 @contextmanager
 def locked(address: Address, publisher: Publisher, place: Place) -> Iterator["Editor"]:
     """Waits until no other process edits this place. Workers go on adding to it."""
-    with address.reachable():
-        connection = address.connect(_LOCK_HEARTBEAT)
-    try:
+    with holding_lock(address, place.lock) as lock:
         with address.reachable():
-            editor = Editor(address, publisher, place, connection)
+            editor = Editor(address, publisher, place, lock)
         with closing(editor.entries):
             yield editor
-    finally:
-        connection.shut()
 
 
 class Editor:
     """Removes entries. Its connection has the lock, and so it is the one that deletes streams."""
 
-    def __init__(
-        self, address: Address, publisher: Publisher, place: Place, connection: Connection
-    ) -> None:
+    def __init__(self, address: Address, publisher: Publisher, place: Place, lock: Lock) -> None:
         self._address = address
         self._publisher = publisher
         self._place = place
-        self._connection = connection
-        self._channel = connection.open_channel()
-        if not self._try_to_lock():
-            logger.warning("Waiting for another command that is changing %s", place.stream)
-            while not self._try_to_lock():
-                self._wait(_POLL_SECONDS)
+        self._lock = lock
+        self._channel = lock.connection.open_channel()
         self._was_interrupted = topology.count_messages(self._channel, place.spare) is not None
         self._bind(place.stream)
         if self._was_interrupted:
@@ -157,7 +143,7 @@ class Editor:
         self._append(records.write_bookmark(""))  # A reader would wait for an empty stream.
         # What is sent from now on reaches both. What was sent earlier has arrived after this
         # time, or else is sent again by `append`.
-        self._wait(_LONGEST_WRITE)
+        self._lock.wait(_LONGEST_WRITE)
         with closing(self._read_all()) as entries:
             batch, size = [], 0
             for entry in entries:
@@ -168,16 +154,6 @@ class Editor:
             self._append(*batch)
         self._channel.queue_delete(source)
 
-    def _try_to_lock(self) -> bool:
-        try:
-            arguments = {"x-queue-type": "classic"}
-            self._channel.queue_declare(self._place.lock, exclusive=True, arguments=arguments)
-        except amqp.ResourceLocked:
-            return False
-        # A policy's `expires` would delete a queue that has no consumer.
-        self._connection.open_channel().basic_consume(self._place.lock)
-        return True
-
     def _bind(self, name: str) -> None:
         topology.declare_durable(self._channel, name, _ARGUMENTS)
         topology.declare_exchange(self._channel, topology.OWN_EXCHANGE)
@@ -186,18 +162,8 @@ class Editor:
     def _read_all(self) -> Snapshot:
         bookmark = uuid.uuid4().hex
         self._append(records.write_bookmark(bookmark))
-        return _read(self._connection, [self._place.stream, self._place.spare], bookmark)
+        return _read(self._lock.connection, [self._place.stream, self._place.spare], bookmark)
 
     def _append(self, *messages: Outgoing) -> None:
-        self._keep_lock()
+        self._lock.keep()
         self._publisher.publish([self._place.publication(each) for each in messages])
-
-    def _wait(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            self._keep_lock(_POLL_SECONDS)
-
-    def _keep_lock(self, seconds: float = 0) -> None:
-        """Raises if the connection, and with it the lock, is lost."""
-        self._connection.pump(seconds)
-        self._connection.heartbeat_tick()

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from celery.app import utils
 from celery.utils.collections import AttributeDict
 from celery.utils.functional import pass1
 from celery.worker.control import Panel
 
+from celery_wire.client.masking import without_beat_arguments
 from celery_wire.errors import EncodeError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.text import brief
@@ -22,6 +24,12 @@ DELEGATED = (
     "memsample",
     "memdump",
 )
+
+
+def hide_beat_arguments() -> None:
+    """Both `conf` and `report` pass the settings through this function of Celery's."""
+    censor = utils.filter_hidden_settings
+    utils.filter_hidden_settings = lambda conf: censor(without_beat_arguments(dict(conf)))
 
 
 def own_commands() -> list[str]:

@@ -15,9 +15,9 @@ from celery_wire.compat.celery.request_fields import kombu_message
 from celery_wire.errors import NotRegistered
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.headers import SEEN_HEADER
 from celery_wire.protocol.intake import Intake, full_intake, with_body
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.safety.headers import SEEN_HEADER
 from celery_wire.protocol.task import TaskMessage, protocol_2
 
 # Those that we call. The worker does the work of all other methods in its own way.

@@ -23,9 +23,9 @@ from celery_wire.errors import (
 )
 from celery_wire.protocol import encoding, results
 from celery_wire.protocol.exceptions import read_exception
+from celery_wire.protocol.headers import FAILURE_HEADER
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
-from celery_wire.protocol.safety.headers import FAILURE_HEADER
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief, shorten_middle
 from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, Outcome, Outcomes

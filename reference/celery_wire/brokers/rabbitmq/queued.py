@@ -1,0 +1,75 @@
+"""Dropping some of a queue's messages on RabbitMQ, which shows a message only by delivering it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from celery_wire.brokers.base import DecideQueued, Decision
+from celery_wire.brokers.rabbitmq import topology
+from celery_wire.brokers.rabbitmq.connection import Address, Connection
+from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
+from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.publisher import Publisher
+from celery_wire.protocol.headers import due_now_headers
+from celery_wire.protocol.message import Delivery
+
+_PAGE = 500
+# If nothing arrives for this many seconds, the rest has gone to other consumers.
+_QUIET = 1.0
+
+
+def review(
+    address: Address, publisher: Publisher, name: str, queue: str, decide: DecideQueued
+) -> int:
+    """Go through the messages of `name`, which is `queue` or one of its parking queues.
+
+    Those that are kept stay unacknowledged until the end, and then go back in their order.
+    """
+    if not (count := publisher.on_channel(lambda c: topology.count_messages(c, name))):
+        return 0
+    changed = 0
+    with address.reachable():
+        connection = address.connect()
+        try:
+            for page in _pages(connection, name, count):
+                copies, settled = [], []
+                for message in page:
+                    decision = decide(Delivery(from_amqp(message), queue))
+                    changed += decision is not Decision.KEEP
+                    if decision is Decision.REPLAY:
+                        copies.append(_copy(queue, message, due_now_headers()))
+                    # A quorum queue drops a message that is returned too often. A copy starts anew.
+                    elif decision is Decision.KEEP and name == queue and _was_returned(message):
+                        copies.append(_copy(queue, message, {}))
+                    elif decision is Decision.KEEP:
+                        continue
+                    settled.append(message)
+                publisher.publish(copies)
+                for message in settled:
+                    message.channel.basic_ack(message.delivery_tag)
+        finally:
+            connection.shut()
+    return changed
+
+
+def _pages(connection: Connection, name: str, count: int) -> Iterator[list[Any]]:
+    """Each page has a consumer of its own, as what is kept would use up one consumer's prefetch."""
+    channel = connection.open_channel()
+    while count > 0:
+        page: list[Any] = []
+        wanted = min(count, _PAGE)
+        channel.basic_qos(0, wanted, False)
+        tag = channel.basic_consume(name, callback=page.append)
+        while len(page) < wanted and connection.pump(_QUIET):
+            pass
+        channel.basic_cancel(tag)
+        yield page
+        count = count - wanted if len(page) == wanted else 0
+
+
+def _was_returned(message: Any) -> bool:
+    return bool((message.headers or {}).get("x-delivery-count"))
+
+
+def _copy(queue: str, message: Any, headers: dict[str, Any]) -> Publication:
+    copy = Outgoing.of(message.body or b"", copied_properties(message, headers))
+    return Publication.into_existing(queue, copy)
