@@ -10,6 +10,17 @@ from redis.exceptions import NoScriptError, OutOfMemoryError
 # A full Redis lets a script go on once it has written anything. This write changes nothing.
 _WHEN_FULL = "redis.pcall('HDEL', KEYS[1], '')\n"
 _ANY_COMMAND = _WHEN_FULL + "return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))"
+# A transaction as one script. Each command is its number of words, and then those words.
+_TRANSACTION = (
+    _WHEN_FULL
+    + """
+local replies, first = {}, 1
+while ARGV[first] do
+    local last = first + ARGV[first]
+    replies[#replies + 1], first = redis.call(unpack(ARGV, first + 1, last)), last + 1
+end
+return replies"""
+)
 _CHORD_SCRIPTS = ("part_return", "claim_extend", "cleanup")
 
 Call = Callable[..., Any]
@@ -47,7 +58,10 @@ def adapt_client(backend: Any, is_ours: Callable[[], bool], around: Callable[[Ca
         except OutOfMemoryError:
             if not is_broker:
                 raise
-            return [command(*words, **options) for words, options in commands]
+            # In one step, or two members that end together could both find their chord complete.
+            keys = [words[1] for words, _ in commands]
+            values = [each for words, _ in commands for each in (len(words), *words)]
+            return plain_command("EVAL", _TRANSACTION, len(keys), *keys, *values)
 
     def pipeline(*args: Any, **kwargs: Any) -> Any:
         pipe = plain_pipeline(*args, **kwargs)
