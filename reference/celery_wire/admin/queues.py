@@ -39,8 +39,7 @@ def known_queues(app: BaseApp, answers: Answers | None = None) -> list[str]:
 
 
 def queue_rows(app: BaseApp, names: Sequence[str], answers: Answers) -> list[QueueRow]:
-    admin = app.broker.admin
-    figures, paused, now = admin.survey(names), admin.paused(), time.time()
+    figures, now = app.broker.admin.survey(names), time.time()
     running: Counter[str] = Counter()
     listed: Counter[str] = Counter()
     for worker in answers.workers:
@@ -59,7 +58,7 @@ def queue_rows(app: BaseApp, names: Sequence[str], answers: Answers) -> list[Que
         figure = running[name] if is_told else None
         oldest = _oldest_seconds(each, app.limits, now)
         counts = each.parked, each.failed, each.quarantined
-        rows.append(QueueRow(name, each.ready, figure, held, *counts, oldest, name in paused))
+        rows.append(QueueRow(name, each.ready, figure, held, *counts, oldest, each.is_paused))
     return rows
 
 

@@ -78,6 +78,7 @@ class QueueFigures(Counts, frozen=True):
     """All that the broker itself can tell of one queue. None stands for what it cannot."""
 
     failed: int
+    is_paused: bool
     # Claimed by any worker, alive or not, and not parked.
     held: int | None
     # The ready messages that will be delivered first. Empty if there are none, or none can be read.

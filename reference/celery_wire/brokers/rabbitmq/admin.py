@@ -83,12 +83,11 @@ class RabbitAdmin:
         return sum(queued.review(self._address, self._publisher, n, queue, decide) for n in names)
 
     def paused(self) -> set[str]:
-        if not self.exists(topology.PAUSED_STREAM[0]):
-            return set()
         return on_any_node(self._address, read_paused)
 
     def set_paused(self, queue: str, is_paused: bool) -> None:
         self._publisher.publish([pause_record(queue, is_paused)])
+        self._survey.forget()
 
     def unpark(self, queue: str) -> int:
         moved = 0

@@ -12,6 +12,7 @@ from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Connection
 from celery_wire.brokers.rabbitmq.failed import RabbitFailed
 from celery_wire.brokers.rabbitmq.parking_queues import parking_queues_of, read_parking_record
+from celery_wire.brokers.rabbitmq.pauses import read_paused
 from celery_wire.brokers.rabbitmq.quarantine.version_1 import version_1_queue
 from celery_wire.brokers.rabbitmq.stream_reader import read_stream
 from celery_wire.protocol.routing import cut_off_queue
@@ -44,7 +45,8 @@ class Survey:
             self._written, self._absent_until = written, {}
         records = [record for body in parking if (record := read_parking_record(body))]
         in_use = {record.parking_queue for record in records if record.until > time.time()}
-        figures = {}
+        has_pauses = self._look(channel, topology.PAUSED_STREAM[0], _SOON)
+        paused, figures = read_paused(connection) if has_pauses else set(), {}
         for queue in queues:
             own = self._look(channel, queue, _SOON)
             parked = (
@@ -58,12 +60,17 @@ class Survey:
                 parked=sum(each.message_count for each in parked if each),
                 quarantined=self._count_quarantined(channel, queue),
                 failed=len(self._failed.read(queue, connection)) if has_failed else 0,
+                is_paused=queue in paused,
                 held=None,
                 first=[],
                 cut_off=cut_off.message_count if cut_off else None,
                 consumers=own.consumer_count if own else 0,
             )
         return figures
+
+    def forget(self) -> None:
+        """This process has changed something."""
+        self._absent_until, self._quarantined = {}, {}
 
     def _records(self, connection: Connection, stream: str) -> list[bytes]:
         if not self._look(connection.open_channel(), stream, _SOON):

@@ -61,7 +61,7 @@ class RedisAdmin(QueuedMessages):
         return Counts(sum(lengths[::2]), sum(lengths[1::2]), quarantined)
 
     def survey(self, queues: Sequence[str]) -> dict[str, QueueFigures]:
-        claims, figures = count_claims(self._server, self._keys), {}
+        claims, paused, figures = count_claims(self._server, self._keys), self.paused(), {}
         for queue in queues:
             counts, cut_off = self.counts(queue), cut_off_queue(queue).name
             with self._server.reachable():
@@ -69,6 +69,7 @@ class RedisAdmin(QueuedMessages):
             figures[queue] = QueueFigures(
                 **structs.asdict(counts),
                 failed=self.failed.count(queue),
+                is_paused=queue in paused,
                 held=None if claims is None else claims[queue] + claims[cut_off] + lost,
                 first=self._first(queue) if counts.ready else [],
                 cut_off=lost,
