@@ -71,6 +71,8 @@ def read_report(data: bytes) -> dict[str, Any]:
 
     A report of spec 1.0 does not say how much was run, so `selection` and `applicable` are None.
     """
+    if not data.strip():
+        raise ValueError("it is empty, so the run ended before it could write one")
     first = VERSIONS[0]
     try:
         report: dict[str, Any] = {"spec_version": first, "selection": None} | json.loads(data)
@@ -85,6 +87,6 @@ def read_report(data: bytes) -> dict[str, Any]:
         ]
         for requirement in report["requirements"].values():
             requirement.setdefault("version", first)
-    except (KeyError, TypeError, AttributeError):
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError, UnicodeDecodeError):
         raise ValueError("it is not a report that --report-json wrote") from None
     return report

@@ -63,3 +63,13 @@ def test_what_is_no_report_gets_an_error_and_no_file(run, tmp_path):
     done = badge(run, f"--output={tmp_path / 'badge.svg'}")
     assert (done.exit_code, list(tmp_path.iterdir())) == (1, [])
     assert "Error: cannot read" in done.output
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"", "it is empty"), (b"<html>", "it is not a report"), (b"\xff", "it is not a report")],
+)
+def test_a_file_without_json_is_explained_in_words(content, words):
+    done = CliRunner().invoke(main, ["badge", "-"], input=content)
+    assert done.exit_code == 1
+    assert f"cannot read the report: {words}" in done.output

@@ -36,7 +36,7 @@ def test_an_old_report_fits_the_schema_and_opens_whole():
 
 @pytest.mark.parametrize("data", [b"", b"[]", b"{}", b'{"format": 2}', b'{"format": 1}'])
 def test_other_bytes_are_no_report(data):
-    with pytest.raises(ValueError, match=r"Expecting value|not a report|format is 2"):
+    with pytest.raises(ValueError, match=r"is empty|not a report|format is 2"):
         read_report(data)
 
 
