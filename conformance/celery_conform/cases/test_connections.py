@@ -38,6 +38,39 @@ def test_logs_in_to_consume(harness):
         harness.worker(namespace=namespace).send().runs()
 
 
+@contextmanager
+def with_password(harness, setting, results=None):
+    """A namespace whose Redis URL in that setting has the form `redis://:password@host`."""
+    namespace = harness.namespace(results)
+    proxy = harness.add_password(namespace, setting)
+    yield namespace
+    assert proxy.logins, "a login with the URL's password, as the user default"
+
+
+@checks("REDIS-021")
+def test_logs_in_with_a_password_alone_to_send(harness):
+    with with_password(harness, "broker_url") as namespace:
+        assert b"marker" in harness.producer(namespace=namespace).send("marker").body
+
+
+@checks("REDIS-022")
+def test_logs_in_with_a_password_alone_to_consume(harness):
+    with with_password(harness, "broker_url") as namespace:
+        harness.worker(namespace=namespace).send().runs()
+
+
+@checks("RESULT-038")
+def test_logs_in_to_store_a_result(harness):
+    with with_password(harness, "result_backend", "redis") as namespace:
+        harness.worker(namespace=namespace).send().result()
+
+
+@checks("RESULT-039")
+def test_logs_in_to_read_a_result(harness):
+    with with_password(harness, "result_backend", "redis") as namespace:
+        assert harness.reader(namespace=namespace).outcome("SUCCESS", 5) == {"value": 5}
+
+
 @checks("LIFE-034")
 def test_resumes_or_exits_when_its_connections_are_closed(harness):
     namespace = harness.namespace()

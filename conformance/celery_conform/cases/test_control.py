@@ -44,6 +44,7 @@ def test_declares_the_exchanges(harness):
 def test_answers_a_ping_once(node):
     node.listens()
     request = node.broadcast(node.request("ping"))
+    node.answer_to(request)
     node.command("ping")
     [reply] = node.replies_to(request)
     assert (reply.content_type, reply.payload) == (JSON, {NODE: PONG})
@@ -62,6 +63,15 @@ def test_answers_beside_another_worker(harness):
 
     pings = []
     node.adapter.until(both_answer, "both workers to answer the same ping")
+
+
+@checks("CTRL-001", only="redis")
+def test_ignores_the_requests_of_another_database(node):
+    node.listens()
+    ping = node.request("ping")
+    node.wire.broadcast(REQUESTS, "", json_message(ping), elsewhere=True)
+    assert_goes_on(node)
+    assert node.replies_to(ping) == [], "no reply to a request for another database's workers"
 
 
 @checks("CTRL-054")

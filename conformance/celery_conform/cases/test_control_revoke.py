@@ -70,6 +70,13 @@ def test_discards_every_copy_of_a_revoked_task(node):
     task.send().never_runs()
 
 
+@checks_command("CTRL-032")
+def test_settles_a_revoked_task(node):
+    task = node.prepare()
+    node.command("revoke", task_id=task.id)
+    node.has_settled(task.send())
+
+
 @checks_command("CTRL-032", needs=["retry"])
 def test_discards_the_retry_of_a_revoked_task(node):
     task = node.hold()

@@ -83,6 +83,8 @@ def test_adds_and_cancels_a_queue(harness):
     node.catch_up()
     node.command("cancel_consumer", queue=queue)
     node.wait_briefly()  # The reply can come before the effect.
+    if harness.broker == "rabbitmq":
+        node.adapter.until(lambda: not node.wire.is_consumed(queue), f"no consumer on {queue!r}")
     node.catch_up()  # On Redis, this ends a pop that still names the queue.
     node.prepare().send(queue).never_runs()
     assert node.wire.waiting(queue) == 1

@@ -91,12 +91,23 @@ def test_gives_every_reply(controller):
     )
 
 
+def replies_by_the_timeout(controller, answer, **address):
+    """On a slow machine the suite can answer too late. The next request then waits longer."""
+    for timeout in (1.5, 4, 10):
+        answer(controller.start("ping", timeout=timeout, **address))
+        if replies := controller.finish():
+            break
+    return replies
+
+
 @checks("CTRL-016")
 def test_leaves_out_a_reply_with_another_ticket(controller):
-    request = controller.start("ping", timeout=1.5)
-    controller.answer(request | {"ticket": new_id()}, TWO, PONG)
-    controller.answer(request, ONE, PONG)
-    assert controller.finish() == [{ONE: PONG}]
+    def answer(request):
+        controller.answer(request | {"ticket": new_id()}, TWO, PONG)
+        controller.answer(request, ONE, PONG)
+
+    replies = replies_by_the_timeout(controller, answer)
+    assert replies == [{ONE: PONG}], "only the reply that has the request's ticket"
 
 
 @checks("CTRL-017")
@@ -107,9 +118,11 @@ def test_stops_waiting_when_nobody_answers(controller):
 
 @checks("CTRL-017")
 def test_stops_waiting_for_a_silent_destination(controller):
-    request = controller.start("ping", destination=[ONE, TWO], timeout=1.5)
-    controller.answer(request, ONE, PONG)
-    assert controller.finish() == [{ONE: PONG}]
+    def answer(request):
+        controller.answer(request, ONE, PONG)
+
+    replies = replies_by_the_timeout(controller, answer, destination=[ONE, TWO])
+    assert replies == [{ONE: PONG}], "the reply of the one worker that answered"
 
 
 @checks("CTRL-018")

@@ -17,13 +17,29 @@ QUEUE = "not-the-default"
 OLD_SECONDS = 2 * 3600
 
 
-def stop_while_waiting(worker, tasks, queue):
+def let_it_prefetch(worker, tasks, queue):
+    """Keeps the stop from landing between the worker's pop of a task and the task's report."""
+    wire = worker.wire
+
+    def are_all_taken():
+        return not wire.waiting(queue) and all(t.calls or wire.unacked(t.tag) for t in tasks)
+
+    if isinstance(wire, RedisWire):
+        with suppress(AssertionError):  # A worker need not prefetch.
+            worker.adapter.until(are_all_taken, "the tasks to be taken", within=SOON_SECONDS)
+    worker.wait_briefly()
+
+
+def stop_while_waiting(worker, tasks, queue, stop=None):
     """Stops a busy worker that may have prefetched these tasks. Gives those it never started."""
     running = worker.send(HOLD).runs()
     for task in tasks:
         task.send(queue)
-    worker.wait_briefly()
-    worker.adapter.signal(signal.SIGTERM)
+    let_it_prefetch(worker, tasks, queue)
+    if stop:
+        stop()
+    else:
+        worker.adapter.signal(signal.SIGTERM)
     worker.wait_briefly()
     running.answer(returns(None))
     worker.exits()
@@ -42,8 +58,8 @@ def assert_left_once(tasks, messages):
         assert payloads[task.id] == task.message.payload, "the message to keep its body"
 
 
-def assert_survive_a_stop(worker, tasks, queue):
-    unstarted = stop_while_waiting(worker, tasks, queue)
+def assert_survive_a_stop(worker, tasks, queue, stop=None):
+    unstarted = stop_while_waiting(worker, tasks, queue, stop)
     assert_left_once(unstarted, iter(lambda: worker.wire.take(queue), None))
 
 
@@ -79,6 +95,13 @@ def test_leaves_prefetched_tasks_in_their_priority_list(worker):
     unstarted = stop_while_waiting(worker, tasks, worker.queue)
     key = priority_list(worker.queue, 6)
     assert_left_once(unstarted, iter(lambda: worker.wire.pop(key), None))
+
+
+@checks("CTRL-060")
+def test_leaves_prefetched_tasks_after_the_command_shutdown(node):
+    node.listens()
+    tasks = [node.prepare(args=[n]) for n in range(3)]
+    assert_survive_a_stop(node, tasks, node.queue, lambda: node.broadcast({"method": "shutdown"}))
 
 
 @checks("REDIS-020")

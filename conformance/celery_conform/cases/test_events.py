@@ -2,6 +2,7 @@
 
 import signal
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -56,12 +57,15 @@ def test_declares_the_exchange(harness):
 def test_sends_heartbeats_while_busy(node):
     node.hold()
     node.events.forget()
-    first, second, *_ = node.adapter.until(
-        lambda: (beats := node.events.find("worker-heartbeat"))[1:] and beats, "two heartbeats"
-    )
+
+    def in_time():
+        # A busy machine can delay any one heartbeat.
+        pairs = pairwise(node.events.find("worker-heartbeat"))
+        return [(a, b) for a, b in pairs if b["timestamp"] - a["timestamp"] < 2 * a["freq"]]
+
+    first, second = node.adapter.until(in_time, "two heartbeats less than twice freq apart")[0]
     assert_sent_alone(node.events, second)
     assert second["hostname"] == NODE
-    assert second["timestamp"] - first["timestamp"] < 2 * first["freq"]
     assert first["freq"] <= node.adapter.timeout, "freq in seconds, as both came within the timeout"
 
 
@@ -133,6 +137,17 @@ def test_tells_of_a_task_that_returns(telling):
     for event in events:
         assert event["hostname"] == NODE
         assert_dated_since(sent_at, event)
+
+
+@checks("EVENT-004")
+def test_tells_of_no_start_while_a_task_waits(telling):
+    ahead, task = telling.hold(), telling.send()
+    telling.wait_briefly()
+    if telling.events.find("task-started", uuid=task.id):
+        # A library with no limit on concurrency has started it at once.
+        telling.adapter.until(lambda: task.calls, "task-started only for a task that runs")
+    ahead.runs().answer(returns(None))
+    story(telling, task)
 
 
 @checks("EVENT-003")

@@ -1,16 +1,20 @@
 """The life of a task in a worker: acknowledgement, shutdown, ETA, expiry and time limits."""
 
 import signal
+from contextlib import suppress
 from datetime import timedelta, timezone
 from itertools import takewhile
 
+from celery_conform.adapters.process import STEP_SECONDS
 from celery_conform.cases import checks, variants
 from celery_conform.drivers.probe import HOLD, raises, returns
+from celery_conform.drivers.worker import SOON_SECONDS
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import from_now, read_time
 
 LONG_QUEUE = 200
 MANY_FAILURES = 120
+MANY_WAITING = 40
 
 
 def in_zone(hours):
@@ -54,6 +58,13 @@ def test_starts_a_task_whose_eta_is_past(worker):
     worker.send(eta=from_now(-86400).isoformat()).runs()
 
 
+@checks("LIFE-011", needs=["protocol-1"])
+def test_starts_a_protocol_1_task_at_its_eta(worker):
+    eta = from_now(0.7)
+    started = worker.send(protocol=1, eta=eta.isoformat()).runs().at
+    assert started >= eta, "the task to start no earlier than the ETA in its body"
+
+
 @checks("LIFE-013")
 def test_reads_an_eta_without_an_offset_as_utc(worker):
     eta = from_now(0.7)
@@ -64,6 +75,12 @@ def test_reads_an_eta_without_an_offset_as_utc(worker):
 def test_discards_only_what_has_expired(worker):
     worker.send(expires=in_zone(5.5)(from_now(-60))).never_runs()
     worker.send(expires=in_zone(-8)(from_now(3600))).runs()
+
+
+@checks("LIFE-017", needs=["protocol-1"])
+def test_discards_an_expired_protocol_1_task(worker):
+    worker.send(protocol=1, expires=from_now(-60).isoformat()).never_runs()
+    worker.send(protocol=1, expires=from_now(3600).isoformat()).runs()
 
 
 @checks("LIFE-038")
@@ -78,7 +95,8 @@ def test_discards_a_task_that_expires_behind_another(worker):
     expires = from_now(0.7)
     task = worker.send(expires=expires.isoformat())
     wait_until_past(worker, expires)
-    # A library with no limit on concurrency has a slot for it at once.
+    # A library with no limit on concurrency has a slot for it at once, but can report it late.
+    worker.wait_briefly()
     started_beside = len(task.calls)
     running.answer(returns(None))
     task.runs_no_more_than(started_beside)
@@ -105,12 +123,38 @@ def test_lets_a_task_finish_within_its_limits(worker, limits):
     task.runs_no_more_than(1)
 
 
+def assert_tells_of_the_soft_limit(worker, hard):
+    def is_told(soft, within):
+        task = worker.send(HOLD, returns(None), timelimit=[hard, soft])
+        return worker.adapter.until(
+            lambda: any(call.report.get("soft_time_limit") for call in task.calls),
+            "the task to report its soft limit",
+            within=within,
+        )
+
+    # On a slow machine a short limit can pass before the task's own code has started.
+    with suppress(AssertionError):
+        return is_told(1, SOON_SECONDS)
+    worker.release_all()
+    return is_told(4, STEP_SECONDS)
+
+
 @checks("LIFE-029")
 def test_tells_a_task_of_its_soft_limit(worker):
-    task = worker.send(HOLD, returns(None), timelimit=[600, 2])
+    assert_tells_of_the_soft_limit(worker, hard=600)
+
+
+@checks("LIFE-029")
+def test_tells_a_task_of_a_soft_limit_that_stands_alone(worker):
+    assert_tells_of_the_soft_limit(worker, hard=None)
+
+
+def wait_until_ended(worker, task, limit):
+    """On a slow machine the limit can pass before the task has reported."""
+    worker.catch_up()
     worker.adapter.until(
-        lambda: any(call.report.get("soft_time_limit") for call in task.calls),
-        "the task to report its soft limit",
+        lambda: all(call.hung_up for call in task.calls) and (task.calls or from_now(0) > limit),
+        "the task to be ended",
     )
 
 
@@ -118,14 +162,27 @@ def test_tells_a_task_of_its_soft_limit(worker):
 def test_ends_a_task_at_its_hard_limit(worker):
     limit = from_now(0.9)
     task = worker.send(HOLD, timelimit=[1, None])
-    worker.catch_up()
-    # On a slow machine the limit can pass before the task has reported.
-    worker.adapter.until(lambda: all(call.hung_up for call in task.calls), "the task to be ended")
+    wait_until_ended(worker, task, limit)
     assert from_now(0) > limit, "the task to run until its limit"
+
+
+@checks("LIFE-028")
+def test_ends_a_task_that_runs_on_after_its_soft_limit(worker):
+    wait_until_ended(worker, worker.send(HOLD, timelimit=[2, 1]), from_now(2))
+
+
+@checks("LIFE-028", needs=["late-ack"])
+def test_settles_a_task_that_ran_out_of_time(harness):
+    worker = harness.worker(acks_late=True)
+    task = worker.send(HOLD, timelimit=[1, None])
+    wait_until_ended(worker, task, from_now(1))
+    worker.has_settled(task)
 
 
 def assert_settles_ended_tasks(worker):
     tasks = [worker.send(), worker.send(raises("it broke"))]
+    for task in tasks:
+        task.runs()
     worker.has_settled(*tasks)
     assert [len(task.calls) for task in tasks] == [1, 1]
 
@@ -133,6 +190,13 @@ def assert_settles_ended_tasks(worker):
 @checks("LIFE-001")
 def test_settles_tasks_that_have_ended(worker):
     assert_settles_ended_tasks(worker)
+
+
+@checks("LIFE-001", needs=["eta"])
+def test_settles_a_task_that_waited_for_its_eta(worker):
+    task = worker.send(eta=from_now(0.3).isoformat())
+    task.runs()
+    worker.has_settled(task)
 
 
 @checks("LIFE-001", needs=["late-ack"])
@@ -173,6 +237,14 @@ def test_shuts_down_warmly_on_sigterm(worker):
 @checks("LIFE-014")
 def test_runs_due_tasks_while_one_waits(worker):
     worker.send(eta=from_now(3600).isoformat()).never_runs()
+
+
+# On RabbitMQ 4, waiting tasks fill the prefetch of Celery's own worker.
+@checks("LIFE-014", only="redis")
+def test_runs_due_tasks_while_more_wait_than_it_prefetches(worker):
+    waiting = [worker.send(eta=from_now(3600).isoformat()) for _ in range(MANY_WAITING)]
+    worker.send().runs()
+    assert not any(task.calls for task in waiting), "no task to start before its ETA"
 
 
 @checks("LIFE-015")
@@ -222,6 +294,19 @@ def test_runs_the_task_of_a_worker_that_died(harness):
         worker.wire.restore(task.tag)
     worker.start_again()
     task.runs(2)
+
+
+@checks("LIFE-006", needs=["eta"])
+def test_does_not_acknowledge_a_task_that_waits_for_its_eta(harness):
+    worker = harness.worker(acks_late=True)
+    task = worker.send(eta=from_now(2).isoformat())
+    worker.catch_up()
+    worker.wait_briefly()
+    worker.kill()
+    if harness.broker == "redis":
+        worker.wire.restore_all()
+    worker.start_again()
+    task.runs()
 
 
 @checks("LIFE-019", needs=["results"])

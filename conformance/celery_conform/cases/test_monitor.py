@@ -4,7 +4,8 @@ import time
 from itertools import permutations
 
 from celery_conform.cases import checks, variants
-from celery_conform.wire.messages import ABSENT, new_id
+from celery_conform.drivers.broadcasts import EVENTS
+from celery_conform.wire.messages import ABSENT, json_message, new_id
 
 NAME = "proj.add"
 OUTCOMES = {
@@ -44,6 +45,15 @@ def test_hands_on_the_events_of_every_sender(monitor):
         )
 
 
+@checks("EVENT-018", only="redis")
+def test_ignores_the_events_of_another_database(monitor):
+    event = monitor.event("task-started", uuid=new_id())
+    monitor.wire.broadcast(EVENTS, "task.started", json_message(event), elsewhere=True)
+    monitor.catch_up()
+    is_given = any(each.get("uuid") == event["uuid"] for each in monitor.given)
+    assert not is_given, "no event from the workers of another database"
+
+
 @checks("EVENT-019")
 def test_opens_a_batch(monitor):
     finished, begun = new_id(), new_id()
@@ -63,7 +73,14 @@ def test_goes_on_after_an_unknown_type(monitor, type):
 
 
 @checks("EVENT-020")
-@variants("fields", {"unknown": {"x_new": [1]}, "absent": {"pid": ABSENT, "utcoffset": ABSENT}})
+@variants(
+    "fields",
+    {
+        "unknown": {"x_new": [1]},
+        "absent": {"pid": ABSENT, "utcoffset": ABSENT},
+        "half-hour": {"utcoffset": -5.5},
+    },
+)
 def test_accepts_other_fields(monitor, fields):
     id, name = new_id(), new_name()
     online = monitor.event("worker-online", name, freq=LONG_FREQ, **fields)
@@ -79,6 +96,14 @@ def test_finds_the_outcome_in_any_order(monitor, outcome):
         events = story(monitor, id := new_id(), outcome)
         monitor.publish(*(events[place] for place in order))
         assert monitor.task(id) == (OUTCOMES[outcome][0], NAME), order
+
+
+@checks("EVENT-021")
+def test_keeps_the_state_when_task_sent_comes_late(monitor):
+    # The producer's counter is unrelated to the worker's, and can be far ahead of it.
+    sent = monitor.event("task-sent", new_name(), uuid=(id := new_id()), name=NAME, clock=10**6)
+    monitor.publish(*story(monitor, id), sent)
+    assert monitor.task(id) == ("SUCCESS", NAME), "the outcome, whenever task-sent arrives"
 
 
 @checks("EVENT-029")
@@ -109,6 +134,15 @@ def test_follows_a_worker_until_it_goes(monitor, first):
     assert monitor.is_alive(name)
     monitor.publish(monitor.event("worker-offline", name, freq=LONG_FREQ))
     assert not monitor.is_alive(name)
+
+
+@checks("EVENT-023")
+def test_follows_a_worker_that_starts_again(monitor):
+    name = new_name()
+    monitor.publish(monitor.event("worker-offline", name, freq=LONG_FREQ, clock=500))
+    assert not monitor.is_alive(name)
+    monitor.publish(monitor.event("worker-online", name, freq=LONG_FREQ, clock=1, pid=4121))
+    assert monitor.is_alive(name), "a worker whose clock has started again to be shown as alive"
 
 
 @checks("EVENT-024")

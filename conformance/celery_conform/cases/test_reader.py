@@ -13,7 +13,7 @@ from celery_conform.cases.samples import (
     TYPED_VALUES,
     exactly,
 )
-from celery_conform.wire.messages import ABSENT, exception, new_id, result_record
+from celery_conform.wire.messages import ABSENT, exception, new_id, present, result_record
 
 VALUES = {"null": None, "false": False, "object": PLAIN_VALUES, "like-an-error": exception("no")}
 ERRORS = {
@@ -148,6 +148,13 @@ def test_reports_what_went_wrong(reader, error):
     assert "it broke" in reported["message"]
 
 
+@checks("RESULT-015")
+@variants("message", {"empty": [], "absent": ABSENT})
+def test_reports_an_error_that_has_no_message(reader, message):
+    error = present(exception(type="OutOfCheese", module="shop.errors") | {"exc_message": message})
+    assert read_stored(reader, "FAILURE", error)["exception"]["type"] == "OutOfCheese"
+
+
 @checks("RESULT-016")
 @variants(
     "fields",
@@ -156,6 +163,7 @@ def test_reports_what_went_wrong(reader, error):
         "children": {"children": [[["child-id", None], None]], "parent_id": "parent-id"},
         "null": dict.fromkeys(["traceback", "children", "date_done"]),
         "absent": dict.fromkeys(["traceback", "children", "date_done"], ABSENT),
+        "no-offset": {"date_done": "2026-01-02T03:04:05.678901"},
     },
 )
 def test_accepts_the_records_of_any_worker(reader, fields):
@@ -236,6 +244,14 @@ def test_reports_the_error_of_a_reply(caller, outcome):
     assert "exception" in caller.wait(request.headers["id"])
 
 
+@checks("RESULT-041")
+def test_reports_what_went_wrong_in_a_reply(caller):
+    error = exception("it broke", type="OutOfCheese", module="shop.errors")
+    reported = caller.outcome("FAILURE", error)["exception"]
+    assert reported["type"] == "OutOfCheese", "the error's exc_type"
+    assert "it broke" in reported["message"], "the error's message"
+
+
 @checks("RESULT-026")
 def test_waits_through_unfinished_replies(caller):
     request = caller.send()
@@ -249,6 +265,16 @@ def test_waits_through_unfinished_replies(caller):
 def test_keeps_replies_that_come_out_of_order(caller):
     first, second = caller.send(), caller.send()
     caller.reply(second, "SUCCESS", "second")
+    caller.reply(first, "SUCCESS", "first")
+    assert caller.wait(first.headers["id"]) == {"value": "first"}
+    assert caller.wait(second.headers["id"]) == {"value": "second"}
+
+
+@checks("RESULT-027")
+def test_keeps_the_outcome_among_early_replies(caller):
+    first, second = caller.send(), caller.send()
+    for state in [*UNFINISHED.values(), ("SUCCESS", "second")]:
+        caller.reply(second, *state)
     caller.reply(first, "SUCCESS", "first")
     assert caller.wait(first.headers["id"]) == {"value": "first"}
     assert caller.wait(second.headers["id"]) == {"value": "second"}

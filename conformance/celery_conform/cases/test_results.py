@@ -13,12 +13,14 @@ from celery_conform.cases.samples import (
     WRITTEN_FORMS,
     exactly,
 )
+from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.probe import raises, returns
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import (
     ABSENT,
     JSON,
     MSGPACK,
+    Fields,
     exception,
     from_now,
     new_id,
@@ -62,6 +64,20 @@ def test_stores_the_value_under_the_task_id(worker):
         "SUCCESS",
         task.value,
     )
+
+
+@checks("RESULT-001")
+def test_stores_the_result_of_the_smallest_message(worker):
+    task = worker.prepare()
+    task.message.headers = Fields(task=PROBE_TASK, id=task.id)
+    task.message.properties = Fields()
+    assert task.send().result()["result"] == task.value, "the task's value in its result"
+
+
+@checks("RESULT-001", needs=["protocol-1"])
+def test_stores_the_result_of_a_protocol_1_message(worker):
+    task = worker.send(protocol=1)
+    assert task.result()["result"] == task.value, "the task's value in its result"
 
 
 @checks("RESULT-002")
@@ -141,8 +157,8 @@ def test_stores_a_complete_record(worker):
 def test_gives_the_key_an_expiry(worker):
     task = worker.send()
     task.result()
-    worker.catch_up()
-    assert worker.results.client.ttl(worker.results.key(task.id)) > 0
+    key = worker.results.key(task.id)
+    worker.adapter.until(lambda: worker.results.client.ttl(key) > 0, f"an expiry on {key}")
 
 
 @checks("RESULT-030")

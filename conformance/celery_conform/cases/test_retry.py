@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import ROUTED_QUEUES, SIGNATURE, TYPED_VALUES
+from celery_conform.cases.test_producer_brokers import assert_leads_to
 from celery_conform.drivers.base import PROBE_TASK
 from celery_conform.drivers.probe import HOLD, retries, returns
 from celery_conform.spec.schemas import assert_valid
@@ -123,6 +124,14 @@ def test_sets_the_eta_from_the_delay(worker):
     assert earliest <= eta <= from_now(5) + ROUNDING
 
 
+@checks("LIFE-021")
+def test_replaces_the_eta_of_the_last_attempt(worker):
+    earliest = from_now(5) - ROUNDING
+    task = prepare(worker, eta=from_now(-60).isoformat(), retries=1)
+    eta = read_time(retry_of(task, countdown=5).headers["eta"])
+    assert earliest <= eta <= from_now(5) + ROUNDING, f"an ETA 5 s after the retry, not {eta}"
+
+
 @checks("LIFE-023")
 def test_keeps_what_the_caller_asked_for(worker):
     expires = from_now(3600).replace(microsecond=0)
@@ -151,6 +160,13 @@ def test_sends_the_retry_to_the_queue_that_it_came_from(harness):
     worker = harness.worker(queue="not-the-default")
     task = prepare(worker)
     assert retry_of(task, queue=worker.queue).headers["id"] == task.id
+
+
+@checks("LIFE-022", only="redis")
+def test_gives_the_retry_delivery_info_that_leads_to_its_queue(harness):
+    worker = harness.worker(queue="not-the-default")
+    worker.wire.bind(worker.queue, worker.queue, worker.queue)
+    assert_leads_to(worker, retry_of(prepare(worker), queue=worker.queue), worker.queue)
 
 
 @checks("LIFE-022", needs=["routing"])

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from celery_conform.cases import checks, variants
-from celery_conform.cases.test_life import wait_until_past
+from celery_conform.cases.test_life import wait_until_ended, wait_until_past
 from celery_conform.drivers.probe import HOLD, returns
 from celery_conform.wire.messages import from_now
 
@@ -84,7 +84,6 @@ def test_counts_a_limit_in_seconds_from_the_start(worker):
     if not task.calls:  # A library with no limit on concurrency has started it at once.
         start = from_now(0)
     ahead.answer(returns(None))
-    worker.catch_up()
-    worker.adapter.until(lambda: all(call.hung_up for call in task.calls), "the task to be ended")
+    wait_until_ended(worker, task, start + timedelta(seconds=1.5))
     lasted = from_now(0) - start
     assert lasted >= timedelta(seconds=1.5) - SLACK, f"1.5 s for the task to run, not {lasted}"

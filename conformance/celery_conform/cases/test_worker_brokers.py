@@ -3,8 +3,9 @@
 import json
 import struct
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import (
@@ -17,6 +18,7 @@ from celery_conform.drivers.probe import HOLD, returns
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.redis_envelope import wrap
 from celery_conform.wire.redis_keys import topic_pattern
+from celery_conform.wire.redis_monitor import CommandLog
 
 
 def through(task, exchange, routing_key):
@@ -31,6 +33,13 @@ def plant_claim(worker, age, queue="celery"):
     worker.wire.client.hset("unacked", task.tag, entry)
     worker.wire.client.zadd("unacked_index", {task.tag: time.time() - age})
     return task
+
+
+def pops_on_the_left(command):
+    name, *words = (word.upper() for word in command)
+    if name in (b"LMOVE", b"BLMOVE"):
+        return words[2] == b"LEFT"
+    return name in (b"LPOP", b"BLPOP") or (name in (b"LMPOP", b"BLMPOP") and b"LEFT" in words)
 
 
 def assert_claimed(worker, task, since):
@@ -69,11 +78,17 @@ def test_reads_every_field_type(worker):
 
 @checks("REDIS-008")
 def test_takes_the_oldest_first(worker):
-    tasks = [worker.prepare() for _ in range(8)]
+    # Each task keeps its slot until all older ones have run, so a wrong order cannot go on.
+    tasks = [worker.prepare(HOLD) for _ in range(8)]
     entries = [json.dumps(wrap(task.message, worker.queue)) for task in tasks]
-    worker.wire.client.lpush(worker.queue, *entries)
-    starts = [task.runs().at for task in tasks]
-    assert starts == sorted(starts)
+    with closing(CommandLog(worker.wire.client)) as log:
+        worker.wire.client.lpush(worker.queue, *entries)
+        for task in tasks:
+            worker.adapter.until(partial(len, task.calls), "the oldest task to run next")
+            task.runs().answer(returns(None))
+        # A library with no limit on concurrency starts all at once, and they report in any order.
+        commands = log.commands(worker.queue)
+    assert not list(filter(pops_on_the_left, commands)), "no pop from the left of the queue's list"
 
 
 @checks("REDIS-009")

@@ -46,6 +46,12 @@ def test_sends_errbacks_after_failure(flow):
     assert [each.arguments[0] for each in flow.sent(2)] == [[task.id, "a"], [task.id, "b"]]
 
 
+@checks("FLOW-007")
+def test_gives_an_immutable_errback_no_id(flow):
+    flow.send(raises("no"), errbacks=[flow.signature("own", immutable=True)])
+    assert flow.next().arguments[0] == ["own"], "only the errback's own arguments"
+
+
 @checks("FLOW-066", needs=["retry"])
 def test_sends_no_callback_or_errback_for_a_retried_attempt(flow):
     links = {"callbacks": [flow.signature("callback")], "errbacks": [flow.signature("errback")]}
@@ -81,7 +87,7 @@ def test_sends_the_next_step(flow, remaining):
 
 @checks("FLOW-011")
 def test_gives_the_next_step_any_value_as_one_argument(flow):
-    for value in (None, [], [1, 2], {"k": 1}):
+    for value in (None, 0, "", [], [1, 2], {"k": 1}):
         flow.send(returns(value), chain=[flow.signature("own") | {"kwargs": {"k": 2}}])
         assert flow.next().arguments == ([value, "own"], {"k": 2}), f"{value} as the first argument"
 
@@ -90,6 +96,13 @@ def test_gives_the_next_step_any_value_as_one_argument(flow):
 def test_gives_an_immutable_step_no_value(flow):
     flow.send(chain=[flow.signature("own", immutable=True)])
     assert flow.next().arguments[0] == ["own"], "only the step's own arguments"
+
+
+@checks("FLOW-011", needs=["callbacks"])
+def test_sends_both_callbacks_and_the_next_step(flow):
+    flow.send(returns(1), callbacks=[flow.signature("callback")], chain=[flow.signature("step")])
+    found = [message.arguments[0] for message in flow.sent(2)]
+    assert found == [[1, "callback"], [1, "step"]], "the task's value for the callback and the step"
 
 
 @checks("FLOW-012", needs=["callbacks"])
@@ -137,6 +150,18 @@ def test_sends_a_replacement_under_the_same_id(flow):
     task = flow.send(replaces(replacement))
     message = flow.next()
     assert (message.headers["id"], message.arguments[0]) == (task.id, ["own"])
+
+
+@checks("FLOW-037", needs=["chains"])
+def test_gives_its_id_to_the_last_step_of_a_replacement(flow):
+    steps = [flow.signature("first"), flow.signature("last")]
+    for step in steps:
+        del step["options"]["task_id"]
+    task = flow.send(replaces(composite("chain", tasks=steps)))
+    message = flow.next()
+    assert message.arguments[0] == ["first"], "the first step, with only its own arguments"
+    assert message.headers["id"] != task.id, "a new id for the first step"
+    assert ids_in(message, "chain") == [task.id], "the replaced task's id for the last step"
 
 
 @checks("FLOW-040")

@@ -6,7 +6,7 @@ import pytest
 
 from celery_conform.cases import checks
 from celery_conform.drivers.probe import HOLD, raises, returns
-from celery_conform.drivers.workflows import Flow, composite, group_key, id_of
+from celery_conform.drivers.workflows import Flow, composite, group_key, id_of, ids_in
 from celery_conform.wire.messages import exception, new_id
 from celery_conform.wire.results import read_record
 
@@ -48,6 +48,14 @@ def test_sends_one_body_for_members_that_end_together(harness):
 def test_gives_an_immutable_body_no_values(flow):
     flow.send(**flow.chord(1, immutable=True).member(0))
     assert flow.next().arguments[0] == ["own"], "only the body's own arguments"
+
+
+@checks("FLOW-027", needs=[*RESULTS, "chains"])
+def test_passes_on_what_follows_the_body(flow):
+    steps = [flow.signature(), flow.signature()]
+    flow.send(**flow.chord(1, chain=steps).member(0))
+    found = ids_in(flow.next(), "chain")
+    assert found == [id_of(step) for step in steps], "the body's option chain in the embed's chain"
 
 
 @checks("FLOW-027", needs=[*RESULTS, "groups"])
@@ -95,9 +103,8 @@ def test_gives_the_keys_of_a_chord_an_expiry(flow):
     chord = flow.chord(2)
     flow.send(**chord.member(0))
     chord.part(0)
-    flow.worker.send().result()
     key = group_key(chord.id, ".j")
-    assert chord.client.ttl(key) > 0, f"an expiry on {key}"
+    flow.worker.adapter.until(lambda: chord.client.ttl(key) > 0, f"an expiry on {key}")
 
 
 @checks("FLOW-065", needs=[*RESULTS, "chords"])

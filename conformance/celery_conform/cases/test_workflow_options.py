@@ -106,6 +106,15 @@ def test_passes_on_the_links_and_reply_queue_of_a_step(flow):
     assert message.properties["reply_to"] == reply_to, "the step's reply_to"
 
 
+@checks("FLOW-054", needs=["chords", "redis-results"])
+def test_passes_on_the_chord_of_a_step(storing_flow):
+    flow, chord = storing_flow, storing_flow.chord(2)
+    flow.send(chain=[flow.signature(chord=chord.body, group_id=chord.id, group_index=1)])
+    body = embedded(flow.next(), "chord")
+    assert body, "the step's option chord in the embed's chord"
+    assert id_of(body) == id_of(chord.body), "the chord's body, with its id"
+
+
 def assert_inherits_nothing(flow, key):
     signature = flow.signature()
     del signature["options"]["task_id"]

@@ -35,6 +35,14 @@ def test_fails_the_later_steps(flow):
         assert (flow.outcome(step)["status"], flow.outcome(step)["result"]) == ("FAILURE", error)
 
 
+@checks("FLOW-011", needs=["results", "retry"])
+def test_leaves_the_chain_alone_while_a_task_retries(flow):
+    step = flow.signature("own")
+    flow.send(retries(), returns("again"), chain=[step]).result()
+    assert flow.next().arguments[0] == ["again", "own"], "the step, after the last attempt only"
+    assert flow.worker.record(id_of(step)) is None, "no result for a step that has yet to run"
+
+
 @checks("FLOW-025", "FLOW-026", needs=RESULTS)
 @variants("keys", {"early": {".s": 4}, "no-size": {}, "corrected": {".s": 3, ".t": 1}})
 def test_joins_and_waits_for_the_others(flow, keys):

@@ -62,6 +62,13 @@ def test_sends_the_first_step_of_a_chain(producer):
     assert (ids[0], len(set(ids))) == (id, 3)
 
 
+@checks("FLOW-009")
+def test_keeps_a_step_immutable(producer):
+    submit(producer, {"chain": [call(0), call(1, immutable=True), call(2)]})
+    found = [bool(step.get("immutable")) for step in embedded(producer.take(), "chain")]
+    assert found == [False, True], "only the step that the caller made immutable to be so"
+
+
 @checks("FLOW-067", needs=["rpc-results"])
 def test_gives_every_step_its_reply_queue(harness):
     producer = harness.producer(results="rpc")
@@ -77,6 +84,18 @@ def test_sends_every_member_of_a_group(producer):
     members = take_all(producer, 3)
     assert [place_of(message) for message in members] == [(id, 0), (id, 1), (id, 2)]
     assert len({message.headers["id"] for message in members}) == 3
+
+
+@checks("FLOW-015", needs=["chains"])
+def test_puts_only_the_last_step_of_a_chain_in_the_group(producer):
+    id = submit(producer, {"group": [call(0), {"chain": [call(1), call(2)]}]})["id"]
+    _, first_step = take_all(producer, 2)
+    assert first_step.headers.get("group") is None, "no group for the chain's first step"
+    found = [
+        [step["options"]["group_id"], step["options"]["group_index"]]
+        for step in embedded(first_step, "chain")
+    ]
+    assert found == [[id, 1]], "the group's id and the member's position for the chain's last step"
 
 
 @checks("FLOW-041")

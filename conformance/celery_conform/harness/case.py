@@ -16,6 +16,7 @@ from celery_conform.drivers.producer import Producer, ResultReader
 from celery_conform.drivers.worker import Worker
 from celery_conform.harness.namespace import Namespace
 from celery_conform.harness.run import RunHarness
+from celery_conform.servers.password_proxy import PasswordProxy
 from celery_conform.servers.proxy import Proxy
 from celery_conform.servers.rabbitmq_server import RabbitMQServer
 from celery_conform.wire import Wire
@@ -84,15 +85,32 @@ class CaseHarness:
         """Puts a proxy before the server in that setting, for adapters that start afterwards."""
         proxy = namespace.cleanup.enter_context(closing(Proxy(namespace.settings[setting])))
         namespace.settings[setting] = proxy.url
+        namespace.proxies.append(proxy)
         return proxy
 
     def add_login(self, namespace: Namespace) -> None:
         """Gives the broker a new user, whose name and password a URL has to percent-encode."""
-        user, password = f"conform@{new_id()}", f"p@s:/+%41#?{new_id()}"
-        login = self.run.server(self.broker).login(namespace.settings["broker_url"], user, password)
-        namespace.settings["broker_url"] = namespace.cleanup.enter_context(login)
+        namespace.settings["broker_url"] = self._new_user(namespace, self.broker, "broker_url")
         if self.broker == "rabbitmq":
             namespace.wire = self.second_wire(namespace)
+
+    def add_password(self, namespace: Namespace, setting: str) -> PasswordProxy:
+        """Makes the Redis URL in that setting one with a password and no user."""
+        proxy = PasswordProxy(self._new_user(namespace, "redis", setting))
+        namespace.cleanup.callback(proxy.close)
+        namespace.settings[setting] = proxy.url
+        return proxy
+
+    def _new_user(self, namespace: Namespace, broker: str, setting: str) -> str:
+        user, password = f"conform@{new_id()}", f"p@s:/+%41#?{new_id()}"
+        login = self.run.server(broker).login(namespace.settings[setting], user, password)
+        return namespace.cleanup.enter_context(login)
+
+    def cut_connections(self) -> None:
+        """Closes those of every adapter that this case asked for with `proxied=True`."""
+        for namespace in self._shared.values():
+            for proxy in namespace.proxies:
+                proxy.cut()
 
     def set_policy(
         self, namespace: Namespace, definition: Mapping[str, Any], pattern: str | None = None
@@ -154,10 +172,13 @@ class CaseHarness:
         results: str | None = None,
         declared: bool = True,
         group: str = "",
+        proxied: bool = False,
         **settings: Any,
     ) -> DriverT:
         """Only cases that name the same `group` share an adapter."""
-        key = json.dumps([self.broker, role, results, declared, group, settings], sort_keys=True)
+        key = json.dumps(
+            [self.broker, role, results, declared, group, proxied, settings], sort_keys=True
+        )
         if namespace is not None:
             own_key = json.dumps(
                 [key, namespace.settings | {"broker_url": "", "result_backend": ""}]
@@ -171,6 +192,10 @@ class CaseHarness:
             new = self._shared[key] = self.run.open_namespace(
                 self.broker, results, declared, settings
             )
+            if proxied:
+                self.proxy(new, "broker_url")
+                if new.result_store:
+                    self.proxy(new, "result_backend")
             self._launch_once(key, lambda: self.run.launch(kind, role, new, settings))
         return cast(DriverT, self._shared[key].drivers[0])
 

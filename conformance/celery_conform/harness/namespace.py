@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from celery_conform.drivers.base import Driver
+from celery_conform.servers.proxy import Proxy
 from celery_conform.wire import ResultStore, Wire
 
 
@@ -20,3 +21,4 @@ class Namespace:
     result_store: ResultStore | None
     cleanup: ExitStack
     drivers: list[Driver] = field(default_factory=list)
+    proxies: list[Proxy] = field(default_factory=list)

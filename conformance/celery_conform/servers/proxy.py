@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -93,9 +94,12 @@ class Proxy:
         for way in ((client, server, False), (server, client, True)):
             threading.Thread(target=self._forward, args=way, daemon=True).start()
 
+    def _read(self, source: socket.socket, from_server: bool) -> Iterator[bytes]:
+        return iter(lambda: source.recv(2**16), b"")
+
     def _forward(self, source: socket.socket, target: socket.socket, from_server: bool) -> None:
         with suppress(OSError):
-            while data := source.recv(2**16):
+            for data in self._read(source, from_server):
                 if source not in self._silenced:
                     target.sendall(data)
                 elif from_server:

@@ -84,6 +84,9 @@ class RabbitWire:
             )
         )
 
+    def delete(self, queue: str) -> None:
+        self._call(lambda channel: channel.queue_delete(queue))
+
     def declare_exchange(self, exchange: str, type: str, *, passive: bool = False) -> None:
         self._call(
             lambda channel: channel.exchange_declare(exchange, type, passive=passive, durable=True)

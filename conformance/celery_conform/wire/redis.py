@@ -50,15 +50,19 @@ class RedisWire:
         self._note(f"SMEMBERS {key} -> {members}")
         return [member.decode(errors="replace").split(SEPARATOR) for member in members]
 
-    def channel(self, exchange: str, key: str = "") -> str:
-        database = self.client.get_connection_kwargs().get("db", 0)
+    def channel(self, exchange: str, key: str = "", *, elsewhere: bool = False) -> str:
+        """With `elsewhere`, the channel of another database, which no case uses."""
+        database = self.client.get_connection_kwargs().get("db", 0) + 1000 * elsewhere
         return f"{self.prefix}/{database}.{exchange}" + (f"/{key}" if key else "")
 
-    def broadcast(self, exchange: str, key: str, message: Message) -> None:
+    def broadcast(
+        self, exchange: str, key: str, message: Message, *, elsewhere: bool = False
+    ) -> None:
+        channel = self.channel(exchange, key, elsewhere=elsewhere)
         entry = json.dumps(wrap(replace(message, exchange=exchange), key))
-        self._note(f"PUBLISH {self.channel(exchange, key)!r} {entry}")
+        self._note(f"PUBLISH {channel!r} {entry}")
         self._note(f"    with the body {message.body!r}")
-        self.client.publish(self.channel(exchange, key), entry)
+        self.client.publish(channel, entry)
 
     def subscribe(self, exchange: str, key: str = "#") -> Callable[[], Message | None]:
         """Polls for what is published from now on. A message's routing key is its channel's."""
