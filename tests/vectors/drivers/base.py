@@ -91,6 +91,16 @@ class Driver:
     def next_step(self):
         return self._effects_of(self._end)
 
+    def join_chord(self):
+        key = f"celery-taskset-meta-{self.given['message']['headers']['group']}"
+        if self.given["size"] is not None:
+            self.redis.set(f"{key}.s", self.given["size"])
+        for score, part in self.given["parts"].items():
+            self.redis.zadd(f"{key}.j", {part: score})
+        effects = self._effects_of(self._end)
+        left = self.redis.zrange(f"{key}.j", 0, -1, withscores=True)
+        return effects | {"parts": {f"{score:g}": part for part, score in left}}
+
     def write_result(self):
         self.run(wrap(self.given["message"]), self._end)
         [key] = self.redis.keys("*celery-task-meta-*")

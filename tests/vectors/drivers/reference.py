@@ -1,9 +1,12 @@
 """The reference. Only its clock is replaced."""
 
-from contextlib import nullcontext, suppress
+import asyncio
+from contextlib import closing, nullcontext, suppress
 from unittest import mock
 
 from celery_wire import App, Exchange, Queue
+from celery_wire.backends.nonblocking import Joined
+from celery_wire.backends.redis.async_backend import AsyncRedisBackend
 from celery_wire.brokers.redis.keys import Keys
 from celery_wire.errors import SendRefused
 from celery_wire.protocol import envelope
@@ -35,12 +38,24 @@ class ReferenceDriver(Driver):
         intake = full_intake(delivery, app.limits)
         if intake.error or intake.task.name not in app.tasks:
             return None
-        executor = NativeRuntime(app).executor("worker@example.com", {task.name: task.policy})
+        runtime, policies = NativeRuntime(app), {task.name: task.policy}
+        executor = runtime.executor("worker@example.com", policies)
         effects = executor.run(delivery, app.read(delivery), nullcontext).effects
         app.backend.store(effects.records)
         app.broker.publish(effects.sends)
+        for part in effects.parts:
+            asyncio.run(self._join(part, runtime._outcomes(policies)))
         names = ("name", "id", "retries", "eta", "expires", "time_limit", "soft_time_limit")
         return {name: getattr(intake.task, name) for name in names}
+
+    async def _join(self, part, outcomes):
+        with closing(AsyncRedisBackend(self.url, self.app.conf)) as chords:
+            if await chords.join_chord(part) is Joined.CLAIMED:
+                claim = await chords.read_chord(part.group_id)
+                effects = outcomes.chord_complete(part, claim, self.now.timestamp())
+                self.app.backend.store(effects.records)
+                self.app.broker.publish(effects.sends)
+                await chords.close_chord(part.group_id)
 
     def broker_keys(self):
         keys = Keys(self.app.conf)
