@@ -18,10 +18,10 @@ class Drain:
     broker_microseconds: float
 
 
-def drain(server: Server, namespace: Namespace, kind: str, count: int) -> Drain:
+def drain(server: Server, namespace: Namespace, kind: str, count: int, *options: str) -> Drain:
     """The clock runs from the first task done to the last."""
     broker = [server_process(server)]
-    with namespace.worker(kind) as worker:
+    with namespace.worker(kind, *options) as worker:
         first = worker.wait_for_tasks(1)
         tasks, broker_seconds = count - worker.tasks_done, cpu_seconds(broker)
         worker.wait_for_tasks(count * 9 // 10)

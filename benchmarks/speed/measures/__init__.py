@@ -12,6 +12,7 @@ EACH_ROUND: dict[str, Measure] = {
     "draining": draining.empty_tasks,
     "acks-late": draining.with_acks_late,
     "results": draining.with_results,
+    "metrics": draining.with_metrics,
     "sending": sending.rates,
     "latency": sending.latency,
     "tasks-2ms": partial(distance.tasks, milliseconds=2),

@@ -45,6 +45,19 @@ def with_results(this: Round) -> None:
         this.add("Draining with results and events (tasks/s)", library, rate)
 
 
+def with_metrics(this: Round) -> None:
+    """Our producer sends these, since its time of sending makes one more histogram to update."""
+    rates, count = {}, this.tasks * 3
+    for choice in this.in_turn("with", "without"):
+        with empty_namespace(this.broker) as namespace:
+            namespace.produce("reference", "send_batch", count)
+            options = ("--http", "127.0.0.1:0") if choice == "with" else ()
+            rates[choice] = drain(this.broker, namespace, "reference", count, *options).rate
+    this.add(
+        "Draining with metrics (ratio to without)", "reference", rates["with"] / rates["without"]
+    )
+
+
 def slow_tasks(this: Round) -> None:
     _compare(this, "10 ms tasks (tasks/s)", 600, seconds=0.01)
 

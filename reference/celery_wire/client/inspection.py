@@ -30,13 +30,13 @@ class Inspect:
         """The tasks that are running. With `safe`, their arguments are given as text."""
         return self.request("active", safe=safe)
 
-    def reserved(self) -> Answers:
+    def reserved(self, safe: bool = False) -> Answers:
         """The tasks that are claimed and wait for a free process."""
-        return self.request("reserved")
+        return self.request("reserved", safe=safe)
 
-    def scheduled(self) -> Answers:
+    def scheduled(self, safe: bool = False) -> Answers:
         """The tasks that wait for their ETA."""
-        return self.request("scheduled")
+        return self.request("scheduled", safe=safe)
 
     def revoked(self) -> Answers:
         """The ids that are revoked."""

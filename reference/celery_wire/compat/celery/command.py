@@ -1,6 +1,7 @@
 """Celery's own `worker` command, with our worker started in place of Celery's."""
 
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -10,6 +11,7 @@ import celery.apps.worker
 import celery.bin.worker
 from celery.bin.base import CLIContext
 from celery.concurrency import base, solo
+from celery.worker import WorkController
 from msgspec import Struct
 
 from celery_wire.compat.celery import logs
@@ -33,9 +35,24 @@ def replace_celerys_worker(own: OwnOptions) -> None:
     begin = partial(start, pidfile=own.holding_pidfile, settings=own.settings)
     has_banner = own.log_formatter is None
     celery.apps.worker.Worker.start = lambda worker: begin(worker, banner=has_banner)
+    WorkController.start = _with_warning(WorkController.start)
     celery.bin.worker.detach = lambda *_, executable=None, **__: command_line.detach(executable)
     # It would send `worker_process_init` here. That is for the process that runs the tasks.
     solo.TaskPool.__init__ = base.BasePool.__init__
+
+
+def _with_warning(start: Callable[[Any], None]) -> Callable[[Any], None]:
+    """A bare controller is for embedding in a thread, where our worker cannot run."""
+
+    def start_theirs(controller: Any) -> None:
+        print(
+            "Warning: this program starts a WorkController, so Celery's own worker runs. "
+            "For ours, start app.Worker or call app.worker_main",
+            file=sys.__stderr__,
+        )
+        start(controller)
+
+    return start_theirs
 
 
 def run_worker_command(app: Any, words: Sequence[str], no_color: bool, quiet: bool) -> int:

@@ -75,12 +75,12 @@ def log_as_celery(report: reports.Report, claim: Claim) -> None:
         _request.warning("Soft time limit (%ss) exceeded for %s[%s]", limit, *_named(claim))
     elif kind is reports.Revoked:
         _request.info("Discarding revoked task: %s[%s]", *_named(claim))
-    elif kind is reports.Failed and isinstance(error, TimeLimitExceeded):
-        limit = f"{claim.time_limit:g}"
-        _request.error("Hard time limit (%ss) exceeded for %s[%s]", limit, *_named(claim))
     elif kind is reports.Failed and isinstance(error, NotRegistered):
         _consumer.error("Received unregistered task of type %r.", shorten(task.name))
     elif kind is reports.Failed and error:
+        if isinstance(error, TimeLimitExceeded):
+            limit = f"{claim.time_limit:g}"
+            _request.error("Hard time limit (%ss) exceeded for %s[%s]", limit, *_named(claim))
         theirs = their_error(error)
         _request.error("Task handler raised error: %r", theirs, exc_info=theirs)
     elif kind not in _LOGGED_BY_TRACER:

@@ -119,7 +119,7 @@ class Inspections:
     def stats(self, _: commands.Arguments) -> dict[str, Any]:
         worker, conf = self._worker, self._worker.app.conf
         usage = resource.getrusage(resource.RUSAGE_SELF)
-        stats = {
+        stats: dict[str, Any] = {
             "total": dict(worker.core.starts),
             "pid": worker.pid,
             "clock": str(worker.app.clock.value),
@@ -137,6 +137,8 @@ class Inspections:
             "broker": _describe_broker(worker.app.broker.location, conf.broker_timeout),
             "rusage": {name: getattr(usage, f"ru_{name}") for name in _RUSAGE_FIELDS},
         }
+        if worker.pools.main.kind.name == "threads":
+            stats["pool"]["threads"] = worker.pools.main.size
         if scaler := worker.autoscaler:
             stats["autoscaler"] = {
                 "max": scaler.maximum,

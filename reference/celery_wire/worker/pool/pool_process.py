@@ -73,6 +73,7 @@ class PoolProcess:
         self._batch_timer: asyncio.TimerHandle | None = None
         self._start_timers: list[asyncio.TimerHandle] = []
         self._must_kill_leftovers = False
+        self._warned_of: set[str] = set()
         child.on_value = self._on_value
 
     def start(self, claim: Claim) -> None:
@@ -178,7 +179,9 @@ class PoolProcess:
         if not (claim.time_limit or claim.soft_time_limit):
             return number
         if self._kind.interrupts == "none":
-            logger.warning("Task %s: the %s pool has no time limits", claim, self._kind.name)
+            if claim.task.name not in self._warned_of:
+                self._warned_of.add(claim.task.name)
+                logger.warning("Task %s: the %s pool has no time limits", claim, self._kind.name)
         else:
             run.start_limits(
                 partial(self._on_soft_limit, number), partial(self._on_hard_limit, number)
