@@ -14,6 +14,7 @@ from celery_conform.wire.quarantine import read_quarantine
 from celery_conform.wire.rabbitmq import RabbitWire
 from celery_wire.brokers.base import Decision
 from celery_wire.brokers.rabbitmq.connection import Address
+from celery_wire.brokers.rabbitmq.lock import Lock
 from celery_wire.brokers.rabbitmq.messages import Incoming, Outgoing
 from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.brokers.rabbitmq.quarantine import RabbitQuarantine, quarantined_copy, store
@@ -225,7 +226,7 @@ def test_an_interrupted_compaction_is_finished_later(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(Editor, "_wait", interrupt)
+        patch.setattr(Lock, "wait", interrupt)
         patch.setattr(Editor, "_move", lambda *args: interrupt(move(*args)))
         operator.review(Decision.DROP, ["dropped"])
     operator.add("new")

@@ -32,6 +32,8 @@ app.on_worker_stop(lambda: journal.record("stop"))
 app.on_process_stop(lambda: journal.record("process stop"))
 """
 
+NOT_READY = "the worker is not consuming, or cannot store outcomes. Its log has the cause"
+
 
 def edit(project, app):
     path = project.directory / f"{app.main}.py"
@@ -83,12 +85,12 @@ def test_health_is_true_only_while_consuming(redis_url, proxy_to, project, journ
     proxy, path = proxy_to(redis_url), project.directory / "run" / "health"
     monkeypatch.setenv("CELERY_WIRE_WORKER_HEALTH_FILE", str(path))
     app = project.app(proxy.url)
-    assert project.run(OURS, "health") == (1, "Error: the worker is not consuming\n")
+    assert project.run(OURS, "health") == (1, f"Error: {NOT_READY}\n")
     worker = project.worker(app)
     wait_until(lambda: not why_unhealthy(path))
     assert project.run(OURS, "health") == (0, "consuming\n")
     proxy.refuse()
-    wait_until(lambda: why_unhealthy(path) == "the worker is not consuming")
+    wait_until(lambda: why_unhealthy(path) == NOT_READY)
     proxy.restore()
     wait_until(lambda: not why_unhealthy(path))
     # Nobody collects its exit status, so its pid stays in use.
@@ -100,7 +102,7 @@ def test_health_is_true_only_while_consuming(redis_url, proxy_to, project, journ
     journal.wait_for("last")
     wait_until(lambda: not why_unhealthy(path))
     worker.signal_group(signal.SIGTERM)
-    wait_until(lambda: why_unhealthy(path) == "the worker is not consuming")
+    wait_until(lambda: why_unhealthy(path) == NOT_READY)
     assert worker.running
 
 
@@ -191,7 +193,8 @@ def test_queues_counts_every_kind(broker_url, project, journal):
 
     def counted():
         _, output = project.run(OURS, "-A", app.main, "queues", "--json", "-Q", "celery,idle")
-        rows = json.loads(output)
+        counts = "queue", "ready", "running", "parked", "quarantined"
+        rows = [{name: row[name] for name in counts} for row in json.loads(output)]
         return rows[0]["running"] and rows  # A loaded worker can answer too late.
 
     assert wait_until(counted) == [
