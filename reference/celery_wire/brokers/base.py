@@ -50,6 +50,10 @@ class Decision(Enum):
     DROP = auto()
 
 
+class StopReview(Exception):
+    """Raised in place of a decision, to leave this message and the rest as they are."""
+
+
 Decide = Callable[[Kept], Decision]
 DecideQueued = Callable[[Delivery], Decision]
 
@@ -117,6 +121,7 @@ class QueueAdmin(Protocol):
         """Drop some ready messages, and return how many. The others keep their order.
 
         Unless the broker `lists_tasks`, those that are kept count as redelivered afterwards.
+        This and `review_parked` return early, with the right count, if `decide` raises StopReview.
         """
 
     def review_parked(self, queue: str, decide: DecideQueued) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from celery_wire.brokers.base import DecideQueued, Decision
+from celery_wire.brokers.base import DecideQueued, Decision, StopReview
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
 from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
@@ -26,14 +26,17 @@ def review(
     """
     if not (count := publisher.on_channel(lambda c: topology.count_messages(c, name))):
         return 0
-    changed = 0
+    changed, has_stopped = 0, False
     with address.reachable():
         connection = address.connect()
         try:
             for page in _pages(connection, name, count):
                 copies, settled = [], []
                 for message in page:
-                    decision = decide(Delivery(from_amqp(message), queue))
+                    try:
+                        decision = decide(Delivery(from_amqp(message), queue))
+                    except StopReview:
+                        decision, has_stopped = Decision.KEEP, True
                     changed += decision is not Decision.KEEP
                     if decision is Decision.REPLAY:
                         copies.append(_copy(queue, message, due_now_headers()))
@@ -46,6 +49,8 @@ def review(
                 publisher.publish(copies)
                 for message in settled:
                     message.channel.basic_ack(message.delivery_tag)
+                if has_stopped:
+                    break
         finally:
             connection.shut()
     return changed

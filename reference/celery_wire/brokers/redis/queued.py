@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from celery_wire.brokers.base import DecideQueued, Decision
+from celery_wire.brokers.base import DecideQueued, Decision, StopReview
 from celery_wire.brokers.redis import scripts
 from celery_wire.brokers.redis.client import Server
 from celery_wire.brokers.redis.entries import read_entry
@@ -57,7 +57,10 @@ class QueuedMessages:
             # The latest first, since each that is replayed goes to the front.
             latest_first = sorted(((due, tag) for tag, due in tags.items()), reverse=True)
             for _, tag, raw in self._with_envelopes(iter(latest_first)):
-                decision = decide(envelope.unwrap(raw, queue, self._limits))
+                try:
+                    decision = decide(envelope.unwrap(raw, queue, self._limits))
+                except StopReview:
+                    return changed
                 if decision is Decision.REPLAY:
                     due = envelope.amend(raw, self._limits, due_now_headers())
                     changed += self._run(scripts.REMOVE_PARKED, names, tag, due)
@@ -75,7 +78,12 @@ class QueuedMessages:
                 break
             kept, unwanted = [], []
             for raw in reversed(page):
-                if decide(envelope.unwrap(raw, queue, self._limits)) is Decision.DROP:
+                try:
+                    decision = decide(envelope.unwrap(raw, queue, self._limits))
+                except StopReview:
+                    unseen = 0
+                    break
+                if decision is Decision.DROP:
                     unwanted.append(hashlib.sha1(raw, usedforsecurity=False).hexdigest())
                 else:
                     kept.append(raw)
