@@ -26,6 +26,8 @@ class NextRun(Struct, frozen=True):
     schedule: str
     # None if the schedule does not say.
     when: datetime | None
+    # The latest tick that was sent. None if there is none on record.
+    last: datetime | None
 
 
 class Beat(Protocol):

@@ -3,6 +3,7 @@
 import math
 import socket
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -17,14 +18,16 @@ from celery_wire.cli.pidfile import expand_path, holding_pidfile
 from celery_wire.client.app import App
 from celery_wire.protocol.text import printable
 
-_COLUMNS = ("name", "task", "schedule", "next_run")
+_COLUMNS = ("name", "task", "schedule", "next_run", "last_run")
 
 
 @click.command(
     context_settings={"auto_envvar_prefix": "CELERY_BEAT", "ignore_unknown_options": True}
 )
 @daemon_options
-@click.option("--list", "listing", is_flag=True, help="Show the next run of each, and exit.")
+@click.option(
+    "--list", "listing", is_flag=True, help="Show each one's next and last run, and exit."
+)
 @json_option
 @click.option("-S", "--scheduler", metavar="CLASS", help="A Celery app's scheduler.")
 @click.option("-s", "--schedule", metavar="PATH", help="The file of Celery's default scheduler.")
@@ -79,9 +82,13 @@ def _load(given: AppOptions, words: Sequence[str]) -> App:
     return given.load(needs_tasks=True)
 
 
+def _as_text(moment: datetime | None) -> str:
+    return moment.isoformat("T", "seconds") if moment else ""
+
+
 def _print_runs(runs: Sequence[NextRun], as_json: bool) -> None:
     rows = [
-        (run.name, run.task, run.schedule, run.when.isoformat("T", "seconds") if run.when else "")
+        (run.name, run.task, run.schedule, _as_text(run.when), _as_text(run.last))
         for run in sorted(runs, key=lambda r: (r.when.timestamp() if r.when else math.inf, r.name))
     ]
     if as_json:
