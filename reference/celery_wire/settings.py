@@ -74,6 +74,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     beat_schedule: dict[str, dict[str, Any]] = {}
     timezone: str = "UTC"
 
+    dashboard_token: Name | None = None
+
     worker_pool: Literal["prefork", "threads", "solo", "gevent"] = "prefork"
     worker_async_concurrency: Positive = 100
     worker_max_tasks_per_child: Positive | None = None

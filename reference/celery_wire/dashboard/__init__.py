@@ -1,0 +1,1 @@
+"""The web page of `celery-wire dashboard`. `server.py` puts its parts together."""
