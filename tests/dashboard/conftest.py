@@ -6,7 +6,7 @@ import pytest
 from celery_wire import App
 from celery_wire.dashboard.options import Options
 from celery_wire.dashboard.server import Dashboard
-from tests.dashboard.client import TOKEN, Client
+from tests.support.dashboard import TOKEN, Client
 
 
 @pytest.fixture

@@ -57,9 +57,11 @@ class Listing:
 
     def find(self, task_id: str, entry: str, state: str, queue: str, near: int) -> list[Row]:
         """Each place where the task is. The last three say where it was, if it was queued."""
+        # On RabbitMQ, listing parked tasks takes a second. A link to a kept task does without.
+        states = [each for each in STATES if each != "parked" or not entry]
         found = [
             row
-            for each in STATES
+            for each in states
             for row in self.sources.listed(each)
             if (task_id and printable(row.task_id or "") == task_id)
             or (entry and printable(row.entry or "") == entry)

@@ -168,6 +168,8 @@ class Pages:
             status,
             **self._constants,
             csrf=request.state.csrf,
+            # The answer to a POST cannot be fetched again.
+            is_live=request.method != "POST",
             snapshot=self._monitor.snapshot,
             counts=self._listing.sources.counts(),
             running_changes=self._changes.running(),

@@ -25,6 +25,8 @@ V = TypeVar("V")
 MOST_QUARANTINED = 10_000
 # What is costly to read is read again after this many seconds, or after a change.
 _SLOW_REFRESH = 15
+# The same for a quarantine or a list of parked tasks that has no more than a thousand.
+_QUICK_REFRESH = 4
 # By state, the figure of a queue that counts such tasks on the broker.
 _FIGURES = {"waiting": "ready"}
 
@@ -126,8 +128,8 @@ class Sources:
         return self.shared("revoked", read, is_costly=True)
 
     def _when_changed(self, key: str, counts: dict[str, int], read: Callable[[], V]) -> V:
-        version = self._changes, time.monotonic() // _SLOW_REFRESH, counts
-        return self._cache.get(key, version, read)
+        interval = _SLOW_REFRESH if sum(counts.values()) > 1000 else _QUICK_REFRESH
+        return self._cache.get(key, (self._changes, time.monotonic() // interval, counts), read)
 
     def _parked_by_workers(self) -> list[Row]:
         workers = ask_workers(self._app.control, self._timeout, lists_parked=True).workers

@@ -127,6 +127,8 @@ def test_downtime_is_made_up_for_once_and_a_restart_repeats_nothing(broker_url, 
     runs = {row["name"]: datetime.fromisoformat(row["next_run"]) for row in json.loads(output)}
     assert (status, next(iter(runs))) == (0, "witness")
     assert {runs[name].timestamp() for name in ("missed", "dropped", "early")} == {now + HOUR / 2}
+    have_run = {row["name"] for row in json.loads(output) if row["last_run"]}
+    assert ({"missed", "witness"} <= have_run, "dropped" in have_run) == (True, False)
 
 
 def test_beat_outlasts_a_broker_restart(durable_server, durable_url, project):

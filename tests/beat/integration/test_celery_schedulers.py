@@ -93,7 +93,8 @@ def test_redbeat_waits_for_its_own_lock_and_fails_over(amqp_url, redis_url, proj
     leader.kill()
     wait_for_sent(standby, "often")
     assert (standby.stop(), listing.wait()) == (0, 0)
-    assert entries.keys() <= {row["name"] for row in json.loads(listing.log)}
+    last_runs = {row["name"]: row["last_run"] for row in json.loads(listing.log)}
+    assert ("often" in last_runs, last_runs["daily"]) == (True, "")
 
 
 def test_a_worker_outlasts_a_scheduler_that_cannot_be_loaded(redis_url, project, journal):

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from celery_wire import App
-from tests.dashboard.client import TOKEN
 from tests.support import failures
+from tests.support.dashboard import TOKEN
 from tests.support.waiting import TIMEOUT
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from celery_wire import App
-from tests.dashboard.client import TOKEN, Client, links_in, text_of
 from tests.support.commands import refused
+from tests.support.dashboard import TOKEN, Client, links_in, text_of
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import wait_until
 
@@ -93,8 +93,8 @@ def test_the_command_serves_an_apps_beat_entries(library, redis_url, project, mo
         monkeypatch.setenv("CELERY_WIRE_DASHBOARD_TOKEN", TOKEN)
     project.start(OURS, "-A", app.main, "beat")
     command = project.start(OURS, "-A", app.main, "dashboard", "--port", "0", "-t", "0.1")
-    command.wait_for_log("\n")
-    url, rest = re.fullmatch(r"Dashboard: (http://127\.0\.0\.1:\d+)(.*)\n", command.log).groups()
+    wait_until(lambda: re.search(r"Dashboard: .*\n", command.log) or not command.running)
+    url, rest = re.search(r"Dashboard: (http://127\.0\.0\.1:\d+)(.*)\n", command.log).groups()
     client = Client(url)
     if library == CELERY:
         assert "token=" not in rest

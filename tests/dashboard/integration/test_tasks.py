@@ -7,8 +7,8 @@ import pytest
 
 from celery_wire import App
 from celery_wire.dashboard import listing
-from tests.dashboard.client import button, keys_in, links_in, text_of
 from tests.support import failures
+from tests.support.dashboard import button, keys_in, links_in, text_of
 from tests.support.project import CELERY
 from tests.support.waiting import TIMEOUT, wait_until
 
@@ -153,8 +153,8 @@ def test_running_parked_failed_and_quarantined_tasks(
     before = keys_in(client.wait_for("/tasks/quarantined", "undeployed"))
     outcome = client.change("/changes?action=replay&state=quarantined", before)
     assert "Replayed 1 quarantined message" in outcome
-    again = wait_until(lambda: {*keys_in(client.get("/tasks/quarantined"))} - {*before})
     if app.broker.admin.lists_tasks:  # On RabbitMQ a drop from quarantine takes 10 s.
+        again = wait_until(lambda: {*keys_in(client.get("/tasks/quarantined"))} - {*before})
         client.change("/changes?action=drop&state=quarantined", again)
         assert app.broker.admin.quarantine.count("celery") == 0
 

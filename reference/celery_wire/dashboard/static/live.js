@@ -64,6 +64,12 @@ function patch(old, fresh) {
   removeUpTo(next, null);
 }
 
+function showLiveness() {
+  const isHeld = [...document.querySelectorAll("[data-holds]")].some(standsStill);
+  liveButton.setAttribute("aria-pressed", isLive);
+  liveButton.lastElementChild.textContent = !isLive ? "Frozen" : isHeld ? "List held" : "Live";
+}
+
 function warn(text) {
   warning.hidden = !text;
   if (warning.lastElementChild.textContent !== text) warning.lastElementChild.textContent = text;
@@ -82,6 +88,7 @@ async function refresh() {
     patch(part, page.getElementById(part.id));
   }
   if (!hadFocus.isConnected) document.querySelector("[autofocus], main").focus({ preventScroll: true });
+  showLiveness();
   document.dispatchEvent(new Event("redraw"));
 }
 
@@ -107,8 +114,7 @@ function countChosen() {
 
 liveButton.addEventListener("click", () => {
   isLive = !isLive;
-  liveButton.setAttribute("aria-pressed", isLive);
-  liveButton.lastElementChild.textContent = isLive ? "Live" : "Frozen";
+  showLiveness();
 });
 
 document.addEventListener("change", ({ target }) => {

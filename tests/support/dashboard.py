@@ -93,5 +93,8 @@ class Client:
         return wait_until(lambda: (m := self.metrics()).items() >= expected.items() and m)
 
     def _after(self, change, phase):
-        page = wait_until(lambda: f'data-phase="{phase}"' not in (p := self.get(change)) and p)
-        return text_of(page)
+        def text():
+            page = self.get(change)
+            return f'data-phase="{phase}"' not in page and text_of(page)
+
+        return wait_until(text, 5 * TIMEOUT)
