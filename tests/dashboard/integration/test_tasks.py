@@ -2,11 +2,12 @@
 
 import html
 import re
+import threading
 
 import pytest
 
 from celery_wire import App
-from celery_wire.dashboard import listing
+from celery_wire.dashboard import actions, changes, listing
 from tests.support import failures
 from tests.support.dashboard import button, keys_in, links_in, text_of
 from tests.support.project import CELERY
@@ -112,6 +113,34 @@ def test_a_long_queue_is_searched_in_parts_and_looking_leaves_it_alone(
     assert "Revoked 1 waiting task" in client.change("/changes?action=revoke&state=waiting", first)
     assert [each.ids for each, _ in app.broker.revocations.read()] == [["t0"]]
     client.wait_for("/tasks/waiting", "usual t0 revoked")
+
+
+def test_a_long_change_shows_its_progress_and_can_be_stopped(redis_url, serve, monkeypatch, stack):
+    is_target, may_go_on = actions._is_target, threading.Event()
+
+    def slowly(change, *entry):
+        assert change.found < 2 or may_go_on.wait(5 * TIMEOUT)
+        return is_target(change, *entry)
+
+    monkeypatch.setattr(actions, "_is_target", slowly)
+    monkeypatch.setattr(changes, "_PATIENCE", 0)
+    stack.callback(may_go_on.set)
+    app, client = stack.enter_context(App(broker=redis_url)), serve(redis_url)
+    for _ in range(5):
+        app.send_task("echo")
+    client.wait_for_metrics(queue_ready=5)
+    monkeypatch.setattr(actions, "_MOST_REVOKED", 4)
+    assert (
+        "Drop them instead" in client.propose("/changes?action=revoke&state=waiting&scope=all")[1]
+    )
+    change, _ = client.propose("/changes?action=drop&state=waiting&scope=all")
+    client.post(f"{change}/confirm")
+    client.wait_for(change, "Dropping 5 waiting tasks 2 so far")
+    client.wait_for("/", "In progress: drop, 2 of 5 waiting tasks")
+    client.post(f"{change}/stop")
+    may_go_on.set()
+    client.wait_for(change, "Dropped 2 waiting tasks It was stopped")
+    assert app.broker.admin.counts("celery").ready == 3
 
 
 def test_running_parked_failed_and_quarantined_tasks(
