@@ -14,8 +14,6 @@ spec:
     spec:
       # Running tasks get this long to end. Keep it above the time of the longest.
       terminationGracePeriodSeconds: 300
-      # Kubernetes would otherwise set variables that are named after each Service.
-      enableServiceLinks: false
       containers:
         - name: worker
           image: example.com/proj:1.0
@@ -52,7 +50,6 @@ spec:
       labels: {app: proj-dashboard}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9809"}
     spec:
-      enableServiceLinks: false
       containers:
         - name: dashboard
           image: example.com/proj:1.0

@@ -3,10 +3,11 @@
 from celery_wire.client.app import App
 from celery_wire.client.canvas import Signature, chain, chord, group
 from celery_wire.client.request import Request
-from celery_wire.client.result import AsyncResult, GroupResult
+from celery_wire.client.result import AsyncResult, GroupResult, allow_join_result
 from celery_wire.client.task import Task
 from celery_wire.client.worker_context import WorkerContext
 from celery_wire.errors import (
+    ArgumentError,
     BackendUnavailable,
     BrokerUnavailable,
     CeleryWireError,
@@ -31,8 +32,11 @@ from celery_wire.errors import (
 from celery_wire.protocol.routing import Binding, Exchange, Queue
 from celery_wire.protocol.schedules import crontab
 
+__version__ = "0.1.0"
+
 __all__ = [
     "App",
+    "ArgumentError",
     "AsyncResult",
     "BackendUnavailable",
     "Binding",
@@ -62,6 +66,7 @@ __all__ = [
     "TimeLimitExceeded",
     "WorkerContext",
     "WorkerLostError",
+    "allow_join_result",
     "chain",
     "chord",
     "crontab",

@@ -53,6 +53,10 @@ class ContentDisallowed(DecodeError):
     """A message has a content type that is not accepted."""
 
 
+class ArgumentError(CeleryWireError, TypeError):
+    """An argument does not fit its annotation. The task fails, and is not retried."""
+
+
 class InvalidTaskError(SharedError):
     """A message can be decoded, but is not a task."""
 

@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -20,6 +22,7 @@ Name = Annotated[str, Meta(min_length=1)]
 
 _ENVIRONMENT = {"broker_url": "CELERY_BROKER_URL", "result_backend": "CELERY_RESULT_BACKEND"}
 _PREFIX = "CELERY_WIRE_"
+_OF_A_SERVICE = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -107,7 +110,7 @@ def load_settings(given: Mapping[str, Any]) -> Settings:
         raise ConfigurationError("in place of task_always_eager, use celery_wire.testing")
     check_names("setting", given, Settings.__struct_fields__)
     values = _from_environment() | {
-        name: value
+        name: _seconds(value)
         for name, value in given.items()
         if value is not None or name not in _ENVIRONMENT
     }
@@ -136,10 +139,19 @@ def load_settings(given: Mapping[str, Any]) -> Settings:
     )
 
 
+def _seconds(value: Any) -> Any:
+    """A timedelta as seconds, which are whole if they can be. Any other value stays."""
+    if not isinstance(value, timedelta):
+        return value
+    return value // timedelta(seconds=1) if not value.microseconds else value.total_seconds()
+
+
 def _from_environment() -> dict[str, Any]:
     """CELERY_WIRE_TASK_TIME_LIMIT=30 and the like. Lists and mappings are given as JSON."""
     types = {_PREFIX + f.name.upper(): f for f in msgspec.structs.fields(Settings)}
     given = {name: text for name, text in os.environ.items() if name.startswith(_PREFIX) and text}
+    # Kubernetes sets these for each Service whose name starts with celery-wire.
+    given = {k: v for k, v in given.items() if k in types or not _OF_A_SERVICE.search(k)}
     check_names("environment variable", given, types)
     values = {}
     for variable, text in given.items():

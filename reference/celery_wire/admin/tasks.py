@@ -1,7 +1,7 @@
 """A message as an operator may see it: by the display text of its arguments, never by its body."""
 
 import fnmatch
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -75,9 +75,7 @@ def may_hide_arguments(message: Message, limits: Limits) -> bool:
     if not (task := _whole(message, limits)):
         return bool(texts)
     later_steps = repr([task.callbacks, task.errbacks, task.chain, task.chord])
-    shown = f"{task.argsrepr or task.args} {task.kwargsrepr or task.kwargs}"
-    values = _leaves([task.args, task.kwargs])
-    return "argsrepr" in later_steps or not all(repr(value) in shown for value in values)
+    return "argsrepr" in later_steps or task.hides_arguments
 
 
 def workflow_parts(message: Message, limits: Limits) -> set[str]:
@@ -97,11 +95,3 @@ def _whole(message: Message, limits: Limits) -> TaskMessage | None:
 
 def _text(header: Any) -> str | None:
     return shorten(header) if isinstance(header, str) and header else None
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    else:
-        yield value

@@ -1,6 +1,6 @@
 """What clients and tasks need of a result backend. `nonblocking` has what a worker needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from celery_wire.protocol.results import Record, Result
@@ -13,11 +13,29 @@ class Chords(Protocol):
     def open(self, sizes: Sequence[ChordSize], anew: bool) -> None:
         """Unless `anew`, a chord of the same id that has ended stays ended."""
 
+    def add_member(self, group_id: str, count: int) -> None:
+        """Change the number of members that a chord waits for."""
+
     def save_group(self, group: Saved) -> None: ...
 
     def restore_group(self, group_id: str) -> Saved | None: ...
 
     def forget_group(self, group_id: str) -> None: ...
+
+
+class Notices(Protocol):
+    """One subscription, for an event loop, to the changes of any number of results."""
+
+    is_open: bool
+
+    def open(self) -> None:
+        """Start to connect, if need be. A watched id is also reported once it is subscribed."""
+
+    def watch(self, task_id: str) -> None: ...
+
+    def unwatch(self, task_id: str) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Backend(Protocol):
@@ -43,6 +61,9 @@ class Backend(Protocol):
 
     def wait(self, task_id: str, timeout: float) -> Result:
         """The result once it is final, or as it is after at most `timeout` seconds."""
+
+    def notices(self, on_change: Callable[[str], None]) -> Notices | None:
+        """None if the backend announces nothing."""
 
     def forget(self, task_id: str) -> None: ...
 

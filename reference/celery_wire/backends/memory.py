@@ -47,6 +47,9 @@ class MemoryBackend:
             raise TimeoutError(f"task {task_id} is {result.status}, and no worker will change that")
         return result
 
+    def notices(self, on_change: object) -> None:
+        return None
+
     def forget(self, task_id: str) -> None:
         self.payloads.pop(task_id, None)
 
@@ -55,6 +58,9 @@ class MemoryBackend:
 
     def open(self, sizes: Sequence[ChordSize], anew: bool) -> None:
         self.chord_sizes |= {chord.group_id: chord.size for chord in sizes}
+
+    def add_member(self, group_id: str, count: int) -> None:
+        self.chord_sizes[group_id] += count
 
     def save_group(self, group: Saved) -> None:
         self._saved[group.id] = group
@@ -74,7 +80,7 @@ class AsyncMemoryBackend:
 
     def __init__(self, backend: MemoryBackend) -> None:
         self._backend = backend
-        self._parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+        self._parts: defaultdict[str, dict[tuple[int, str], bytes]] = defaultdict(dict)
 
     async def store(self, records: Sequence[Record], only_waiting: bool = False) -> None:
         self._backend.store(records)
@@ -87,7 +93,7 @@ class AsyncMemoryBackend:
 
     async def join_chord(self, part: ChordPart) -> Joined:
         parts = self._parts[part.group_id]
-        parts.setdefault(part.index or 0, part.payload)
+        parts.setdefault((part.index or 0, part.task_id), part.payload)
         is_complete = len(parts) >= self._backend.chord_sizes.get(part.group_id, math.inf)
         return Joined.CLAIMED if is_complete else Joined.WAITING
 

@@ -61,6 +61,9 @@ class RpcBackend:
     def wait(self, task_id: str, timeout: float) -> Result:
         return wait_until_ready(partial(self._replies.get().next_state, task_id), timeout)
 
+    def notices(self, on_change: object) -> None:
+        return None
+
     def forget(self, task_id: str) -> None:
         self._replies.get().forget(task_id)
 

@@ -6,12 +6,14 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from celery_wire.client.builtins import builtin_tasks
 from celery_wire.client.canvas import Signature
 from celery_wire.client.custom_commands import CommandRegistrar, CustomCommand
 from celery_wire.client.hooks import Hook
 from celery_wire.client.producer import Producer
 from celery_wire.client.request import Request
 from celery_wire.client.task import AsyncTask, Task
+from celery_wire.client.task_names import TaskNames
 from celery_wire.client.task_options import TaskOptions, check_task_options
 from celery_wire.protocol.schedules import crontab
 from celery_wire.protocol.workflows.steps import ACCUMULATE
@@ -57,6 +59,7 @@ class App(Producer):
         conf = load_settings({"broker_url": broker, "result_backend": backend, **settings})
         super().__init__(main, conf)
         self.tasks: dict[str, Task[..., Any]] = {}
+        self._names = TaskNames()
         self.commands: dict[str, CustomCommand] = {}
         self.control_command = CommandRegistrar("control", self.commands)
         self.inspect_command = CommandRegistrar("inspect", self.commands)
@@ -71,7 +74,9 @@ class App(Producer):
         # another takes its number.
         self.process_index = 0
         self.periodic: list[tuple[str, dict[str, Any]]] = []
-        self.task(name=ACCUMULATE, acks_late=True)(_accumulate)
+        for name, function in builtin_tasks(self).items():
+            # Only the others run the app's code, which may not be safe to start twice.
+            self.task(name=name, acks_late=name == ACCUMULATE or conf.task_acks_late)(function)
 
     @property
     def user_tasks(self) -> dict[str, Task[..., Any]]:
@@ -117,6 +122,7 @@ class App(Producer):
             module = function.__module__
             module = self.main or module if module == "__main__" else module
             name = options.get("name") or f"{module}.{function.__name__}"
+            self._names.take(name, function)
             kind = AsyncTask if inspect.iscoroutinefunction(function) else Task
             self.tasks[name] = kind(self, function, name, bind, options)
             self._send_options[name] = self.tasks[name].send_options
@@ -137,8 +143,3 @@ class App(Producer):
         """
         fields = {"task": signature, "schedule": schedule, "catch_up": catch_up}
         self.periodic.append((name or repr(signature), fields))
-
-
-def _accumulate(*args: Any, index: int | None = None) -> Any:
-    """The task `celery.accumulate`: the argument at `index`, or all arguments (FLOW-036)."""
-    return args if index is None else args[index]

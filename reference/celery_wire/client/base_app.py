@@ -3,7 +3,6 @@
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
@@ -13,8 +12,10 @@ from msgspec import structs
 from celery_wire.backends import Backend, open_backend
 from celery_wire.backends.base import Chords
 from celery_wire.brokers import Broker, open_broker
+from celery_wire.client.annotations import Annotations
 from celery_wire.client.request import Request
 from celery_wire.client.task_options import TaskOptions
+from celery_wire.contexts import contextmanager
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.events.messages import Clock
 from celery_wire.protocol.message import Delivery
@@ -31,6 +32,7 @@ class RegisteredTask(Protocol):
     """What the modules that `Task` imports need of a task."""
 
     options: TaskOptions
+    annotations: Annotations
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

@@ -48,7 +48,11 @@ class Signature:
         # A plain chain is extended rather than nested, or `a | b | c ...` would nest as deep as it
         # is long.
         has_own = self.options or self.args or self.kwargs or self.immutable
-        return chain([*(self.parts if isinstance(self, chain) and not has_own else [self]), other])
+        *earlier, last = (isinstance(self, chain) and not has_own and self.parts) or [self]
+        # A chain would skip an empty group, but `group | body` is a chord however many it has.
+        if isinstance(last, group) and not last.parts and not isinstance(other, group):
+            return chain([*earlier, chord(last, other)])
+        return chain([*earlier, last, other])
 
     @property
     def parts(self) -> list["Signature"]:

@@ -65,7 +65,7 @@ class Producer(BaseApp):
         if len(tasks) > 1 and options.get("task_id"):
             raise ConfigurationError("tasks that are sent together cannot share a task_id")
         publish(self, tasks, [send for _, send in built])
-        return [AsyncResult(self, task.id, bool(task.ignore_result)) for task in tasks]
+        return [AsyncResult(self, task.id, bool(task.ignore_result), None, name) for task in tasks]
 
     async def asend_task(
         self,

@@ -12,7 +12,7 @@ from celery_wire.client.base_app import BaseApp
 from celery_wire.client.events import Events
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult, GroupResult
-from celery_wire.errors import ConfigurationError
+from celery_wire.errors import ConfigurationError, SendRefused
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import apply_options
 from celery_wire.protocol.routing import Exchange, Queue, Send
@@ -46,6 +46,27 @@ def send_workflow(app: BaseApp, signature: SignatureFields) -> AsyncResult[Any] 
     return workflow.result
 
 
+def join_chord(app: BaseApp, member: TaskMessage, signature: SignatureFields) -> AsyncResult[Any]:
+    """Send a signature as a further member of the chord that `member` belongs to."""
+    if not (member.chord and member.group_id):
+        raise ConfigurationError("add_to_chord works only in a task that is a member of a chord")
+    flow = steps.normalize(steps.read_steps([signature]), lambda: str(uuid.uuid4()), in_header=True)
+    if not (flow and isinstance(last := flow[-1], TaskNode)):
+        raise ConfigurationError("an empty chain cannot be sent")
+    last.options |= {"group_id": member.group_id, "group_index": member.group_index}
+    last.options["chord"] = member.chord
+    workflow = _plan(app, flow, replies=False)
+    open_chords(app, workflow.plan)
+    # First, or the new member could end and complete the chord while this one still runs.
+    app.require_chords().add_member(member.group_id, 1)
+    try:
+        publish(app, workflow.plan.tasks, workflow.plan.sends)
+    except SendRefused:
+        app.require_chords().add_member(member.group_id, -1)
+        raise
+    return AsyncResult(app, last.options["task_id"], task_name=last.name)
+
+
 def open_chords(app: BaseApp, plan: PublishPlan) -> None:
     """Store the size of each chord. Call it before any member is published (FLOW-023)."""
     if plan.sizes:
@@ -60,10 +81,14 @@ def plan_workflow(
     An option that would make a later step fail raises its error here. Without `replies`, no task
     names this process's reply queue.
     """
-    now = time.time()
     flow = steps.normalize(steps.read_steps([signature]), lambda: str(uuid.uuid4()))
     if not flow:
         raise ConfigurationError("an empty chain cannot be sent")
+    return _plan(app, flow, replies)
+
+
+def _plan(app: BaseApp, flow: Steps, replies: bool) -> PlannedWorkflow:
+    now = time.time()
     _check(app, flow, now)
     reply_to = app.backend.reply_to() if app.backend and replies else None
     for task in steps.all_calls(flow):
@@ -99,7 +124,7 @@ def _result_of(app: BaseApp, flow: Steps) -> AsyncResult[Any] | GroupResult:
     for step in flow:
         if isinstance(step, TaskNode) and not step.implied:
             ignored = bool(step.options.get("ignore_result"))
-            result = AsyncResult(app, step.options["task_id"], ignored, parent=result)
+            result = AsyncResult(app, step.options["task_id"], ignored, result, step.name)
         elif isinstance(step, GroupNode):
             members = [_result_of(app, member) for member in step.members]
             result = GroupResult(app, str(step.id), members, parent=result)

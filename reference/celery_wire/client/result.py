@@ -1,11 +1,13 @@
 """The results of tasks and groups, as their callers see them."""
 
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 
 from celery_wire.client.base_app import BaseApp
 from celery_wire.client.control import Control, Options, Replies
-from celery_wire.client.waiting import in_thread, until_ready, wait_for_result
+from celery_wire.client.waiting import wait_for_result
+from celery_wire.contexts import contextmanager
 from celery_wire.deadline import Deadline
 from celery_wire.protocol import results
 from celery_wire.protocol.exceptions import read_exception
@@ -13,6 +15,27 @@ from celery_wire.protocol.results import Result
 from celery_wire.protocol.workflows.chords import Saved, read_saved
 
 R = TypeVar("R")
+
+_may_wait_in_a_task = ContextVar("may_wait_in_a_task", default=False)
+
+
+@contextmanager
+def allow_join_result() -> Iterator[None]:
+    """Within the block a task may call `get`. Only do so for a task that other workers run."""
+    token = _may_wait_in_a_task.set(True)
+    try:
+        yield
+    finally:
+        _may_wait_in_a_task.reset(token)
+
+
+def _refuse_inside_a_task(app: BaseApp) -> None:
+    request = app.current_request
+    if request and not (request.called_directly or _may_wait_in_a_task.get()):
+        raise RuntimeError(
+            f"{request.task} waits for a result, which deadlocks once every process does so. "
+            "Use a chain, a chord or self.replace, or else `with allow_join_result():`"
+        )
 
 
 class AsyncResult(Generic[R]):
@@ -24,12 +47,14 @@ class AsyncResult(Generic[R]):
         task_id: str,
         ignored: bool = False,
         parent: "AsyncResult[Any] | GroupResult | None" = None,
+        task_name: str | None = None,
     ) -> None:
         # In a workflow, the step before this one.
         self.parent = parent
         self.app = app
         self.id = task_id
         self.ignored = ignored
+        self._task_name = task_name
         self._success: Result | None = None
 
     def __repr__(self) -> str:
@@ -56,23 +81,41 @@ class AsyncResult(Generic[R]):
         """
         if self.ignored:
             return None
-        result = self._remember(
-            self._success or wait_for_result(self.app.require_backend(), self.id, timeout)
+        _refuse_inside_a_task(self.app)
+        result = self._success or wait_for_result(self.app.require_backend(), self.id, timeout)
+        return self._outcome(result, propagate)
+
+    @overload
+    async def aget(self, timeout: float | None = None, propagate: Literal[True] = True) -> R: ...
+    @overload
+    async def aget(self, timeout: float | None = None, propagate: bool = True) -> R | Exception: ...
+    async def aget(self, timeout: float | None = None, propagate: bool = True) -> Any:
+        """`get`, without blocking the event loop. All waiters of a loop share one subscription."""
+        from celery_wire.client.waiters import wait_for_results
+
+        if self.ignored:
+            return None
+        (result,) = (
+            [self._success]
+            if self._success
+            else await wait_for_results(self.app, [self.id], timeout)
         )
-        if result.status == results.SUCCESS:
-            return result.value
+        return self._outcome(result, propagate)
+
+    def _outcome(self, result: Result, propagate: bool) -> Any:
+        if self._remember(result).status == results.SUCCESS:
+            return self._value(result)
         error = read_exception(result.value)
         if not propagate:
             return error
-        if result.traceback:
-            error.add_note(f"\nOn the worker:\n{result.traceback}")
+        if result.traceback:  # As `add_note` does, which a frozen dataclass would refuse.
+            vars(error)["__notes__"] = [f"\nOn the worker:\n{result.traceback}"]
         raise error
 
-    async def aget(self, timeout: float | None = None) -> R:
-        """`get`, without blocking the event loop."""
-        if not self.ignored:
-            await until_ready(self.ready, timeout)
-        return await in_thread(self.get, 0)
+    def _value(self, result: Result) -> Any:
+        task = self.app.tasks.get(self._task_name or "")
+        is_returned = result.status == results.SUCCESS
+        return task.annotations.value(result.value) if task and is_returned else result.value
 
     @property
     def task_id(self) -> str:
@@ -91,7 +134,7 @@ class AsyncResult(Generic[R]):
         """The task's value, its exception, or the `meta` of its latest `update_state`."""
         result = self._read()
         failed = result.status in results.EXCEPTION_STATES
-        return read_exception(result.value) if failed else result.value
+        return read_exception(result.value) if failed else self._value(result)
 
     info = result
 
@@ -118,9 +161,8 @@ class AsyncResult(Generic[R]):
         return self.state == results.FAILURE
 
     def forget(self) -> None:
-        """Delete the stored result. No other method deletes it (RESULT-018)."""
-        self._success = None
-        self.app.require_backend().forget(self.id)
+        """Delete the stored result, and those of the steps before it (RESULT-018)."""
+        _forget(self)
 
     def revoke(
         self, terminate: bool = False, signal: str | int = "SIGTERM", **options: Unpack[Options]
@@ -191,10 +233,23 @@ class GroupResult:
 
     join = get
 
-    async def aget(self, timeout: float | None = None) -> list[Any]:
+    async def aget(self, timeout: float | None = None, propagate: bool = True) -> list[Any]:
         """`get`, without blocking the event loop."""
-        await until_ready(self.ready, timeout)
-        return await in_thread(self.get, 0)
+        from celery_wire.client.waiters import wait_for_results
+
+        waiting = [task.id for task in self._leaves() if not (task._success or task.ignored)]
+        ended = dict(zip(waiting, await wait_for_results(self.app, waiting, timeout), strict=True))
+        return self._outcomes(ended, propagate)
+
+    def _outcomes(self, ended: dict[str, Result], propagate: bool) -> list[Any]:
+        def outcome(member: AsyncResult[Any] | GroupResult) -> Any:
+            if isinstance(member, GroupResult):
+                return member._outcomes(ended, propagate)
+            if member.ignored:
+                return None
+            return member._outcome(member._success or ended[member.id], propagate)
+
+        return list(map(outcome, self.results))
 
     def ready(self) -> bool:
         """Whether every member has ended."""
@@ -216,12 +271,12 @@ class GroupResult:
         self, terminate: bool = False, signal: str | int = "SIGTERM", **options: Unpack[Options]
     ) -> Replies:
         """Revoke every task of every member, the earlier steps of chains included."""
-        return Control(self.app).revoke(list(_ids_within(self)), terminate, signal, **options)
+        ids = [task.id for member in self for task in _tasks_within(member)]
+        return Control(self.app).revoke(ids, terminate, signal, **options)
 
     def forget(self) -> None:
-        """Delete the stored result of every member."""
-        for member in self.results:
-            member.forget()
+        """Delete the stored result of every member, and those of the steps before them."""
+        _forget(self)
 
     def save(self) -> None:
         """Store the members' ids, so that `app.restore_group(id)` finds the group (FLOW-019)."""
@@ -252,9 +307,18 @@ def _as_saved(result: AsyncResult[Any] | GroupResult) -> Saved:
     )
 
 
-def _ids_within(group: GroupResult) -> Iterator[str]:
-    for member in group:
-        step: AsyncResult[Any] | GroupResult | None = member
-        while step:
-            yield from _ids_within(step) if isinstance(step, GroupResult) else [step.id]
-            step = step.parent
+def _tasks_within(result: AsyncResult[Any] | GroupResult) -> Iterator[AsyncResult[Any]]:
+    """Every task of it, with the steps before it."""
+    step: AsyncResult[Any] | GroupResult | None = result
+    while step:
+        if isinstance(step, GroupResult):
+            yield from (task for member in step for task in _tasks_within(member))
+        else:
+            yield step
+        step = step.parent
+
+
+def _forget(result: AsyncResult[Any] | GroupResult) -> None:
+    for task in _tasks_within(result):
+        task._success = None
+        task.app.require_backend().forget(task.id)

@@ -8,20 +8,30 @@ from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
 
 from msgspec import structs
 
-from celery_wire.client.canvas import Signature
+from celery_wire.client.annotations import Annotations, signature_of
+from celery_wire.client.canvas import Signature, group
 from celery_wire.client.producer import Producer
+from celery_wire.client.publishing import join_chord
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task_options import TaskOptions, backoff
 from celery_wire.client.waiting import in_thread
-from celery_wire.errors import ConfigurationError, Ignore, MaxRetriesExceededError, Reject, Retry
+from celery_wire.errors import (
+    ArgumentError,
+    ConfigurationError,
+    Ignore,
+    MaxRetriesExceededError,
+    Reject,
+    Retry,
+)
 from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.options import SendOptions, apply_options
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result, date_done, write_result
-from celery_wire.protocol.routing import Send, merge_options
-from celery_wire.protocol.task import check_headers, write_task
+from celery_wire.protocol.routing import DESTINATION_OPTIONS, Send, merge_options
+from celery_wire.protocol.task import TaskMessage, check_headers, write_task
+from celery_wire.protocol.workflows.steps import MAP, STARMAP
 from celery_wire.settings import check_names
 
 P = ParamSpec("P")
@@ -64,7 +74,8 @@ class Task(Generic[P, R]):
         self.default_retry_delay = options.get("default_retry_delay", 180)
         self.ignore_result = options.get("ignore_result", app.conf.task_ignore_result)
         self._last_checked: tuple[object, ...] = ()
-        self.parameters = inspect.signature(self.run)
+        self.parameters = signature_of(self.run)
+        self.annotations = Annotations(function, self.parameters, options.get("validate", False))
         self.send_options = {
             **{key: value for key, value in options.items() if key in SendOptions.__annotations__},
             "ignore_result": self.ignore_result,
@@ -172,6 +183,33 @@ class Task(Generic[P, R]):
         """Make a signature with send options."""
         return self.app.signature(self.name, args, kwargs, immutable, **options)
 
+    def map(self, items: Iterable[Any]) -> Signature:
+        """Make a signature of one task that calls this one with each item, and lists the values."""
+        return self._over(MAP, list(items))
+
+    def starmap(self, calls: Iterable[Sequence[Any]]) -> Signature:
+        """As `map`, with a tuple of arguments for each call."""
+        return self._over(STARMAP, list(calls))
+
+    def chunks(self, calls: Iterable[Sequence[Any]], n: int) -> group:
+        """Make a group of `starmap` tasks, each with up to `n` of the calls."""
+        if n < 1:
+            raise ConfigurationError(f"a chunk needs at least 1 call, not {n}")
+        calls = list(calls)
+        parts = (self.starmap(calls[first : first + n]) for first in range(0, len(calls), n))
+        return group(parts, app=self.app)
+
+    def _over(self, builtin: str, items: list[Any]) -> Signature:
+        # To this task's queue, since a worker of the default queue may not have this task.
+        options = self.app.message_builder.options_for(self.name, {})
+        where = {name: options[name] for name in DESTINATION_OPTIONS if name in options}
+        arguments = {"task": self.s().__json__(), "it": items}
+        return self.app.signature(builtin, (), arguments, immutable=True, **where)
+
+    def add_to_chord(self, signature: Signature) -> AsyncResult[Any]:
+        """Send one more member of this task's chord, whose body then waits for that one too."""
+        return join_chord(self.app, self.request.message, signature.__json__())
+
     def replace(self, signature: Signature) -> NoReturn:
         """End this task. The signature takes over its id, and its place in any workflow."""
         if self.request.called_directly:
@@ -193,7 +231,7 @@ class Task(Generic[P, R]):
 
     def AsyncResult(self, task_id: str) -> AsyncResult[R]:
         """The result of the call that has this id."""
-        return AsyncResult(self.app, task_id)
+        return AsyncResult(self.app, task_id, task_name=self.name)
 
     def retry(
         self,
@@ -225,10 +263,8 @@ class Task(Generic[P, R]):
             options["countdown"] = self.default_retry_delay
         # The task may have changed its arguments in place, so the message is decoded again.
         attempt = structs.replace(self.app.read(request.delivery), retries=request.retries + 1)
-        if args is not None:
-            attempt = structs.replace(attempt, args=list(args), argsrepr=None)
-        if kwargs is not None:
-            attempt = structs.replace(attempt, kwargs=dict(kwargs), kwargsrepr=None)
+        if args is not None or kwargs is not None:
+            attempt = self._with_arguments(attempt, args, kwargs)
         attempt = apply_options(attempt, options, time.time())
         # Unless the options name another, the retry goes to the queue it came from (LIFE-022).
         route = self.app.router.route(merge_options({"queue": request.delivery.queue}, options))
@@ -236,9 +272,24 @@ class Task(Generic[P, R]):
         check_headers(send.message)
         raise RetryRequested(f"Retry at {attempt.eta}", send, exc)
 
+    def _with_arguments(
+        self, task: TaskMessage, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
+    ) -> TaskMessage:
+        """A new argument replaces an old one, whichever of them is given by position."""
+        kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = [p.name for p in self.parameters.parameters.values() if p.kind in kinds]
+        if args is None:
+            given = dict(kwargs or {})
+            args = [given.pop(name, old) for name, old in zip(names, task.args, strict=False)]
+            args, kwargs = [*args, *task.args[len(names) :]], given
+        elif kwargs is None:
+            kwargs = {k: v for k, v in task.kwargs.items() if k not in names[: len(args)]}
+        shown = {} if task.hides_arguments else {"argsrepr": None, "kwargsrepr": None}
+        return structs.replace(task, args=list(args), kwargs=dict(kwargs or {}), **shown)
+
     def autoretry(self, error: BaseException) -> None:
         """Raise a retry if the task's options ask for one after this error."""
-        exempt = (Retry, Ignore, Reject, *self.options.get("dont_autoretry_for", ()))
+        exempt = (Retry, Ignore, Reject, ArgumentError, *self.options.get("dont_autoretry_for", ()))
         if isinstance(error, tuple(self.options.get("autoretry_for", ()))) and not isinstance(
             error, exempt
         ):

@@ -24,6 +24,7 @@ class TaskOptions(TypedDict, total=False):
     soft_time_limit: float | None
     rate_limit: str | float | None
     keep_failed: bool
+    validate: bool
 
     # Makes it a periodic task.
     schedule: float | timedelta | str | crontab

@@ -1,6 +1,6 @@
-"""Waiting for results through an outage of the backend, in a thread or on an event loop.
+"""Waiting for a result through an outage of the backend, and blocking calls in a coroutine.
 
-asyncio is slow to import, so only the coroutines import it.
+asyncio is slow to import, so only the coroutine imports it.
 """
 
 import math
@@ -10,7 +10,6 @@ from typing import ParamSpec, TypeVar
 
 from celery_wire.backends import Backend
 from celery_wire.backends.waiting import wait_until_ready
-from celery_wire.deadline import Deadline
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable
 from celery_wire.protocol.results import Result
 
@@ -20,8 +19,6 @@ R = TypeVar("R")
 # Some workers store a result without publishing it, so the store is read again this often.
 _REREAD_INTERVAL = 1.0
 _RECONNECT_PAUSE = 0.2
-_FIRST_POLL_INTERVAL = 0.002
-_LONGEST_POLL_INTERVAL = 0.1
 
 
 def wait_for_result(backend: Backend, task_id: str, timeout: float | None) -> Result:
@@ -55,26 +52,3 @@ async def in_thread(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwar
     import asyncio
 
     return await asyncio.to_thread(function, *args, **kwargs)
-
-
-async def until_ready(is_ready: Callable[[], bool], timeout: float | None) -> None:
-    """Return once `is_ready()` is true or `timeout` has passed.
-
-    It polls, because a blocked thread for each waiter would exhaust the event loop's thread pool.
-    """
-    import asyncio
-
-    deadline = Deadline(timeout)
-    interval, was_reached = _FIRST_POLL_INTERVAL, False
-    while True:
-        try:
-            if await in_thread(is_ready):
-                return
-            was_reached = True
-        except ConnectionError:
-            if not was_reached:
-                raise
-        if not (remaining := deadline.remaining):
-            return
-        await asyncio.sleep(min(interval, remaining))
-        interval = min(interval * 1.5, _LONGEST_POLL_INTERVAL)

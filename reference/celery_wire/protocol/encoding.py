@@ -3,8 +3,11 @@
 import bz2
 import json
 import lzma
+import re
 import zlib
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -12,7 +15,7 @@ from kombu.utils import json as typed_json
 from msgspec import Struct
 
 from celery_wire.errors import ConfigurationError, ContentDisallowed, DecodeError, EncodeError
-from celery_wire.protocol import nesting
+from celery_wire.protocol import models, nesting
 from celery_wire.protocol.message import Message
 from celery_wire.protocol.text import brief, shorten
 
@@ -39,9 +42,38 @@ class Compression(Struct, frozen=True):
     decompressor: Callable[[], Any]
 
 
-_JSON_WRITER = typed_json.JSONEncoder()
+class _JsonWriter(typed_json.JSONEncoder):
+    """A type that is registered with kombu keeps its tagged form."""
+
+    def default(self, value: Any) -> Any:
+        try:
+            return super().default(value)  # type: ignore[no-untyped-call]
+        except TypeError:
+            if not models.is_model(type(value)):
+                raise
+        return models.as_plain_data(value)
+
+
+# The end of a key that JSON has made from a number, a boolean or None.
+_CONVERTED_KEY = re.compile(
+    rb'": (?:(?<=\d": )|(?<="true": )|(?<="false": )|(?<="null": )|(?<="NaN": )|(?<=Infinity": ))'
+)
+_JSON_WRITER = _JsonWriter()
 _TYPED_READER = json.JSONDecoder(object_hook=typed_json.object_hook)
 _PLAIN_READER = json.JSONDecoder()
+
+
+def _write_json(value: Any) -> bytes:
+    data: bytes = _JSON_WRITER.encode(value).encode()
+    if _CONVERTED_KEY.search(data):
+        json.loads(data, object_pairs_hook=_refuse_equal_keys)
+    return data
+
+
+def _refuse_equal_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"two keys of one dict both become {brief(key, 80)}")
 
 
 def _read_json(data: bytes) -> Any:
@@ -54,7 +86,7 @@ SERIALIZERS = {
     "json": Serializer(
         "application/json",
         "utf-8",
-        lambda value: _JSON_WRITER.encode(value).encode(),
+        _write_json,
         _read_json,
         lambda data: data.count(b"[") + data.count(b"{"),
         nesting.is_shallow_json,
@@ -62,7 +94,7 @@ SERIALIZERS = {
     "msgpack": Serializer(
         "application/x-msgpack",
         "binary",
-        msgpack.packb,
+        partial(msgpack.packb, default=models.as_plain_data),
         lambda data: msgpack.unpackb(data, strict_map_key=False),
         len,
         nesting.is_shallow_msgpack,

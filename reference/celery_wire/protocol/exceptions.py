@@ -1,9 +1,10 @@
 """Exceptions inside results: {exc_type, exc_message, exc_module}."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, TypeVar
 
 from celery_wire import errors
@@ -14,6 +15,8 @@ from celery_wire.protocol.text import brief, shorten, shorten_middle
 
 T = TypeVar("T")
 
+# A key of our own, which other readers ignore.
+_ATTRIBUTES = "exc_attributes"
 _CELERY_MODULES = ("celery.exceptions", "billiard.exceptions", "kombu.exceptions")
 # What is kept of a failure that is over a limit: this many arguments, and of each of them and of
 # the traceback the first of these numbers of characters that fits.
@@ -30,21 +33,29 @@ def write_exception(error: BaseException, serializer: str = "json") -> dict[str,
         name, module = error.exc_type, error.exc_module
     elif isinstance(error, SharedError) and module == errors.__name__:
         module = error.celery_module
-    return {
-        "exc_type": name,
-        "exc_message": [_writable(argument, serializer) for argument in error.args],
-        "exc_module": module,
-    }
+    arguments = [each if _is_writable(each, serializer) else brief(each) for each in error.args]
+    record: dict[str, Any] = {"exc_type": name, "exc_message": arguments, "exc_module": module}
+    # Calling such a class with its own `args` may give another exception, or none.
+    if kind.__module__ != errors.__name__ and isinstance(kind.__init__, FunctionType):
+        attributes = _attributes(error).items()
+        record[_ATTRIBUTES] = {k: v for k, v in attributes if _is_writable(v, serializer)}
+    return record
 
 
-def _writable(value: Any, serializer: str) -> Any:
-    """The value, or its repr if a reader could not decode it."""
+def _attributes(error: BaseException) -> dict[str, Any]:
+    # A dataclass can keep its fields in slots.
+    fields = getattr(error, "__dataclass_fields__", ())
+    attributes = vars(error) | {name: getattr(error, name, None) for name in fields}
+    return {name: value for name, value in attributes.items() if not name.startswith("__")}
+
+
+def _is_writable(value: Any, serializer: str) -> bool:
     try:
         # Readers refuse a record that is nested too deeply, and would lose the whole failure.
         encoding.loads(encoding.dumps(value, serializer), serializer, Limits(depth=50))
     except (EncodeError, errors.DecodeError):
-        return brief(value)
-    return value
+        return False
+    return True
 
 
 def write_failure(
@@ -59,6 +70,7 @@ def write_failure(
     """
     with suppress(EncodeError):
         return write(record, traceback, limits)
+    record = record | {_ATTRIBUTES: {}} if _ATTRIBUTES in record else record
     for length in _LENGTHS:
         arguments = [
             shorten(each, length) if isinstance(each, str) else brief(each, length)
@@ -82,12 +94,28 @@ def read_exception(record: Any) -> Exception:
     module = module if isinstance(module, str) else None
     args = message if isinstance(message, list) else [] if message is None else [message]
     if kind := _imported_class(module or "builtins", name):
-        try:
+        with suppress(Exception):  # Its constructor may take something other than its `args`.
+            if isinstance(attributes := record.get(_ATTRIBUTES), dict):
+                return _restored(kind, args, attributes)
             return kind(*args)
-        except Exception:
-            # Its constructor takes something other than its `args`.
-            pass
     return RemoteError(*args, exc_type=name, exc_module=module)
+
+
+def _restored(kind: type[Exception], args: list[Any], attributes: dict[Any, Any]) -> Exception:
+    """The constructor is tried first, since it gives defaults to what could not be written."""
+    try:
+        error = kind(*args)
+    except Exception:
+        error = kind.__new__(kind)
+    vars(BaseException)["args"].__set__(error, tuple(args))
+    for name, value in attributes.items():
+        # Only data is set. No setter of the class runs, and no method is hidden.
+        declared = inspect.getattr_static(kind, name, None)
+        if isinstance(declared, MemberDescriptorType) and not name.startswith("__"):
+            declared.__set__(error, value)
+        elif not (name.startswith("__") or callable(declared)):
+            vars(error)[name] = value
+    return error
 
 
 def _imported_class(module: str, name: str) -> type[Exception] | None:

@@ -8,6 +8,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.cron_fields import Field, cron_fields
 from celery_wire.protocol.safety.beat_state import EntryState
 
 # Without catch-up, a tick that is at most this late is still sent. That covers the time that a
@@ -18,11 +19,11 @@ _GRACE_SECONDS = 30.0
 class crontab(Struct, frozen=True):
     """A cron expression, whole or field by field, in a time zone. The default zone is the app's."""
 
-    minute: str | int = "*"
-    hour: str | int = "*"
-    day_of_week: str | int = "*"
-    day_of_month: str | int = "*"
-    month_of_year: str | int = "*"
+    minute: Field = "*"
+    hour: Field = "*"
+    day_of_week: Field = "*"
+    day_of_month: Field = "*"
+    month_of_year: Field = "*"
     timezone: str | None = None
 
 
@@ -86,18 +87,21 @@ def read_schedule(given: object, default_zone: str) -> Schedule:
         given = crontab(given)
     if not isinstance(given, crontab):
         raise ConfigurationError(f"a schedule is seconds, a timedelta or a crontab, not {given!r}")
-    zone, fields = read_zone(given.timezone or default_zone), str(given.minute).split()
+    zone = read_zone(given.timezone or default_zone)
+    # Spaces beside commas do not separate fields.
+    fields = given.minute.replace(", ", ",").split() if isinstance(given.minute, str) else []
     if len(fields) > 1 and given != crontab(given.minute, timezone=given.timezone):
         raise ConfigurationError("a crontab takes a whole expression or single fields, not both")
     weekdays = frozenset(range(7))
     try:
-        if len(fields) == 1:
-            fields += map(
-                str, (given.hour, given.day_of_month, given.month_of_year, given.day_of_week)
-            )
+        if len(fields) <= 1:
+            own = given.minute, given.hour, given.day_of_month, given.month_of_year
+            fields = cron_fields([*own, given.day_of_week])
             if "*" not in (fields[2], fields[4]):
                 week = CronSim(f"0 0 * * {fields[4]}", datetime(2000, 1, 1))
                 weekdays, fields[4] = frozenset(next(week).isoweekday() % 7 for _ in range(7)), "*"
+        else:
+            fields[-5:] = cron_fields(fields[-5:]) if len(fields) >= 5 else fields
         cron = Cron(" ".join(fields), zone, weekdays)
         if cron.next_after(946_684_800) == math.inf:
             raise CronSimError("it never comes")

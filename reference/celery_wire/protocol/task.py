@@ -1,6 +1,7 @@
 """A task message (spec chapter 2), and how one is written."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -66,6 +67,12 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
         if self.eta:
             return max(self.eta.timestamp(), self.sent_at or 0)
         return self.sent_at
+
+    @property
+    def hides_arguments(self) -> bool:
+        """False only if the sender's display text has every value of the arguments."""
+        shown = f"{self.argsrepr or self.args} {self.kwargsrepr or self.kwargs}"
+        return not all(repr(value) in shown for value in _leaves([self.args, self.kwargs]))
 
     @property
     def shown_args(self) -> str:
@@ -172,3 +179,11 @@ def _protocol_1(task: TaskMessage) -> tuple[dict[str, Any], Any]:
         "errbacks": task.errbacks,
         "chord": task.chord,
     }
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    else:
+        yield value

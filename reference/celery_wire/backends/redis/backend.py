@@ -1,11 +1,11 @@
 """Results in Redis: a key for each task, and a channel of the same name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import redis
 
-from celery_wire.backends.base import Chords
+from celery_wire.backends.base import Chords, Notices
 from celery_wire.backends.redis.layout import Layout, ScriptCall
 from celery_wire.backends.waiting import poll_until_ready, wait_until_ready
 from celery_wire.brokers.redis.client import Server
@@ -26,7 +26,7 @@ class RedisBackend:
         self._server = Server("result backend", url, settings.broker_timeout, BackendUnavailable)
         self._layout = Layout(url, settings)
         self._key = self._layout.result_key
-        self._settings = settings
+        self._url, self._settings = url, settings
         self.chords: Chords | None = self
         self.location = self._server.location
 
@@ -38,6 +38,11 @@ class RedisBackend:
 
     def open(self, sizes: Sequence[ChordSize], anew: bool) -> None:
         self._write(self._layout.open_chords(sizes, anew, by_worker=False))
+
+    def add_member(self, group_id: str, count: int) -> None:
+        """The next member to join gives the key its lifetime."""
+        with self._server.reachable():
+            self._server.execute([["INCRBY", self._layout.group_key(group_id) + ".t", count]])
 
     def save_group(self, group: Saved) -> None:
         fields = {"result": chords.write_saved(group)}
@@ -100,6 +105,11 @@ class RedisBackend:
             return result
 
         return wait_until_ready(next_published, timeout)
+
+    def notices(self, on_change: Callable[[str], None]) -> Notices:
+        from celery_wire.backends.redis.notices import RedisNotices
+
+        return RedisNotices(self._url, self._settings.broker_timeout, self._key, on_change)
 
     def forget(self, task_id: str) -> None:
         with self._server.reachable():

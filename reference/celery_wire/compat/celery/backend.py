@@ -50,6 +50,9 @@ class CeleryBackend:
     def wait(self, task_id: str, timeout: float) -> Result:
         return poll_until_ready(lambda: self.read(task_id), timeout)
 
+    def notices(self, on_change: object) -> None:
+        return None
+
     def forget(self, task_id: str) -> None:
         with reachable(self._celery.backend, writes=True):
             self._celery.backend.forget(task_id)

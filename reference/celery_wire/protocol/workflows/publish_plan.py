@@ -10,11 +10,19 @@ from msgspec import Struct
 
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import MessageBuilder
-from celery_wire.protocol.routing import Send
+from celery_wire.protocol.routing import DESTINATION_OPTIONS, Send
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.times import parse_time
 from celery_wire.protocol.workflows.chords import ChordSize
-from celery_wire.protocol.workflows.steps import GroupNode, Steps, TaskNode, write_call, write_steps
+from celery_wire.protocol.workflows.steps import (
+    ACCUMULATE,
+    GroupNode,
+    Steps,
+    TaskNode,
+    all_calls,
+    write_call,
+    write_steps,
+)
 
 _ID_NAMESPACE = uuid.UUID("0c6f3c1e-5d0b-4c7e-9a52-3f1f6d2b8e44")
 
@@ -45,6 +53,26 @@ class PublishPlan(Struct):
         A chain sends its first step, with the others in reverse order (FLOW-009, FLOW-012). A group
         sends every member, with the group's id and its own position (FLOW-015, FLOW-016).
         """
+        self._route_accumulators(steps)
+        self._start(steps)
+
+    def _route_accumulators(self, steps: Steps) -> None:
+        """Each goes where a task beside it goes, since the default queue may have no worker."""
+        for index, step in enumerate(steps):
+            if isinstance(step, GroupNode):
+                for member in step.members:
+                    self._route_accumulators(member)
+            elif step.name == ACCUMULATE and not self._destination(step):
+                beside = [*all_calls(steps[max(index - 1, 0) : index])][-1:]
+                for call in beside or itertools.islice(all_calls(steps[index + 1 :]), 1):
+                    step.options |= self._destination(call)
+
+    def _destination(self, call: TaskNode) -> dict[str, Any]:
+        options = self.message_builder.options_for(call.name, call.options)
+        given = {name: options[name] for name in DESTINATION_OPTIONS if name in options}
+        return {name: getattr(value, "name", value) for name, value in given.items()}
+
+    def _start(self, steps: Steps) -> None:
         match steps:
             case [TaskNode() as call, *rest]:
                 self._send(call, write_steps(rest)[::-1] or None)
@@ -54,7 +82,7 @@ class PublishPlan(Struct):
                 for index, member in enumerate(group.members):
                     if isinstance(last := member[-1], TaskNode):
                         last.options = {"group_id": group.id, "group_index": index} | last.options
-                    self.add(member)
+                    self._start(member)
 
     def _start_chord(self, header: GroupNode, body: TaskNode, rest: Steps) -> None:
         """Send the header as a group whose members carry the body (FLOW-022, FLOW-034)."""
@@ -66,7 +94,7 @@ class PublishPlan(Struct):
             last = member[-1]
             assert isinstance(last, TaskNode)
             last.options |= {"group_id": header.id, "group_index": index, "chord": signature}
-            self.add(member)
+            self._start(member)
         etas = [task.eta.timestamp() for task in self.tasks[first:] if task.eta]
         delay = max([self.now, *etas]) - self.now
         self.sizes.append(ChordSize(str(header.id), len(header.members), delay))

@@ -17,6 +17,8 @@ from celery_wire.protocol.task import SignatureFields
 
 # Every worker has this task. It returns the argument at `index`.
 ACCUMULATE = "celery.accumulate"
+# Each calls another task once for each item, and returns the list of the values.
+MAP, STARMAP = "celery.map", "celery.starmap"
 
 # The options by which the end of a signature reports to a group or a chord.
 MEMBERSHIP = ("group_id", "group_index", "chord")
@@ -88,7 +90,9 @@ def _read(signature: Any) -> Steps:
     following = read_steps(listed(options.pop("chain", []))[::-1])
     match fields.subtask_type:
         case "chain":
-            steps = read_steps(listed(kwargs.get("tasks") or []))
+            # An empty group has no value to pass on. Only a chord gives its body an empty list.
+            parts = listed(kwargs.get("tasks") or [])
+            steps = read_steps([part for part in parts if not _is_empty_group(part)] or parts[:1])
         case "group":
             steps = [GroupNode(options.pop("task_id", None), _members(kwargs.get("tasks")))]
         case "chord":
@@ -101,6 +105,13 @@ def _read(signature: Any) -> Steps:
     feed(steps, args, kwargs.get("kwargs") or {}, bool(fields.immutable))
     apply_to_whole(steps, options)
     return steps + following
+
+
+def _is_empty_group(signature: Any) -> bool:
+    match signature:
+        case {"subtask_type": "group", "kwargs": {"tasks": []}}:
+            return True
+    return False
 
 
 def _members(tasks: Any) -> list[Steps]:

@@ -3,9 +3,9 @@
 import asyncio
 import types
 from collections.abc import Coroutine, Generator, Iterator
-from contextlib import contextmanager
 from typing import Any
 
+from celery_wire.contexts import contextmanager
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.pool.child.base import (

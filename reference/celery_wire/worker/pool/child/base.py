@@ -5,7 +5,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from enum import Enum, auto
 from functools import partial
@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from msgspec import Struct, structs
 
 from celery_wire.brokers.nonblocking import ProcessMarker
+from celery_wire.contexts import contextmanager
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import envelope
 from celery_wire.protocol.encoding import Decoder, Limits

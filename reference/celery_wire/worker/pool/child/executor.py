@@ -5,7 +5,7 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from msgspec import structs
@@ -13,6 +13,7 @@ from msgspec import structs
 from celery_wire.client.app import App
 from celery_wire.client.request import Request
 from celery_wire.client.task import Replaced, RetryRequested
+from celery_wire.contexts import contextmanager
 from celery_wire.errors import (
     CeleryWireError,
     EncodeError,
@@ -59,7 +60,7 @@ class NativeExecutor:
         request, started = self._begin(delivery, task), time.perf_counter()
         try:
             with self._around(request) as function, interruptible():
-                value = function(*_arguments(delivery, request.message), **request.kwargs)
+                value = function()
         except BaseException as error:  # Even sys.exit() ends only the task.
             return self._outcome_of(error, request)
         return self._succeeded(request, value, time.perf_counter() - started)
@@ -70,7 +71,7 @@ class NativeExecutor:
         request, started = self._begin(delivery, task), time.perf_counter()
         try:
             with self._around(request) as function, interruptible():
-                value = await function(*_arguments(delivery, request.message), **request.kwargs)
+                value = await function()
         except BaseException as error:
             return self._outcome_of(error, request)
         return self._succeeded(request, value, time.perf_counter() - started)
@@ -81,12 +82,13 @@ class NativeExecutor:
         return Request(task, delivery, self._hostname)
 
     @contextmanager
-    def _around(self, request: Request) -> Iterator[Callable[..., Any]]:
+    def _around(self, request: Request) -> Iterator[Callable[[], Any]]:
         task = self._app.tasks[request.task]
         with task.app.running(request):
             try:
                 self._app.before_task.call(request)
-                yield task.run
+                args, kwargs = task.annotations.arguments(_arguments(request), request.kwargs)
+                yield partial(task.run, *args, **kwargs)
             except BaseException as error:
                 self._app.after_task.notify(request, error)
                 task.autoretry(error)
@@ -155,9 +157,10 @@ class NativeExecutor:
             logger.warning("Could not store STARTED: %s", error)
 
 
-def _arguments(delivery: Delivery, task: TaskMessage) -> list[Any]:
+def _arguments(request: Request) -> list[Any]:
     """An errback that takes the exception comes by message when its task had no process."""
-    if not (failure := delivery.message.headers.get(FAILURE_HEADER)):
+    task, delivery = request.message, request.delivery
+    if not (failure := delivery and delivery.message.headers.get(FAILURE_HEADER)):
         return task.args
     exception, trace = encoding.loads(failure.encode(), "json", encoding.Limits())
     failed = TaskMessage(id=task.args[0], name="", root_id=task.root_id)

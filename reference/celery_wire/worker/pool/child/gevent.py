@@ -1,13 +1,13 @@
 """A greenlet for each task. One can be interrupted wherever it waits."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import gevent
 from gevent.queue import Queue
 
+from celery_wire.contexts import contextmanager
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.pool.child.base import Interrupt, PoolChild, dying_on_error, tasks_own_code
 from celery_wire.worker.pool.child.inbox import read_in_thread

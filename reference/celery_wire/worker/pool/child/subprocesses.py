@@ -12,10 +12,11 @@ import posix
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from celery_wire.contexts import contextmanager
 from celery_wire.worker.processes import in_child
 from celery_wire.worker.processes.descendants import descendants_of, in_session_with, kill_all
 

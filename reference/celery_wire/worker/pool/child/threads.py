@@ -3,8 +3,9 @@
 import ctypes
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
+from celery_wire.contexts import contextmanager
 from celery_wire.protocol.message import Delivery
 from celery_wire.worker.pool.child.base import PoolChild, dying_on_error, tasks_own_code
 from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subprocesses

@@ -1,0 +1,123 @@
+"""Rebuilding a task's arguments and its value from plain data, by the function's annotations."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from types import GenericAlias
+from typing import Any
+
+import msgspec
+
+from celery_wire.errors import ArgumentError, ConfigurationError, DecodeError
+from celery_wire.protocol.models import is_model, is_pydantic_model
+
+Convert = Callable[[Any], Any]
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14 this would evaluate names that are imported only under TYPE_CHECKING."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+class Annotations:
+    """They are evaluated at first use, when the task's module has been imported in full."""
+
+    def __init__(
+        self, function: Callable[..., Any], signature: inspect.Signature, validates: bool
+    ) -> None:
+        self._function = function
+        self._signature = signature
+        self._validates = validates
+
+    def arguments(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """Raises ArgumentError, which names the argument and not its value."""
+        if not (self._converters or self._validates):
+            return args, kwargs
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(str(error)) from None
+        for name in self._converters.keys() & bound.arguments.keys():
+            # Many annotate a parameter whose default is None as if it could not be None.
+            if not (bound.arguments[name] is self._signature.parameters[name].default is None):
+                try:
+                    bound.arguments[name] = self._converters[name](bound.arguments[name])
+                except (ValueError, msgspec.ValidationError) as error:
+                    raise ArgumentError(f"the argument {name} is invalid: {error}") from None
+        return bound.args, bound.kwargs
+
+    def value(self, value: Any) -> Any:
+        try:
+            return self._result_converter(value) if self._result_converter else value
+        except (ValueError, msgspec.ValidationError) as error:
+            raise DecodeError(f"the task's value does not fit its annotation: {error}") from None
+
+    @cached_property
+    def _converters(self) -> dict[str, Convert]:
+        converters = {}
+        for name, parameter in self._signature.parameters.items():
+            kind = self._evaluated(parameter.annotation, name if self._validates else None)
+            if kind is not Any and (self._validates or any(map(is_model, _parts(kind)))):
+                if parameter.kind is parameter.VAR_POSITIONAL:
+                    kind = GenericAlias(tuple, (kind, ...))
+                elif parameter.kind is parameter.VAR_KEYWORD:
+                    kind = GenericAlias(dict, (str, kind))
+                converters[name] = _converter(kind)
+        return converters
+
+    @cached_property
+    def _result_converter(self) -> Convert | None:
+        kind = self._evaluated(self._signature.return_annotation, None)
+        return _converter(kind) if any(map(is_model, _parts(kind))) else None
+
+    def _evaluated(self, annotation: Any, needed_for: str | None) -> Any:
+        """One at a time, so that a name that is unknown at run time spoils no other."""
+        if annotation is inspect.Parameter.empty:
+            return Any
+
+        def holder() -> None: ...
+
+        holder.__annotations__ = {"it": annotation}
+        names = getattr(inspect.unwrap(self._function), "__globals__", {})
+        try:
+            return typing.get_type_hints(holder, names, include_extras=True)["it"]
+        except Exception as error:
+            if needed_for:
+                raise ConfigurationError(f"{needed_for} cannot be validated: {error}") from None
+            return Any
+
+
+def _parts(kind: Any) -> Iterator[Any]:
+    yield kind
+    for argument in typing.get_args(kind):
+        yield from _parts(argument)
+
+
+def _converter(kind: Any) -> Convert:
+    if not any(map(is_pydantic_model, _parts(kind))):
+        return lambda value: msgspec.convert(value, kind, strict=False, dec_hook=_other_type)
+    import pydantic
+
+    adapter = pydantic.TypeAdapter(kind)
+
+    def convert(value: Any) -> Any:
+        try:
+            return adapter.validate_python(value, strict=False)
+        except pydantic.ValidationError as error:  # Its own text quotes the values.
+            causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ValueError("; ".join(causes)) from None
+
+    return convert
+
+
+def _other_type(kind: Any, value: Any) -> Any:
+    """msgspec checks that what this returns is of that type."""
+    return _converter(kind)(value) if is_pydantic_model(kind) else value

@@ -1,0 +1,72 @@
+"""Coroutines that wait for results share one subscription, and come through its loss."""
+
+import asyncio
+
+import pytest
+import redis
+
+from celery_wire import App, DecodeError, group
+from tests.support.waiting import TIMEOUT, wait_until
+
+
+def test_many_waiters_share_one_connection_that_may_be_cut(redis_url, project):
+    app, client = project.app(redis_url, redis_url), redis.Redis.from_url(redis_url)
+    results = app.send_many("echo", [([n], {}) for n in range(200)])
+
+    def subscribers():
+        mine = [each for each in client.client_list() if each["db"] == redis_url.rpartition("/")[2]]
+        return [each for each in mine if each["sub"] == "200"]
+
+    async def wait():
+        waiters = asyncio.gather(*(result.aget(TIMEOUT) for result in results))
+        (subscriber,) = await asyncio.to_thread(wait_until, subscribers)
+        client.client_kill_filter(_id=subscriber["id"])
+        await asyncio.to_thread(project.worker, app)
+        return await waiters
+
+    assert asyncio.run(wait()) == list(range(200))
+
+
+def test_groups_failures_and_timeouts(backend_url, redis_url, project):
+    app = project.app(redis_url, backend_url)
+    echo = app.tasks["echo"]
+
+    async def wait():
+        members = await group(echo.s(1), echo.s(2)).adelay()
+        with pytest.raises(TimeoutError):
+            await members.aget(0)
+        await asyncio.to_thread(project.worker, app)
+        unknown = await app.asend_task("unknown")
+        return await asyncio.gather(members.aget(TIMEOUT), unknown.aget(TIMEOUT, propagate=False))
+
+    values, error = asyncio.run(wait())
+    assert (values, type(error).__name__) == ([1, 2], "NotRegistered")
+
+
+def test_a_result_that_cannot_be_read_ends_only_its_own_wait(redis_url):
+    client = redis.Redis.from_url(redis_url)
+    client.set("celery-task-meta-broken", "{")
+    client.set("celery-task-meta-good", '{"status": "SUCCESS", "result": 1}')
+
+    async def wait(app):
+        waiters = (app.AsyncResult(each).aget(TIMEOUT) for each in ("broken", "good"))
+        return await asyncio.gather(*waiters, return_exceptions=True)
+
+    with App(backend=redis_url) as app:
+        broken, good = asyncio.run(wait(app))
+    assert (type(broken), good) == (DecodeError, 1)
+
+
+def test_a_task_adds_members_to_its_chord(redis_url, project):
+    source = """
+        @app.task(name="count_down", bind=True)
+        def count_down(self, number):
+            if number:
+                self.add_to_chord(count_down.s(number - 1))
+            return number
+    """
+    app = project.app(redis_url, redis_url, source)
+    project.worker(app, "-c", "2")
+    members = group(app.tasks["count_down"].s(3), app.tasks["count_down"].s(1))
+    values = (members | app.tasks["echo"].s()).delay().get(TIMEOUT)
+    assert sorted(values) == [0, 0, 1, 1, 2, 3]

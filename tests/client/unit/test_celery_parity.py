@@ -1,0 +1,195 @@
+"""What users of Celery expect of exceptions, retries, workflows, schedules and settings."""
+
+import dataclasses
+from datetime import timedelta
+
+import celery.schedules
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from celery_wire import App, ConfigurationError, allow_join_result, chain, chord, crontab, group
+from celery_wire.protocol.cron_fields import cron_fields
+from celery_wire.protocol.exceptions import read_exception
+from celery_wire.protocol.schedules import read_schedule
+from celery_wire.testing import in_process
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Slotted(Exception):
+    code: str
+
+
+class Formats(Exception):
+    def __init__(self, code):
+        super().__init__(f"the code is {code}")
+        self.code = code
+
+
+class TakesMore(KeyError):
+    def __init__(self, url, *, code):
+        super().__init__(url)
+        self.code, self.response = code, object()
+
+
+@pytest.fixture
+def app():
+    app = App(task_routes={"double": "work"})
+    app.task(name="double")(lambda value: value * 2)
+    app.task(name="add")(lambda x, y: x + y)
+    with in_process(app) as broker:
+        app.sent = broker.sent
+        yield app
+
+
+@pytest.mark.parametrize(
+    "error",
+    [Frozen("a"), Frozen(code="a"), Slotted(code="a"), Formats("a"), TakesMore("u", code="a")],
+)
+def test_an_exception_is_retried_and_reaches_its_caller_as_itself(app, error):
+    @app.task(autoretry_for=(type(error),), max_retries=1)
+    def fails():
+        raise error
+
+    with pytest.raises(type(error)) as raised:
+        fails.delay().get()
+    assert (raised.value.code, raised.value.args) == ("a", error.args)
+    assert [task.retries for task in app.sent] == [0, 1]
+
+
+def test_a_stop_iteration_stays_one(app):
+    with pytest.raises(StopIteration):
+        app.task(lambda: next(iter(()))).delay().get()
+
+
+def test_attributes_from_the_wire_replace_no_method():
+    attributes = {"add_note": 1, "__class__": 1, "__str__": 1, "code": "b"}
+    record = {"exc_type": "Formats", "exc_module": __name__, "exc_attributes": attributes}
+    assert vars(read_exception(record)) == {"code": "b"}
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "expected"),
+    [
+        (([], {"page": 1, "size": 50}), {"args": [2]}, [2, 50]),
+        (([1, 50], {}), {"kwargs": {"page": 2}}, [2, 50]),
+        (([1], {"size": 50}), {"kwargs": {}}, [1, 10]),
+    ],
+)
+def test_a_retry_replaces_arguments_and_keeps_them_hidden(app, first, again, expected):
+    @app.task(bind=True)
+    def fetch(self, page, size=10):
+        if not self.request.retries:
+            raise self.retry(**again)
+        return [page, size]
+
+    assert fetch.apply_async(*first).get() == expected
+    assert str(expected[0]) in app.sent[-1].argsrepr
+    fetch.apply_async(*first, argsrepr="(...)", kwargsrepr="{...}").get()
+    assert (app.sent[-1].argsrepr, app.sent[-1].kwargsrepr) == ("(...)", "{...}")
+
+
+def test_a_chain_skips_an_empty_group_and_a_chord_does_not(app):
+    double, nothing = app.tasks["double"], group([], app=app)
+    flows = [
+        chain(nothing, double.s()).clone([5]),
+        chain(double.s(3), nothing, double.s()),
+        double.s(3) | nothing,
+        chain(group(double.s(1), double.s(2)), nothing),
+        chord(nothing, double.s()),
+        nothing | double.s(),
+        double.s(3) | nothing | double.s(),
+        chain(nothing, nothing),
+    ]
+    assert [flow.delay().get() for flow in flows] == [10, 12, 6, [2, 4], [], [], [], []]
+
+
+def test_no_step_of_a_workflow_goes_to_a_queue_that_it_does_not_name(app):
+    double = app.tasks["double"]
+    pair = group(double.s(), double.s())
+    flow = group(double.s(1), double.s(2)) | pair | group(double.s() | pair, double.s()) | pair
+    delivered, publish = [], app.broker.publish
+    app.broker.publish = lambda sends: [delivered.extend(sends), publish(sends)]
+    assert len(flow.delay().get()) == 2
+    assert "celery.accumulate" in {task.name for task in app.sent}
+    assert {send.route.routing_key for send in delivered} == {"work"}
+
+
+def test_map_starmap_and_chunks(app):
+    add, pairs = app.tasks["add"], [(1, 1), (2, 2), (3, 3)]
+    assert add.starmap(iter(pairs)).delay().get() == [2, 4, 6]
+    assert add.chunks(pairs, 2).delay().get() == [[2, 4], [6]]
+    assert (mapped := app.tasks["double"].map([1, 2])).delay().get() == [2, 4]
+    assert mapped.options["queue"] == "work"
+
+
+def test_forgetting_covers_the_whole_workflow(app):
+    double = app.tasks["double"]
+    (double.s(1) | group(double.s() | double.s(), double.s()) | double.s()).delay().forget()
+    assert {app.AsyncResult(task.id).state for task in app.sent} == {"PENDING"}
+
+
+def test_a_task_waits_for_a_result_only_if_it_says_so(app):
+    earlier = app.tasks["double"].delay(1)
+
+    @app.task
+    def waits(is_allowed):
+        if not is_allowed:
+            return earlier.get()
+        with allow_join_result():
+            return earlier.get()
+
+    assert waits.delay(True).get() == waits(False) == 2
+    with pytest.raises(RuntimeError, match="deadlocks"):
+        waits.delay(False).get()
+
+
+def test_a_name_belongs_to_one_function(app):
+    def charge(): ...
+    def refund(): ...
+
+    app.task(name="shop.charge")(charge)
+    app.task(name="shop.charge")(charge)
+    with pytest.raises(ConfigurationError, match=r"shop\.charge is taken by .*charge"):
+        app.task(name="shop.charge")(refund)
+
+    def without_wraps(function):
+        return lambda: function()
+
+    app.task(without_wraps(charge))
+    with pytest.raises(ConfigurationError, match=r"taken by .*charge.* so .*refund"):
+        app.task(without_wraps(refund))
+
+
+@pytest.mark.parametrize(
+    ("fields", "plain"),
+    [
+        ({"day_of_week": "sat-sun"}, "* * * * 0,6"),
+        ({"day_of_week": "Saturday, tues"}, "* * * * Sat,tue"),
+        ({"minute": [30, 0], "hour": range(2)}, "0,30 0,1 * * *"),
+        ({"month_of_year": "november-feb"}, "* * * 1,2,11,12 *"),
+        ({"minute": "0 22-2 * * fri-mon"}, "0 0,1,2,22,23 * * 0,1,5,6"),
+        ({"minute": "*/5", "day_of_week": "mon-fri"}, "*/5 * * * mon-fri"),
+    ],
+)
+def test_a_crontab_takes_celerys_fields(fields, plain):
+    assert read_schedule(crontab(**fields), "UTC").expression == plain
+
+
+@given(st.integers(1, 23), st.data(), st.integers(1, 5))
+def test_a_range_that_wraps_has_celerys_values(start, data, step):
+    field = f"{start}-{data.draw(st.integers(0, start - 1))}/{step}"
+    ours = cron_fields(["*", field, "*", "*", "*"])[1]
+    assert {*map(int, ours.split(","))} == celery.schedules.crontab(hour=field).hour
+
+
+def test_settings_take_timedeltas_and_ignore_what_kubernetes_sets(monkeypatch):
+    for name in ("SERVICE_HOST", "PORT", "DASHBOARD_SERVICE_PORT_HTTP", "PORT_80_TCP_ADDR"):
+        monkeypatch.setenv(f"CELERY_WIRE_{name}", "tcp://10.0.0.1:80")
+    conf = App(result_expires=timedelta(hours=2), task_time_limit=timedelta(seconds=1.5)).conf
+    assert (conf.result_expires, conf.task_time_limit) == (7200, 1.5)

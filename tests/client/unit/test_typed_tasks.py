@@ -1,0 +1,117 @@
+"""Models travel as plain JSON, and are rebuilt from a task's annotations."""
+
+import enum
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import msgspec
+import pydantic
+import pytest
+
+from celery_wire import App, ArgumentError, ConfigurationError, EncodeError
+from celery_wire.protocol import encoding
+from celery_wire.testing import in_process
+
+if TYPE_CHECKING:
+    from decimal import Context
+
+NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+
+
+@dataclass
+class Line:
+    size: Size
+    at: datetime
+
+
+class Order(pydantic.BaseModel):
+    order_id: int = pydantic.Field(alias="orderId")
+    lines: list[Line]
+
+
+class Parcel(msgspec.Struct, rename="camel"):
+    the_order: Order
+
+
+LINE, PLAIN_LINE = Line(Size.SMALL, NOON), {"size": "small", "at": "2027-01-01T12:00:00Z"}
+ORDER, PLAIN_ORDER = Order(orderId=7, lines=[LINE]), {"orderId": 7, "lines": [PLAIN_LINE]}
+
+
+@pytest.mark.parametrize("serializer", ["json", "msgpack"])
+@pytest.mark.parametrize(
+    ("kind", "value", "plain"),
+    [
+        (Size, Size.SMALL, "small"),
+        (Line, LINE, PLAIN_LINE),
+        (Order, ORDER, PLAIN_ORDER),
+        (Parcel, Parcel(ORDER), {"theOrder": PLAIN_ORDER}),
+        (dict[str, list[Line]] | None, {"a": [LINE]}, {"a": [PLAIN_LINE]}),
+        ("list[Order]", [ORDER], [PLAIN_ORDER]),
+    ],
+)
+def test_a_model_is_plain_on_the_wire_and_itself_at_both_ends(kind, value, plain, serializer):
+    app, received = App(task_serializer=serializer, result_serializer=serializer), []
+
+    @app.task
+    def same(first: kind, *rest: kind, unknown: "Context | None" = None, **named: kind) -> kind:
+        received.extend([first, *rest, *named.values()])
+        return first
+
+    with in_process(app) as broker:
+        assert same.delay(value, value, more=value).get() == value
+        assert (same.s(value) | same.s()).delay().get() == value
+    assert received == [value] * 5
+    assert broker.sent[0].args == [plain, plain]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["made-up", PLAIN_LINE], "the argument count is invalid"),
+        ([1, {"size": "small"}], "missing required field `at`"),
+        ([1, PLAIN_LINE, {"orderId": "made-up", "lines": []}], "order is invalid: orderId"),
+        ([], "missing a required argument: 'count'"),
+    ],
+)
+def test_a_bad_argument_fails_by_name_and_is_not_retried(args, cause):
+    app = App()
+
+    @app.task(name="checked", validate=True, autoretry_for=(Exception,))
+    def checked(count: int, line: Line, order: Order = None):
+        return count * 2
+
+    with in_process(app) as broker:
+        assert app.send_task("checked", ["21", PLAIN_LINE, None]).get() == 42
+        with pytest.raises(ArgumentError, match=cause) as raised:
+            app.send_task("checked", args).get()
+    assert "made-up" not in str(raised.value)
+    assert len(broker.sent) == 2
+
+
+def test_only_validation_needs_every_annotation():
+    app = App()
+
+    @app.task(validate=True)
+    def checked(context: "Context"): ...
+
+    @app.task
+    def unchecked(count: int):
+        return count
+
+    with in_process(app):
+        assert unchecked.delay("21").get() == "21"
+        with pytest.raises(ConfigurationError, match="context cannot be validated"):
+            checked.delay(1).get()
+
+
+@pytest.mark.parametrize("key", [1, -1.5, True, False, None, float("nan"), float("-inf")])
+def test_keys_that_become_equal_are_refused(key):
+    (text,) = json.loads(encoding.dumps({key: "a"}))
+    with pytest.raises(EncodeError, match="two keys of one dict"):
+        encoding.dumps([{"inner": {text: "b", key: "a"}}])
