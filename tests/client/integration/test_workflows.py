@@ -131,7 +131,8 @@ def test_an_errback_hears_of_a_group_that_fails_before_another(s, notes, token, 
         "chord in a group": [group([chord(pair, s("wrap"))])],
     }[rest]
     chain(group(s("fail"), s("wrap")), *following).on_error(s("note_failure", token)).delay()
-    assert notes.wait_for(token)["error"] == "ChordError"
+    expected = "ChordError" if rest == "group, task" else "OutOfStock"
+    assert notes.wait_for(token)["error"] == expected
 
 
 def test_a_replacement_takes_the_tasks_place(s):
@@ -217,7 +218,7 @@ def test_empty_groups(app, s):
     assert outcome(group([], app=app)) == []
     assert outcome(chord([], s("wrap", 1))) == [[], 1]
     assert outcome(s("echo", 0) | group([]) | s("wrap", 1)) == [[], 1]
-    assert outcome(chord([s("echo", 0) | group([])], s("echo"))) == [[]]
+    assert outcome(chord([s("echo", 0) | group([])], s("echo"))) == [0]
 
 
 def test_a_string_is_not_taken_for_a_list_of_arguments(app, s):

@@ -120,6 +120,12 @@ def test_no_step_of_a_workflow_goes_to_a_queue_that_it_does_not_name(app):
     assert {send.route.routing_key for send in delivered} == {"work"}
 
 
+def test_a_body_that_is_a_group_gets_the_headers_own_exception(app):
+    double = app.tasks["double"]
+    body = chord([double.s(1), double.s(None)], group(double.s(), double.s())).delay()
+    assert [type(error) for error in body.get(propagate=False)] == [TypeError, TypeError]
+
+
 def test_map_starmap_and_chunks(app):
     add, pairs = app.tasks["add"], [(1, 1), (2, 2), (3, 3)]
     assert add.starmap(iter(pairs)).delay().get() == [2, 4, 6]

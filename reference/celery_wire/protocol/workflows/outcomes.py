@@ -167,9 +167,12 @@ class Outcomes(Struct, frozen=True):
         with suppress(*BAD_SIGNATURE):
             body = _body_of(part)
             flow = steps.normalize(steps.salvage_steps([body]), derived_ids(part.group_id, "body"))
-            is_group = body.get("subtask_type") == "group"
+            is_group, length = body.get("subtask_type") == "group", 1
+            match flow:  # Our producer puts an accumulator in front of a body that is a group.
+                case [TaskNode(name=steps.ACCUMULATE), GroupNode()]:
+                    is_group, length = True, 2
             first = cause if cause is not None and is_group else error
-            for some, failure in (flow[:1], first), (flow[1:], error):
+            for some, failure in (flow[:length], first), (flow[length:], error):
                 value = write_exception(failure, self.serializer or "json")
                 effects += self._never_run(some, part.root_id, results.FAILURE, value, now, None)
             for call in steps.catching_calls(flow):
