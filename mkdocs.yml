@@ -2,9 +2,10 @@
 site_name: Celery Wire
 site_dir: .tox/site
 strict: true
-# The second makes links of the ids that the first lists.
+# The navigation comes from the README's table of pages. The second hook builds it, and
+# makes links of the requirement ids that the first lists.
 hooks: [docs/changes_hook.py, docs/site_hooks.py]
-watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, spec, schemas/README.md]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, spec, schemas/README.md, reference]
 theme:
   name: material
   font: false
@@ -14,6 +15,23 @@ plugins:
   # The hyphen is no separator here, so that TASK-006 and task-sent are found whole.
   - search:
       separator: '[\s,:;()\[\]"`/]+|\.(?!\w)'
+  # It reads the source without importing it, so the site needs none of the package's dependencies.
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [reference]
+          options:
+            allow_inspection: false
+            filters: ["!^_", "^__init__$", "!^celery_module$"]
+            heading_level: 3
+            inherited_members: true
+            members_order: [__all__, source]
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
 markdown_extensions:
   - attr_list
   - md_in_html

@@ -33,16 +33,16 @@ def _pages(pattern: str) -> list[str]:
 
 
 def on_config(config: MkDocsConfig) -> None:
-    """The spec comes first, and then the pages in the groups of the README's table."""
-    groups = {"Spec": _pages(SPEC_PAGES)}
-    readers = ""
+    """The navigation is the README's table of pages, with all of the spec where it is named."""
+    sections: dict[str, list[str | dict[str, list[str]]]] = {}
+    title = ""
     table = (ROOT / "README.md").read_text(encoding="utf-8").partition("\n## Documentation\n")[2]
     for first_cell, links in _TABLE_ROW.findall(table):
-        readers = first_cell.strip() or readers
+        title = first_cell.strip() or title
         for name in _LINK.findall(links):
-            if name not in groups["Spec"]:
-                groups.setdefault(readers, []).append(name)
-    config.nav = [{"Home": "README.md"}, *({title: pages} for title, pages in groups.items())]
+            entry = {"The spec": _pages(SPEC_PAGES)} if name == "spec/README.md" else name
+            sections.setdefault(title, []).append(entry)
+    config.nav = [{"Home": "README.md"}, *({title: pages} for title, pages in sections.items())]
     config.extra["spec"] = load_spec()
 
 

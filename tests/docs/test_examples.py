@@ -7,8 +7,8 @@ import pytest
 from tests.support.project import OURS, ROOT
 from tests.support.waiting import TIMEOUT
 
-# These are about the suite, whose own tests run what they show.
-LEFT_OUT = ("adapters.md", "against.md", "conformance.md")
+# The first three are about the suite, whose own tests run what they show. The tutorial has a test.
+LEFT_OUT = ("adapters.md", "against.md", "conformance.md", "tutorial.md")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": source
@@ -18,22 +18,6 @@ EXAMPLES = {
         re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1
     )
 }
-# An example is both a module and a script. Its worker gets the module: what only defines things.
-MODULE = """
-import ast
-from pathlib import Path
-
-tree = ast.parse(Path("example.py").read_text())
-tree.body = [n for n in tree.body if not isinstance(n, ast.Assert | ast.Expr | ast.With | ast.If)]
-exec(compile(tree, "example.py", "exec"))
-"""
-
-
-@pytest.fixture
-def reader(redis_url, project, monkeypatch):
-    monkeypatch.setenv("CELERY_BROKER_URL", redis_url)
-    monkeypatch.setenv("CELERY_RESULT_BACKEND", redis_url)
-    return project
 
 
 def start_worker(project, *options):
@@ -44,15 +28,20 @@ def start_worker(project, *options):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(reader, name):
-    source = EXAMPLES[name]
-    script = reader.write("example", source)
-    # One that spells out its brokers names hosts that do not exist, so it must not connect.
-    if re.search(r"^app = ", source, re.M) and not re.search(r"^[^#\n]*broker=", source, re.M):
-        reader.write("proj", MODULE)
-        start_worker(reader, "-E", "-B")
     # A loaded machine can take longer than a reader's.
-    script.write_text(source.replace("get(timeout=10)", f"get(timeout={TIMEOUT})"))
-    status, output = reader.run("python", script)
+    source = EXAMPLES[name].replace("get(timeout=10)", f"get(timeout={TIMEOUT})")
+    if "\ndef test_" in source:
+        command = "pytest", reader.write("test_proj", source)
+    elif re.search(r"^@app\.", source, re.M):
+        command = "python", reader.write("proj", source)
+        start_worker(reader, "-E", "-B")
+    else:
+        command = "python", reader.write("script", source)
+        # One that spells out its brokers names hosts that do not exist, so it must not connect.
+        if 'app = App("proj")' in source:
+            reader.write("proj", EXAMPLES["README-1"])
+            start_worker(reader, "-E")
+    status, output = reader.run(*command)
     assert status == 0, output
 
 
