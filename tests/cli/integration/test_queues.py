@@ -1,13 +1,16 @@
 """`queues`, `waiting`, `parked`, `purge` and `pause` tell the truth, with or without workers."""
 
+import itertools
 import json
 import time
 
 import pytest
 import redis
 
-from celery_wire import App
+from celery_wire import App, Queue
 from celery_wire.admin import queued
+from celery_wire.brokers.rabbitmq import queued as rabbitmq_queued
+from celery_wire.errors import ConfigurationError
 from tests.support.commands import cli, refused
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import TIMEOUT, wait_until
@@ -34,7 +37,9 @@ def test_held_counts_what_a_worker_has_claimed_alive_or_not(library, broker_url,
     # Celery's worker holds a task until its ETA, where ours parks it.
     held, parked = (2, 1) if library == OURS else (3, 0)
     names = "ready", "running", "held", "parked"
-    wait_until(lambda: figures(broker_url, *names) == (0, 1, held, parked))
+    # Each try gives the worker longer to answer.
+    seconds, expected = itertools.count(0.3, 0.3), (0, 1, held, parked)
+    wait_until(lambda: figures(broker_url, *names, timeout=next(seconds)) == expected)
     worker.kill()
     expected = (0, 0, held, parked) if is_redis(broker_url) else (held, 0, 0, parked)
     wait_until(lambda: figures(broker_url, *names) == expected)
@@ -120,6 +125,23 @@ def test_purging_by_name_leaves_the_others_in_order(broker_url, project, journal
     assert [run["number"] for run in journal.runs("note")] == [*range(60), "parked"]
 
 
+def test_purging_by_name_waits_for_a_rabbitmq_that_is_slow(amqp_url, monkeypatch):
+    monkeypatch.setattr(rabbitmq_queued, "_QUIET", 0)
+    with App(broker=amqp_url, broker_timeout=TIMEOUT) as app:
+        app.send_many("drop", [((), {})] * 1100)
+        assert queued.delete(app, ["celery"], lambda *_: True) == 1100
+
+
+def test_purging_by_name_refuses_a_queue_that_would_drop_the_others(amqp_url):
+    queue = Queue("celery", type="quorum", queue_arguments={"x-delivery-limit": 0})
+    with App(broker=amqp_url, task_queues=[queue]) as app:
+        app.send_task("keep")
+        app.send_task("drop")
+        with pytest.raises(ConfigurationError, match="x-delivery-limit of 0"):
+            queued.delete(app, ["celery"], lambda task, _: task.name == "drop")
+        wait_until(lambda: app.broker.admin.counts("celery").ready == 2)
+
+
 def test_purging_by_name_misses_none_while_a_worker_takes_from_the_front(redis_url):
     client, taken = redis.Redis.from_url(redis_url), []
 
@@ -193,6 +215,12 @@ def test_a_mistake_gets_an_answer(redis_url, words, answer):
     with App(broker=redis_url) as app:
         app.send_task("echo", queue="mail")
     assert answer in refused(redis_url, *words.split())
+
+
+def test_a_revoke_of_the_name_of_a_celery_apps_task_gets_an_answer(redis_url, project):
+    app = project.app(redis_url, library=CELERY)
+    status, output = project.run(OURS, "-A", app.main, "control", "revoke", "echo")
+    assert (status, "purge --task echo" in output) == (2, True)
 
 
 @pytest.mark.parametrize("command", ["queues -t 0", "failed list", "unpark", "resume -t 0"])

@@ -1,5 +1,6 @@
 """Dropping some of a queue's messages on RabbitMQ, which shows a message only by delivering it."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,11 +10,14 @@ from celery_wire.brokers.rabbitmq.connection import Address, Connection
 from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
 from celery_wire.brokers.rabbitmq.publications import Publication
 from celery_wire.brokers.rabbitmq.publisher import Publisher
+from celery_wire.deadline import Deadline
 from celery_wire.protocol.headers import due_now_headers
 from celery_wire.protocol.message import Delivery
 
+logger = logging.getLogger(__name__)
+
 _PAGE = 500
-# If nothing arrives for this many seconds, the rest has gone to other consumers.
+# If nothing arrives for this many seconds, the rest may have gone to other consumers.
 _QUIET = 1.0
 
 
@@ -64,11 +68,28 @@ def _pages(connection: Connection, name: str, count: int) -> Iterator[list[Any]]
         wanted = min(count, _PAGE)
         channel.basic_qos(0, wanted, False)
         tag = channel.basic_consume(name, callback=page.append)
-        while len(page) < wanted and connection.pump(_QUIET):
-            pass
+        deadline = Deadline(connection.timeout)
+        while len(page) < wanted:
+            if connection.pump(_QUIET):
+                deadline = Deadline(connection.timeout)
+            elif _is_empty(channel, name):
+                break
+            elif not deadline.remaining:
+                logger.warning(
+                    "Some tasks of %s were left out, since RabbitMQ did not deliver them. "
+                    "If the queue has a single active consumer, stop its workers first",
+                    name,
+                )
+                break
         channel.basic_cancel(tag)
         yield page
         count = count - wanted if len(page) == wanted else 0
+
+
+def _is_empty(channel: Any, name: str) -> bool:
+    """A quorum queue that is slow to answer has both counts at 0, though we are a consumer."""
+    counts = channel.queue_declare(name, passive=True)
+    return bool(counts.consumer_count and not counts.message_count)
 
 
 def _was_returned(message: Any) -> bool:

@@ -25,6 +25,7 @@ _NO_REPLY_STATUS = 69
 _LISTS_TASKS = ("active", "reserved", "scheduled", "query_task")
 _HIDDEN = "(hidden: add safe=false)"
 _TASK_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
+_UUID = re.compile(r"[0-9a-f-]{32,36}")
 _RECORDED = "The revoke is recorded on the broker, for celery-wire workers that start later"
 
 
@@ -91,7 +92,8 @@ def control(app: App, command: str, words: Sequence[str], **options: Any) -> Non
 
 def _refuse_task_names(app: App, ids: Sequence[str]) -> None:
     for each in ids:
-        if each in app.tasks or _TASK_NAME.fullmatch(each):
+        # To list a Celery app's tasks imports its modules, which a usual id need not wait for.
+        if _TASK_NAME.fullmatch(each) or (not _UUID.fullmatch(each) and each in app.task_names):
             raise click.UsageError(
                 printable(
                     f"{each} looks like a task's name, and this takes ids. To delete waiting tasks "
