@@ -72,7 +72,7 @@ class TaskMessage(Struct, frozen=True, kw_only=True):
     def hides_arguments(self) -> bool:
         """False only if the sender's display text has every value of the arguments."""
         shown = f"{self.argsrepr or self.args} {self.kwargsrepr or self.kwargs}"
-        return not all(repr(value) in shown for value in _leaves([self.args, self.kwargs]))
+        return not all(_is_in(shown, value) for value in _leaves([self.args, self.kwargs]))
 
     @property
     def shown_args(self) -> str:
@@ -181,9 +181,19 @@ def _protocol_1(task: TaskMessage) -> tuple[dict[str, Any], Any]:
     }
 
 
+def _is_in(shown: str, value: Any) -> bool:
+    """As a whole word, since a hidden 123 is not shown by 12345."""
+    text, start = repr(value), -1
+    while (start := shown.find(text, start + 1)) >= 0:
+        around = shown[max(start - 1, 0) : start] + shown[(end := start + len(text)) : end + 1]
+        if not any(each.isalnum() or each == "." for each in around):
+            return True
+    return False
+
+
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _leaves(each)
     else:
         yield value
