@@ -128,7 +128,9 @@ class Actions:
         def is_chosen(task: TaskMessage, delivery: Delivery) -> bool:
             if not change.targets[delivery.queue]:
                 raise StopReview
-            return _is_target(change, delivery.queue, task.id)
+            if (is_target := _is_target(change, delivery.queue, task.id)) and is_parked:
+                self._sources.forget_parked(task.id)
+            return is_target
 
         is_parked = change.state == "parked"
         for queue in list(change.targets):

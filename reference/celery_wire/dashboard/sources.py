@@ -13,7 +13,7 @@ from celery_wire.admin.tasks import summarise
 from celery_wire.admin.workers import ask_workers
 from celery_wire.brokers.base import Decision, KeptStore, StopReview
 from celery_wire.client.app import App
-from celery_wire.dashboard.cache import Cache
+from celery_wire.dashboard.cache import Cache, Recent
 from celery_wire.dashboard.monitor import Monitor
 from celery_wire.dashboard.rows import STATES, Query, Row, held_row
 from celery_wire.protocol.message import Delivery
@@ -27,6 +27,7 @@ MOST_QUARANTINED = 10_000
 _SLOW_REFRESH = 15
 # The same for a quarantine or a list of parked tasks that has no more than a thousand.
 _QUICK_REFRESH = 4
+_MOST_PARKED = 100_000
 # By state, the figure of a queue that counts such tasks on the broker.
 _FIGURES = {"waiting": "ready"}
 
@@ -42,6 +43,9 @@ class Sources:
         self._cache = Cache()
         self._changes = 0
         self._kept_rows: dict[str, dict[Hashable, Row]] = {}
+        # By task id, the due times that workers have last listed, and those that no longer hold.
+        self._due: Recent[str, float | None] = Recent(_MOST_PARKED)
+        self._unparked: Recent[str, float | None] = Recent(_MOST_PARKED)
 
     def store(self, state: str) -> KeptStore:
         return self._admin.failed if state == "failed" else self._admin.quarantine
@@ -50,6 +54,11 @@ class Sources:
         """This process has changed something."""
         self._changes += 1
         self._monitor.poll_now()
+
+    def forget_parked(self, task_id: str) -> None:
+        """A worker goes on listing a task that it has parked, even after that has been removed."""
+        if due := self._due.get(task_id):
+            self._unparked.put(task_id, due)
 
     def shared(self, key: Hashable, read: Callable[[], V], is_costly: bool = False) -> V:
         """Call `read` at most once for each poll, or less often if it is costly."""
@@ -134,7 +143,11 @@ class Sources:
     def _parked_by_workers(self) -> list[Row]:
         workers = ask_workers(self._app.control, self._timeout, lists_parked=True).workers
         tasks = (t for w in workers if w.is_ours for t in w.tasks.get("scheduled", ()))
-        return list({t.task_id: held_row("parked", t, is_on_broker=True) for t in tasks}.values())
+        listed = ((t.task_id, held_row("parked", t, is_on_broker=True)) for t in tasks)
+        rows = {task_id: row for task_id, row in listed if self._unparked.get(task_id) != row.time}
+        for task_id, row in rows.items():
+            self._due.put(task_id, row.time)
+        return list(rows.values())
 
     def _kept(self, state: str, others: list[Row]) -> list[Row]:
         """Newest first."""

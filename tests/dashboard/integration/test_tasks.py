@@ -168,6 +168,7 @@ def test_running_parked_failed_and_quarantined_tasks(
         assert "1 parked task" in client.confirm(change)
 
     change_parked("drop", "never")
+    assert "('never',)" not in text_of(client.wait_for("/tasks/parked", "('kept',)"))
     change_parked("run-now", "soon")
     journal.wait_for("soon")
     client.wait_for_metrics(queue_parked=1)
