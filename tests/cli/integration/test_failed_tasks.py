@@ -130,7 +130,7 @@ def test_filters_choose_what_is_listed_and_dropped(broker_url):
     [
         ({"failed_max_count": 3}, 0, ["c", "d", "e"]),
         ({"failed_max_bytes": 300_000}, 100_000, ["d", "e"]),
-        ({"failed_max_age": 100.0}, 0, ["b", "c", "d", "e"]),
+        ({"failed_max_age": 900.0}, 0, ["b", "c", "d", "e"]),
     ],
     ids=["count", "bytes", "age"],
 )

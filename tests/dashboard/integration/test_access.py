@@ -104,7 +104,7 @@ def test_the_command_serves_an_apps_beat_entries(library, redis_url, project, mo
 
     def has_run():
         text = text_of(client.get("/beat"))
-        return re.search(r"often echo every \S+( s)? (now|ago) \d{4}-", text) and text
+        return re.search(r"often echo every \S+( s)? (now|\d+ \w+ ago) \d{4}-", text) and text
 
     text = wait_until(has_run)
     assert re.search(r"echo\(\.\.\.\) echo [^(]* none on record in \d+ min", text)

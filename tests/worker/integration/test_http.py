@@ -49,6 +49,8 @@ def test_metrics_count_outcomes_and_make_no_series_for_unknown_names(redis_url, 
     results += [app.send_task("echo", [1]), app.send_task("echo", [2], countdown=0.05)]
     for result in results:
         result.get(timeout=TIMEOUT, propagate=False)
+    # A result can be read before the worker has counted its task.
+    wait_until(lambda: sum(v for k, v in http.samples().items() if k[0] == "tasks_total") == 5)
     wait_until(lambda: http.samples()["quarantined_total", "celery"] == 2)
     samples = http.samples()
     assert {k[1:]: v for k, v in samples.items() if k[0] == "tasks_total" and v} == {
