@@ -28,6 +28,7 @@ plugins:
             members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_if_no_docstring: true
             show_root_toc_entry: false
             show_signature_annotations: true
