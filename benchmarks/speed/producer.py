@@ -31,6 +31,8 @@ def main(library: str, how: str, count: str, seconds: str, size: str) -> object:
     module = importlib.import_module(f"benchmarks.speed.apps.with_{library}")
     if how == "round_trips":
         return round_trips(module.task, int(count))
+    if how in ("send_from_coroutines", "wait_idly"):
+        return getattr(module, how)(int(count))
     args = (float(seconds), "x" * int(size)) if float(seconds) or int(size) else ()
     return rate(getattr(module, how), int(count), *args)
 

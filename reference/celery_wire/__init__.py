@@ -1,9 +1,12 @@
 """The reference producer and worker of Celery's protocol."""
 
+from typing import TYPE_CHECKING
+
 from celery_wire.client.app import App
 from celery_wire.client.canvas import Signature, chain, chord, group
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult, GroupResult, allow_join_result
+from celery_wire.client.shared import shared_task
 from celery_wire.client.task import Task
 from celery_wire.client.worker_context import WorkerContext
 from celery_wire.errors import (
@@ -29,6 +32,7 @@ from celery_wire.errors import (
     TimeLimitExceeded,
     WorkerLostError,
 )
+from celery_wire.left_out import EXPORTS
 from celery_wire.protocol.routing import Binding, Exchange, Queue
 from celery_wire.protocol.schedules import crontab
 
@@ -71,4 +75,13 @@ __all__ = [
     "chord",
     "crontab",
     "group",
+    "shared_task",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # `from celery_wire import name` would drop the text of an AttributeError.
+        if name in EXPORTS:
+            raise ImportError(f"celery_wire has no {name}: {EXPORTS[name]}")
+        raise AttributeError(f"module 'celery_wire' has no attribute {name!r}")

@@ -30,6 +30,9 @@ class BackendUnavailable(CeleryWireError, ConnectionError):
 class SendRefused(CeleryWireError):
     """The broker did not take a message."""
 
+    # Of several messages that were sent together, the positions of those that it has confirmed.
+    taken: tuple[int, ...] = ()
+
 
 class SharedError(CeleryWireError):
     """An error that Celery also has. Results store it under Celery's name, so both can catch it."""

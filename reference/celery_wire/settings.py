@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import msgspec
 from msgspec import Meta, Struct
 
 from celery_wire.errors import ConfigurationError
+from celery_wire.left_out import OPTIONS, SETTINGS, left_out
 from celery_wire.protocol import encoding
 from celery_wire.protocol.options import SendOptions
 from celery_wire.protocol.routing import Queue
@@ -25,8 +26,15 @@ _PREFIX = "CELERY_WIRE_"
 _OF_A_SERVICE = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$")
 
 
+@left_out(
+    update="use app.configure(name=value)",
+    get="read the attribute of that name",
+    humanize="use `celery-wire inspect conf`",
+)
 class Settings(Struct, frozen=True, kw_only=True):
     """An app's settings, which `app.conf` holds."""
+
+    include: tuple[Name, ...] = ()
 
     broker_url: str | None = None
     broker_write_url: str | None = None
@@ -104,10 +112,16 @@ class Settings(Struct, frozen=True, kw_only=True):
         return "Settings(...)"  # The URLs hold passwords.
 
 
+def _refuse_change(_: Settings, name: str, value: object) -> NoReturn:
+    raise AttributeError(f"app.conf is read-only: use app.configure({name}=...)")
+
+
+# msgspec replaces one that the class itself defines.
+Settings.__setattr__ = _refuse_change  # type: ignore[method-assign, assignment]
+
+
 def load_settings(given: Mapping[str, Any]) -> Settings:
     """Check the settings that were given, and take the others from the environment or defaults."""
-    if "task_always_eager" in given:
-        raise ConfigurationError("in place of task_always_eager, use celery_wire.testing")
     check_names("setting", given, Settings.__struct_fields__)
     values = _from_environment() | {
         name: _seconds(value)
@@ -171,6 +185,8 @@ def check_names(kind: str, given: Iterable[str], known: Collection[str]) -> None
     """Raise ConfigurationError for the first unknown name, and suggest a similar one."""
     for name in given:
         if name not in known:
+            if advice := (SETTINGS if kind == "setting" else OPTIONS).get(name):
+                raise ConfigurationError(f"there is no {kind} {name}: {advice}")
             close = difflib.get_close_matches(name, known, n=1)
             hint = f": did you mean {close[0]!r}?" if close else ""
             raise ConfigurationError(f"unknown {kind} {name!r}{hint}")

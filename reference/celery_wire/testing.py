@@ -157,6 +157,7 @@ def _complete(coroutine: Coroutine[Any, Any, None]) -> None:
 @contextmanager
 def in_process(app: App, eager: bool = True) -> Iterator[InProcess]:
     """Within the block, tasks run as they are sent. If not `eager`, when you call `run()`."""
+    app.import_tasks()
     before: dict[str, Any] = {
         name: vars(app).pop(name) for name in ("broker", "backend") if name in vars(app)
     }

@@ -6,7 +6,7 @@ from celery_wire import App
 from celery_wire.beat.main import run_beat
 from celery_wire.beat.scheduler import NativeBeat
 
-SCHEDULE = {
+SCHEDULE: dict[str, dict[str, object]] = {
     "poll": {"task": "proj.poll", "schedule": 30},
     "weekly": {"task": "proj.report", "schedule": "0 8 * * mon"},
 }

@@ -1,8 +1,11 @@
 """The native app of the reference."""
 
+import asyncio
+import time
 from typing import Any
 
 from benchmarks.speed.apps import BACKEND, BROKER, EVENTS, work
+from benchmarks.speed.apps.coroutines import rate_of_coroutines
 from celery_wire import App, chain, chord, group
 
 CHAIN_LENGTH = 5
@@ -35,3 +38,21 @@ def send_chords(count: int, *args: Any) -> None:
     """Enough chords to have `count` members in all."""
     for _ in range(0, count, CHORD_SIZE):
         chord([task.si(*args) for _ in range(CHORD_SIZE)], task.si(*args)).delay()
+
+
+def send_from_coroutines(count: int) -> float:
+    return asyncio.run(rate_of_coroutines(task.adelay, count))
+
+
+def wait_idly(count: int) -> float:
+    """The share of a core that this many coroutines take while they wait for results."""
+
+    async def wait() -> float:
+        waiters = [asyncio.create_task(app.AsyncResult(str(n)).aget()) for n in range(count)]
+        await asyncio.sleep(4)  # Subscribing is not what is measured.
+        started = time.process_time()
+        await asyncio.sleep(15)
+        assert not any(waiter.done() for waiter in waiters)
+        return (time.process_time() - started) / 15
+
+    return asyncio.run(wait())

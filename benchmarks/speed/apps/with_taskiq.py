@@ -6,6 +6,7 @@ from typing import Any
 from taskiq import AsyncBroker
 
 from benchmarks.speed.apps import BROKER, work
+from benchmarks.speed.apps.coroutines import rate_of_coroutines
 
 broker: AsyncBroker
 if BROKER.startswith("redis"):
@@ -35,3 +36,13 @@ def send(count: int, *args: Any) -> None:
         await broker.shutdown()
 
     asyncio.run(send_all())
+
+
+def send_from_coroutines(count: int) -> float:
+    async def send_all() -> float:
+        await broker.startup()
+        rate = await rate_of_coroutines(task.kiq, count)
+        await broker.shutdown()
+        return rate
+
+    return asyncio.run(send_all())

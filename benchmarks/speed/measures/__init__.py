@@ -14,6 +14,7 @@ EACH_ROUND: dict[str, Measure] = {
     "results": draining.with_results,
     "metrics": draining.with_metrics,
     "sending": sending.rates,
+    "coroutines": sending.from_coroutines,
     "latency": sending.latency,
     "tasks-2ms": partial(distance.tasks, milliseconds=2),
     "chains-2ms": partial(distance.chains, milliseconds=2),
@@ -28,6 +29,7 @@ ONCE: dict[str, Measure] = {
     "slow-tasks": draining.slow_tasks,
     "large-arguments": draining.large_arguments,
     "backlogs": draining.backlogs,
+    "waiters": sending.idle_waiters,
     "idle": idle.one_queue,
     "idle-queues": idle.many_queues,
 }

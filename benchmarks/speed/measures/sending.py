@@ -21,6 +21,19 @@ def rates(this: Round) -> None:
                 this.add("Sending a group (tasks/s)", library, rate)
 
 
+def from_coroutines(this: Round) -> None:
+    for library in this.in_turn("reference", "taskiq"):
+        with empty_namespace(this.broker) as namespace:
+            rate = namespace.produce(library, "send_from_coroutines", this.tasks // 2)
+        this.add("Sending from 100 coroutines (tasks/s)", library, rate)
+
+
+def idle_waiters(this: Round) -> None:
+    with empty_namespace(this.broker, this.backend) as namespace:
+        share = namespace.produce("reference", "wait_idly", 10_000)
+    this.add("10,000 coroutines that wait for results (% of a core)", "reference", 100 * share)
+
+
 def latency(this: Round) -> None:
     for library in this.in_turn("reference", "celery"):
         with empty_namespace(this.broker, this.backend) as namespace:

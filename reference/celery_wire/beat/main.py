@@ -18,6 +18,7 @@ def beat_of(app: App, options: BeatOptions) -> Beat:
         return make(options)
     if options.scheduler or options.remote_control:
         raise ConfigurationError("--scheduler and --enable-remote-control are for Celery apps")
+    app.import_tasks()
     return NativeBeat(app)
 
 

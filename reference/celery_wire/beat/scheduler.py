@@ -16,6 +16,7 @@ from celery_wire.brokers.base import BeatStore, QueueUnavailable, Refusals
 from celery_wire.client.app import App
 from celery_wire.client.periodic import Entry, periodic_entries
 from celery_wire.client.publishing import open_chords, plan_workflow
+from celery_wire.client.send_hooks import with_hooks_headers_or_without
 from celery_wire.errors import (
     BackendUnavailable,
     BrokerBlocked,
@@ -156,7 +157,8 @@ class NativeBeat:
             self._progress.postpone(entry.name, time.time() + _INTERVAL)
             return None
         self._postponed.discard(entry.name)
-        return structs.replace(tick, sends=plan.sends)
+        sends = [with_hooks_headers_or_without(self._app, send) for send in plan.sends]
+        return structs.replace(tick, sends=sends)
 
     def _send(self, ticks: list[_Tick]) -> None:
         """After a lost race the messages are kept, or a slow beat would lose the next race too."""

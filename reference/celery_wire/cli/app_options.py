@@ -67,6 +67,7 @@ class AppOptions(Struct, frozen=True):
             from celery_wire.compat.celery.app import CeleryApp
 
             return CeleryApp(app, needs_tasks)
+        app.import_tasks()  # First, as those modules can change the settings.
         urls = {"broker_url": self.broker, "result_backend": self.result_backend}
         app.override(**{name: url for name, url in urls.items() if url})
         return app

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
@@ -13,10 +13,12 @@ from celery_wire.backends import Backend, open_backend
 from celery_wire.backends.base import Chords
 from celery_wire.brokers import Broker, open_broker
 from celery_wire.client.annotations import Annotations
+from celery_wire.client.hooks import Hook
 from celery_wire.client.request import Request
 from celery_wire.client.task_options import TaskOptions
 from celery_wire.contexts import contextmanager
 from celery_wire.errors import ConfigurationError
+from celery_wire.protocol.encoding import SERIALIZERS
 from celery_wire.protocol.events.messages import Clock
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.options import MessageBuilder
@@ -31,10 +33,13 @@ R = TypeVar("R")
 class RegisteredTask(Protocol):
     """What the modules that `Task` imports need of a task."""
 
+    name: str
     options: TaskOptions
     annotations: Annotations
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def apply(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
 
 class BaseApp:
@@ -46,13 +51,31 @@ class BaseApp:
 
     def __init__(self, main: str | None, conf: Settings) -> None:
         self.main = main
-        self.conf = conf
-        self.limits = conf.limits
-        self.router = Router(conf.task_queues, conf.task_routes, conf.task_default_queue)
+        self._use_settings(conf)
         self.clock = Clock()
         self.tasks: Mapping[str, RegisteredTask] = {}
         self._send_options: dict[str, Mapping[str, Any]] = {}
         self._request: ContextVar[Request | None] = ContextVar("request", default=None)
+
+        self.before_send: Hook[[Request, dict[str, Any]]] = Hook(can_be_async=False)
+        """Gets each task that is about to be sent, and a dict of headers to change."""
+        self.inherited_headers: set[str] = set()
+        """The headers that a worker copies from a task to the steps that follow it."""
+        self.before_task: Hook[[Request]] = Hook()
+        """Called before each attempt. An exception fails the task."""
+        self.after_task: Hook[[Request, BaseException | None]] = Hook()
+        """Called after each attempt, with the exception that ended it, if any."""
+        self.on_task_failure: Hook[[Request, BaseException]] = Hook(can_be_async=False)
+        """Called when a task has raised an exception, and will not be retried."""
+        self.around_task: Hook[[Request]] = Hook(can_be_async=False)
+        """Returns a context manager, within which an attempt and all its other hooks run."""
+
+    def _use_settings(self, conf: Settings) -> None:
+        self.conf = conf
+        self.limits = conf.limits
+        self.router = Router(conf.task_queues, conf.task_routes, conf.task_default_queue)
+        for name in ("backend", "broker", "message_builder"):
+            vars(self).pop(name, None)
 
     def __repr__(self) -> str:
         return f"<App {self.main}>"
@@ -151,3 +174,8 @@ class BaseApp:
     def read(self, delivery: Delivery) -> TaskMessage:
         """Decode a delivery as a task message, within this app's limits."""
         return read_task(delivery.message, self.limits)
+
+    def read_own(self, delivery: Delivery) -> TaskMessage:
+        """As `read`, for a message that this app has built, in a format that it may not accept."""
+        limits = structs.replace(self.limits, accept=frozenset(SERIALIZERS))
+        return read_task(delivery.message, limits)

@@ -149,6 +149,27 @@ class Signature:
         """`delay`, without blocking the event loop."""
         return await in_thread(self.apply_async, args, kwargs)
 
+    async def aapply_async(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> AsyncResult[Any]:
+        """`apply_async`, without blocking the event loop."""
+        return await in_thread(self.apply_async, args, kwargs, **options)
+
+    def apply(
+        self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> AsyncResult[Any]:
+        """Run one task here and now, as `Task.apply` does."""
+        if self.task not in self.app.tasks or self.options.keys() & {"link", "link_error"}:
+            raise ConfigurationError(
+                "apply runs a single task of this app. "
+                "For a workflow, use celery_wire.testing.in_process"
+            )
+        called = self.clone(args, kwargs)
+        return self.app.tasks[self.task].apply(called.args, called.kwargs)  # type: ignore[no-any-return]
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run one task here and now. Calling a workflow sends it."""
         called = self.clone(args, kwargs)
@@ -217,6 +238,8 @@ class group(_Composite):
     if TYPE_CHECKING:
 
         def delay(self, *args: Any, **kwargs: Any) -> GroupResult: ...  # type: ignore[override]
+
+        async def adelay(self, *args: Any, **kwargs: Any) -> GroupResult: ...  # type: ignore[override]
 
         def apply_async(  # type: ignore[override]
             self,

@@ -9,12 +9,14 @@ from celery_wire.client.base_app import BaseApp
 from celery_wire.client.canvas import Signature, read_signature
 from celery_wire.client.control import Control
 from celery_wire.client.events import Events
-from celery_wire.client.publishing import publish
+from celery_wire.client.publishing import apublish, publish
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult, GroupResult, from_saved
 from celery_wire.client.waiting import in_thread
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.options import SendOptions
+from celery_wire.protocol.routing import Send
+from celery_wire.protocol.task import TaskMessage
 from celery_wire.settings import Settings, check_names
 
 
@@ -46,6 +48,20 @@ class Producer(BaseApp):
         **options: Unpack[SendOptions],
     ) -> list[AsyncResult[Any]]:
         """Send one task for each (args, kwargs). When this returns, the broker has them all."""
+        tasks, sends = self._build(name, calls, options, self._reply_to())
+        publish(self, tasks, sends)
+        return [AsyncResult(self, task.id, bool(task.ignore_result), None, name) for task in tasks]
+
+    def _reply_to(self) -> str | None:
+        return self.backend.reply_to() if self.backend else None
+
+    def _build(
+        self,
+        name: str,
+        calls: Iterable[tuple[Sequence[Any], Mapping[str, Any]]],
+        options: SendOptions,
+        reply_to: str | None,
+    ) -> tuple[list[TaskMessage], list[Send]]:
         check_names("send option", options, SendOptions.__annotations__)
         if options.get("link") or options.get("link_error"):
             raise ConfigurationError("to link callbacks to many tasks, send them as a group")
@@ -59,13 +75,11 @@ class Producer(BaseApp):
             # A task that another task sends names its parent and its root (FLOW-044).
             root_id=parent.root_id,
             parent_id=parent.id,
-            reply_to=self.backend.reply_to() if self.backend else None,
+            reply_to=reply_to,
         )
-        tasks = [task for task, _ in built]
-        if len(tasks) > 1 and options.get("task_id"):
+        if len(built) > 1 and options.get("task_id"):
             raise ConfigurationError("tasks that are sent together cannot share a task_id")
-        publish(self, tasks, [send for _, send in built])
-        return [AsyncResult(self, task.id, bool(task.ignore_result), None, name) for task in tasks]
+        return [task for task, _ in built], [send for _, send in built]
 
     async def asend_task(
         self,
@@ -74,8 +88,16 @@ class Producer(BaseApp):
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[SendOptions],
     ) -> AsyncResult[Any]:
-        """`send_task`, without blocking the event loop."""
-        return await in_thread(self.send_task, name, args, kwargs, **options)
+        """`send_task`, without blocking the event loop. Concurrent sends share their confirms."""
+        if options.get("link") or options.get("link_error"):
+            return await in_thread(self.send_task, name, args, kwargs, **options)
+        # The rpc backend may have to declare its reply queue.
+        has_replies = self.backend and not self.backend.shared
+        reply_to = await in_thread(self._reply_to) if has_replies else None
+        call = () if args is None else args, {} if kwargs is None else kwargs
+        (task,), sends = self._build(name, [call], options, reply_to)
+        await apublish(self, [task], sends)
+        return AsyncResult(self, task.id, bool(task.ignore_result), None, name)
 
     def signature(
         self,

@@ -12,7 +12,9 @@ from celery_wire.client.base_app import BaseApp
 from celery_wire.client.events import Events
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult, GroupResult
-from celery_wire.errors import ConfigurationError, SendRefused
+from celery_wire.client.send_hooks import with_hooks_headers
+from celery_wire.client.waiting import in_thread
+from celery_wire.errors import BrokerUnavailable, ConfigurationError
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import apply_options
 from celery_wire.protocol.routing import Exchange, Queue, Send
@@ -31,7 +33,22 @@ class PlannedWorkflow(Struct, frozen=True):
 
 def publish(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
     """Publish `sends`, which are `tasks` encoded, and record that the tasks were sent."""
-    app.broker.publish(sends)
+    app.broker.publish(with_hooks_headers(app, sends))
+    _record(app, tasks, sends)
+
+
+async def apublish(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
+    """`publish`, without blocking the event loop."""
+    from celery_wire.client.async_sends import publish_together
+
+    await publish_together(app, with_hooks_headers(app, sends))
+    if app.conf.task_send_sent_event:
+        await in_thread(_record, app, tasks, sends)
+    else:
+        _record(app, tasks, sends)
+
+
+def _record(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
     if parent := app.current_request:
         parent.children.extend(task.id for task in tasks)  # FLOW-045
     if app.conf.task_send_sent_event:
@@ -61,7 +78,9 @@ def join_chord(app: BaseApp, member: TaskMessage, signature: SignatureFields) ->
     app.require_chords().add_member(member.group_id, 1)
     try:
         publish(app, workflow.plan.tasks, workflow.plan.sends)
-    except SendRefused:
+    except BrokerUnavailable:  # The broker may have the message.
+        raise
+    except Exception:
         app.require_chords().add_member(member.group_id, -1)
         raise
     return AsyncResult(app, last.options["task_id"], task_name=last.name)

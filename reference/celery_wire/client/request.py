@@ -5,10 +5,17 @@ from typing import Any
 
 from msgspec import Struct
 
+from celery_wire.left_out import left_out
 from celery_wire.protocol.message import Delivery
-from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.task import SignatureFields, TaskMessage
 
 
+@left_out(
+    properties="use request.delivery_info, correlation_id and reply_to",
+    utc="times are always in UTC",
+    logfile="use the logging module",
+    loglevel="use the logging module",
+)
 class Request(Struct, frozen=True):
     """`self.request` in a bound task. A task that is called directly has no id."""
 
@@ -17,6 +24,8 @@ class Request(Struct, frozen=True):
     hostname: str | None = None
     # The ids of the tasks that this one has sent so far.
     children: list[str] = []
+    # Whether `apply` runs it.
+    is_eager: bool = False
 
     @property
     def called_directly(self) -> bool:
@@ -87,6 +96,80 @@ class Request(Struct, frozen=True):
     def group(self) -> str | None:
         """The id of the group that the task is a member of."""
         return self.message.group_id
+
+    @property
+    def correlation_id(self) -> str | None:
+        """The message's correlation id, which is usually the task's id."""
+        return self.message.correlation_id
+
+    @property
+    def reply_to(self) -> str | None:
+        """The queue of an `rpc://` result."""
+        return self.message.reply_to
+
+    @property
+    def origin(self) -> str | None:
+        """The name of the process that sent the task."""
+        return self.message.origin
+
+    @property
+    def shadow(self) -> str | None:
+        """The name that logs and monitors show in place of the task's."""
+        return self.message.shadow
+
+    @property
+    def argsrepr(self) -> str:
+        """The positional arguments as logs and monitors show them."""
+        return self.message.shown_args
+
+    @property
+    def kwargsrepr(self) -> str:
+        """The keyword arguments as logs and monitors show them."""
+        return self.message.shown_kwargs
+
+    @property
+    def ignore_result(self) -> bool | None:
+        """Whether the sender wants no result stored, or None if it did not say."""
+        return self.message.ignore_result
+
+    @property
+    def group_index(self) -> int | None:
+        """The task's position in its group."""
+        return self.message.group_index
+
+    @property
+    def callbacks(self) -> list[SignatureFields] | None:
+        """The signatures that are sent if the task succeeds."""
+        return self.message.callbacks
+
+    @property
+    def errbacks(self) -> list[SignatureFields] | None:
+        """The signatures that are sent if the task fails."""
+        return self.message.errbacks
+
+    @property
+    def chain(self) -> list[SignatureFields] | None:
+        """The remaining steps of the task's chain, with the next one last."""
+        return self.message.chain
+
+    @property
+    def chord(self) -> SignatureFields | None:
+        """The body of the chord that the task is a member of."""
+        return self.message.chord
+
+    @property
+    def replaced_task_nesting(self) -> int:
+        """How many replacements have led to this task."""
+        return self.message.replaced_task_nesting
+
+    @property
+    def stamped_headers(self) -> list[str]:
+        """The names of the task's stamps."""
+        return list(self.message.stamps)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """One of these attributes, or else the header of that name."""
+        return getattr(self, name, self.headers.get(name, default))
 
     @property
     def delivery_info(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from celery_wire.client.control import Control, Options, Replies
 from celery_wire.client.waiting import wait_for_result
 from celery_wire.contexts import contextmanager
 from celery_wire.deadline import Deadline
+from celery_wire.left_out import left_out
 from celery_wire.protocol import results
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.results import Result
@@ -38,6 +39,13 @@ def _refuse_inside_a_task(app: BaseApp) -> None:
         )
 
 
+@left_out(
+    wait="use get()",
+    collect="use get(), and children",
+    then="await aget(), or link a callback",
+    as_tuple="keep the id, and use app.AsyncResult(id)",
+    date_done="return the time from the task, or follow its events",
+)
 class AsyncResult(Generic[R]):
     """A task's result, which may not exist yet. It is read from the backend when asked for."""
 
@@ -191,6 +199,9 @@ class AsyncResult(Generic[R]):
         return result
 
 
+@left_out(
+    restore="use app.restore_group(id)", join_native="use get()", iter_native="iterate over it"
+)
 class GroupResult:
     """The results of a group's members, in the group's order."""
 

@@ -3,19 +3,41 @@
 import functools
 import inspect
 import time
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar, copy_context
+from typing import (
+    Any,
+    Generic,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from msgspec import structs
 
 from celery_wire.client.annotations import Annotations, signature_of
+from celery_wire.client.attempt import (
+    Interruptible,
+    Replaced,
+    RetryRequested,
+    arguments_of,
+    attempt,
+    attempt_async,
+)
 from celery_wire.client.canvas import Signature, group
+from celery_wire.client.eager import NO_WORKFLOWS, run_eagerly
+from celery_wire.client.handlers import Handlers
 from celery_wire.client.producer import Producer
 from celery_wire.client.publishing import join_chord
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.client.task_options import TaskOptions, backoff
-from celery_wire.client.waiting import in_thread
 from celery_wire.errors import (
     ArgumentError,
     ConfigurationError,
@@ -24,6 +46,7 @@ from celery_wire.errors import (
     Reject,
     Retry,
 )
+from celery_wire.left_out import left_out
 from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.options import SendOptions, apply_options
@@ -36,29 +59,35 @@ from celery_wire.settings import check_names
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+Ts = TypeVarTuple("Ts")
 
 
-class RetryRequested(Retry):
-    """Carries the next attempt to the worker, which sends it before it acknowledges this one."""
-
-    def __init__(self, when: str, send: Send, exc: BaseException | None) -> None:
-        super().__init__(when)
-        self.send = send
-        self.exc = exc
+# The task whose overridden `__call__` a worker has just called, and which keeps its request.
+_called_by_worker: ContextVar[object] = ContextVar("called_by_worker", default=None)
 
 
-class Replaced(Ignore):
-    """Carries the replacement to the worker, which sends it before it acknowledges this task."""
+class _Positional(Protocol[*Ts, T]):
+    """A task, seen as taking these arguments by position and returning T."""
 
-    def __init__(self, signature: Signature) -> None:
-        super().__init__("replaced")
-        self.signature = signature
+    @property
+    def delay(self) -> Callable[[*Ts], AsyncResult[T]]: ...
 
 
-class Task(Generic[P, R]):
+@left_out(
+    subtask="use task.signature(...)",
+    backend="use task.app.backend",
+    send_event="use task.app.events.send(...)",
+    push_request="use task.apply(...), which runs it with a request",
+)
+class Task(Handlers, Generic[P, R]):
     """A function that is registered with an app.
 
-    Call it to run it here, or `delay` it to send it.
+    Call it to run it here, or `delay` it to send it. A subclass can be a task's `base`: its
+    attributes are the defaults of the task's options, and it can override the handlers.
     """
 
     def __init__(
@@ -72,22 +101,44 @@ class Task(Generic[P, R]):
         self.run: Callable[P, R] = functools.partial(function, self) if bind else function
         self.max_retries = options.get("max_retries", 3)
         self.default_retry_delay = options.get("default_retry_delay", 180)
-        self.ignore_result = options.get("ignore_result", app.conf.task_ignore_result)
         self._last_checked: tuple[object, ...] = ()
         self.parameters = signature_of(self.run)
         self.annotations = Annotations(function, self.parameters, options.get("validate", False))
-        self.send_options = {
-            **{key: value for key, value in options.items() if key in SendOptions.__annotations__},
-            "ignore_result": self.ignore_result,
-        }
 
     def __repr__(self) -> str:
         return f"<task {self.name}>"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run here and now, as a plain function."""
-        with self.app.running(Request()):
+        with self._own_request():
             return self.run(*args, **kwargs)
+
+    def _own_request(self) -> AbstractContextManager[None]:
+        if _called_by_worker.get() is not self or self.request.task != self.name:
+            return self.app.running(Request())
+        _called_by_worker.set(None)
+        return nullcontext()
+
+    def start(self, request: Request) -> Callable[[], Any]:
+        """For a worker: the call that runs this request, with its arguments rebuilt."""
+        args, kwargs = self.annotations.arguments(arguments_of(request), request.kwargs)
+        if self.has_handlers:
+            self.before_start(str(request.id), args, kwargs)
+        if type(self).__call__ in (Task.__call__, AsyncTask.__call__):
+            return functools.partial(self.run, *args, **kwargs)
+        _called_by_worker.set(self)
+        return functools.partial(self, *args, **kwargs)
+
+    @property
+    def send_options(self) -> dict[str, Any]:
+        """Those of the task's options that are defaults for each send."""
+        own = {k: v for k, v in self.options.items() if k in SendOptions.__annotations__}
+        return {"ignore_result": self.ignore_result} | own
+
+    @property
+    def ignore_result(self) -> bool:
+        """Whether no result is stored, unless a call says otherwise."""
+        return self.options.get("ignore_result", self.app.conf.task_ignore_result)
 
     @property
     def request(self) -> Request:
@@ -100,7 +151,7 @@ class Task(Generic[P, R]):
         options, conf = self.options, self.app.conf
         return Policy(
             acks_late=options.get("acks_late", conf.task_acks_late),
-            ignore_result=self.ignore_result,
+            ignore_result=self.send_options["ignore_result"],
             track_started=options.get("track_started", conf.task_track_started),
             time_limit=options.get("time_limit") or conf.task_time_limit,
             soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
@@ -126,14 +177,65 @@ class Task(Generic[P, R]):
 
         Raises TypeError, and sends nothing, if the arguments do not fit the function.
         """
+        return self.app.send_task(self.name, *self._checked(args, kwargs), **options)
+
+    def _checked(
+        self, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
         args, kwargs = () if args is None else args, {} if kwargs is None else kwargs
         if isinstance(args, list | tuple) and isinstance(kwargs, Mapping):
             self.check_arguments(args, kwargs)
-        return self.app.send_task(self.name, args, kwargs, **options)
+        return args, kwargs
 
+    def apply(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        throw: bool = False,
+        **options: Unpack[SendOptions],
+    ) -> AsyncResult[R]:
+        """Run the task here and now as a worker would, with its hooks and retries but no broker.
+
+        The result holds the value or the exception. With `throw`, the exception is raised.
+        """
+        check_names("send option", options, SendOptions.__annotations__)
+        if options.get("link") or options.get("link_error"):
+            raise ConfigurationError(NO_WORKFLOWS)
+        call = str(uuid.uuid4()), *self._checked(args, kwargs)
+        [(_, send)] = self.app.message_builder.build_many(self.name, [call], options, time.time())
+        result = run_eagerly(self.app, self, send, self._attempt_here)
+        result.get(propagate=throw)
+        return result
+
+    def _attempt_here(self, request: Request, interruptible: Interruptible) -> Any:
+        return attempt(self.app, self, request, interruptible)
+
+    # The first three let a call leave out parameters that have defaults.
+    @overload
+    def delay_many(
+        self: _Positional[A, T], calls: Iterable[tuple[A]], **options: Unpack[SendOptions]
+    ) -> list[AsyncResult[T]]: ...
+    @overload
+    def delay_many(
+        self: _Positional[A, B, T], calls: Iterable[tuple[A, B]], **options: Unpack[SendOptions]
+    ) -> list[AsyncResult[T]]: ...
+    @overload
+    def delay_many(
+        self: _Positional[A, B, C, T],
+        calls: Iterable[tuple[A, B, C]],
+        **options: Unpack[SendOptions],
+    ) -> list[AsyncResult[T]]: ...
+    @overload
+    def delay_many(
+        self: _Positional[*Ts, T], calls: Iterable[tuple[*Ts]], **options: Unpack[SendOptions]
+    ) -> list[AsyncResult[T]]: ...
+    @overload
+    def delay_many(
+        self, calls: Iterable[list[Any]], **options: Unpack[SendOptions]
+    ) -> list[AsyncResult[R]]: ...
     def delay_many(
         self, calls: Iterable[Sequence[Any]], **options: Unpack[SendOptions]
-    ) -> list[AsyncResult[R]]:
+    ) -> list[AsyncResult[Any]]:
         """Send one task for each tuple of arguments, far faster than one by one."""
         calls = list(calls)
         for args in calls:
@@ -152,7 +254,7 @@ class Task(Generic[P, R]):
         **options: Unpack[SendOptions],
     ) -> AsyncResult[R]:
         """`apply_async`, without blocking the event loop."""
-        return await in_thread(self.apply_async, args, kwargs, **options)
+        return await self.app.asend_task(self.name, *self._checked(args, kwargs), **options)
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Raise TypeError if the function cannot be called with these arguments."""
@@ -169,7 +271,7 @@ class Task(Generic[P, R]):
         """Make a signature. In a workflow, the previous step's result goes in front of `args`."""
         return self.signature(args, kwargs)
 
-    def si(self, *args: Any, **kwargs: Any) -> Signature:
+    def si(self, *args: P.args, **kwargs: P.kwargs) -> Signature:
         """Make an immutable signature, which does not receive the previous step's result."""
         return self.signature(args, kwargs, immutable=True)
 
@@ -304,5 +406,23 @@ class AsyncTask(Task[P, R]):
 
     async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:  # type: ignore[override]
         run: Any = self.run
-        with self.app.running(Request()):
+        with self._own_request():
             return await run(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def _attempt_here(self, request: Request, interruptible: Interruptible) -> Any:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        # In a thread, since the caller may have an event loop running in this one.
+        with ThreadPoolExecutor(1) as thread:
+            running = attempt_async(self.app, self, request, interruptible)
+            return thread.submit(copy_context().run, asyncio.run, running).result()
+
+
+def task_class(base: type[Task[..., Any]], is_async: bool) -> type[Task[..., Any]]:
+    """The class of a task with this base."""
+    if not (isinstance(base, type) and issubclass(base, Task)):
+        raise ConfigurationError(f"a task's base must be a subclass of Task, not {base!r}")
+    if not is_async or issubclass(base, AsyncTask):
+        return base
+    return AsyncTask if base is Task else type(base.__name__, (base, AsyncTask), {})

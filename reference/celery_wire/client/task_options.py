@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.control.commands import seconds_between_starts
@@ -17,6 +17,8 @@ class TaskOptions(TypedDict, total=False):
     """The keyword arguments that `@app.task` accepts."""
 
     name: str
+    # A subclass of Task.
+    base: type[Any]
     acks_late: bool
     track_started: bool
     ignore_result: bool
@@ -64,6 +66,15 @@ def check_task_options(options: Mapping[str, Any]) -> None:
             isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds
         ):
             raise ConfigurationError(f"{name} must be a tuple of exception classes, not {kinds!r}")
+
+
+def options_of_class(base: type) -> TaskOptions:
+    """The options that a task's base class has as attributes."""
+    names = TaskOptions.__annotations__.keys() - {"name", "base"}
+    found = {name: getattr(base, name) for name in names if hasattr(base, name)}
+    options = {name: value for name, value in found.items() if not isinstance(value, property)}
+    check_task_options(options)
+    return cast(TaskOptions, options)
 
 
 def backoff(options: TaskOptions, retries: int) -> float | None:

@@ -35,6 +35,7 @@ def run_worker(
     runtime: "TaskRuntime | None" = None,
 ) -> bool:
     """Run tasks until a signal, in the main thread. True if SIGHUP asked for a restart."""
+    app.import_tasks()
     if concurrency is not None and concurrency < 1:
         raise ConfigurationError(f"concurrency must be at least 1, not {concurrency}")
     concurrency = concurrency or app.conf.worker_concurrency or os.cpu_count() or 1

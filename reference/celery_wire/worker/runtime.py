@@ -73,4 +73,6 @@ class NativeRuntime:
         app = self._app
         serializer = app.conf.result_serializer if app.backend else None
         has_chords = bool(app.backend and app.backend.chords)
-        return Outcomes(policies, app.message_builder, serializer, has_chords)
+        return Outcomes(
+            policies, app.message_builder, serializer, has_chords, app.inherited_headers
+        )

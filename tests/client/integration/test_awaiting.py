@@ -1,11 +1,11 @@
-"""Coroutines that wait for results share one subscription, and come through its loss."""
+"""Coroutines share their confirms when they send, and one subscription when they wait."""
 
 import asyncio
 
 import pytest
 import redis
 
-from celery_wire import App, DecodeError, group
+from celery_wire import App, AsyncResult, DecodeError, EncodeError, Queue, SendRefused, group
 from tests.support.waiting import TIMEOUT, wait_until
 
 
@@ -70,3 +70,58 @@ def test_a_task_adds_members_to_its_chord(redis_url, project):
     members = group(app.tasks["count_down"].s(3), app.tasks["count_down"].s(1))
     values = (members | app.tasks["echo"].s()).delay().get(TIMEOUT)
     assert sorted(values) == [0, 0, 1, 1, 2, 3]
+
+
+def send_together(app, values, **options):
+    async def send():
+        sends = (app.asend_task("echo", [value], **options) for value in values)
+        return await asyncio.gather(*sends, return_exceptions=True)
+
+    return asyncio.run(send())
+
+
+def test_tasks_that_are_sent_together_each_arrive_once(broker_url, redis_url, project):
+    app = project.app(broker_url, redis_url)
+    results = send_together(app, range(250))
+    assert len({result.id for result in results}) == app.broker.purge("celery") == 250
+
+
+def test_each_sender_learns_whether_a_full_queue_took_its_task(amqp_url):
+    arguments = {"x-max-length": 30, "x-overflow": "reject-publish"}
+    queues = [Queue("celery", queue_arguments=arguments)]
+    with App(broker=amqp_url, task_queues=queues) as app:
+        results = send_together(app, ["same size"] * 100)
+        taken = [result for result in results if not isinstance(result, SendRefused)]
+        # RabbitMQ tells a channel that the queue is full a moment later, so it may take more.
+        assert 30 <= len(taken) == app.broker.purge("celery")
+        assert all(isinstance(result, AsyncResult) for result in taken)
+
+
+def test_a_task_that_cannot_be_sent_fails_alone(broker_url, project):
+    app = project.app(broker_url)
+
+    async def send():
+        headers = [{}, {}, {"bad": object()}, {}]
+        sends = (app.asend_task("echo", [1], headers=each) for each in headers)
+        return await asyncio.gather(*sends, return_exceptions=True)
+
+    assert list(map(type, asyncio.run(send()))) == [
+        AsyncResult,
+        AsyncResult,
+        EncodeError,
+        AsyncResult,
+    ]
+    assert app.broker.purge("celery") == 3
+
+
+def test_a_wait_that_is_given_up_at_any_step_leaves_nothing_running(redis_url):
+    async def give_up_after(steps, app):
+        waiter = asyncio.create_task(app.AsyncResult("never").aget())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        waiter.cancel()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        return (await asyncio.wait(others, timeout=TIMEOUT))[1]
+
+    with App(backend=redis_url) as app:
+        assert not any(asyncio.run(give_up_after(steps, app)) for steps in range(40))

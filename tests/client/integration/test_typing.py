@@ -1,7 +1,7 @@
 import re
 
 CALLS = """\
-from celery_wire import App, Task
+from celery_wire import App, Task, shared_task
 
 app = App()
 
@@ -26,6 +26,24 @@ bound.delay("1")  # wrong
 bound.delay(1, 2)  # wrong
 bound.apply_async([1], count_down=1)  # wrong
 total = named.delay(1).get()  # wrong
+
+App("proj", task_time_limit=30, task_routes={"a.*": "a"}, include=["proj.tasks"])
+App("proj", task_time_limit="30")  # wrong
+App("proj", task_timelimit=30)  # wrong
+plain.si(1, y=2) | plain.s(3)
+plain.si(1, "2")  # wrong
+total = plain.delay_many([(1, 2), (3, 4)])[0].get()
+total = plain.delay_many((n, n) for n in range(3))[0].get()
+plain.delay_many([(1, "2")])  # wrong
+plain.delay_many([(1,)])  # wrong
+
+@shared_task
+def optional(x: int, y: int = 0) -> int:
+    return x + y
+
+total = optional.delay_many([(1,)])[0].get() + optional.delay_many([(1, 2)])[0].get()
+total = optional.apply([1]).get()
+optional.delay("1")  # wrong
 
 @app.task
 async def later(x: int) -> str:

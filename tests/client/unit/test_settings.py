@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from celery_wire import App, ConfigurationError, Queue
+from celery_wire.client.setting_values import SettingValues
 from celery_wire.settings import Settings
 
 
@@ -64,3 +65,7 @@ def test_a_bad_variable_is_named(monkeypatch, variable, text, cause):
     monkeypatch.setenv(variable, text)
     with pytest.raises(ConfigurationError, match=cause):
         App()
+
+
+def test_type_checkers_know_every_setting():
+    assert tuple(SettingValues.__annotations__) == Settings.__struct_fields__

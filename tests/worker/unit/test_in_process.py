@@ -114,4 +114,4 @@ def test_a_hook_that_would_never_be_awaited_is_refused():
     async def connect(): ...
 
     with pytest.raises(ConfigurationError, match="connect cannot be `async def`"):
-        App().on_process_start(connect)
+        App().before_send(connect)

@@ -31,7 +31,7 @@ class _Session:
         self.declared: set[Hashable] = set()
         self._sent = 0
         self._unconfirmed: set[int] = set()
-        self._nacked = False
+        self._nacked: set[int] = set()
         self._returned: list[tuple[str, str]] = []
 
     @cached_property
@@ -39,15 +39,15 @@ class _Session:
         return self.connection.open_channel()
 
     def publish(
-        self, publications: Sequence[Publication], ignore_nacks: bool = False
-    ) -> list[Publication]:
-        """Publish, wait for every confirm, and return the publications that reached no queue."""
+        self, publications: Sequence[Publication]
+    ) -> tuple[list[Publication], list[Publication]]:
+        """Wait for every confirm. Returns those that were nacked, and those that met no queue."""
         for publication in publications:
             for key, declare in publication.needs:
                 if key not in self.declared:
                     declare(self.channel)
                     self.declared.add(key)
-        self._nacked, self._returned = False, []
+        self._nacked, self._returned, first = set(), [], self._sent + 1
         for each in publications:
             self.connection.wait_until(lambda: len(self._unconfirmed) < _MAX_UNCONFIRMED)
             self._sent += 1
@@ -56,9 +56,8 @@ class _Session:
                 each.message, each.exchange, each.routing_key, mandatory=each.mandatory
             )
         self.connection.wait_until(lambda: not self._unconfirmed)
-        if self._nacked and not ignore_nacks:
-            raise SendRefused("RabbitMQ refused a message: its queue is full, or has failed")
-        return [p for p in publications if (p.exchange, p.routing_key) in self._returned]
+        unrouted = [p for p in publications if (p.exchange, p.routing_key) in self._returned]
+        return [publications[number - first] for number in self._nacked], unrouted
 
     def _on_ack(self, number: int, multiple: bool) -> None:
         if multiple:
@@ -67,7 +66,7 @@ class _Session:
             self._unconfirmed.discard(number)
 
     def _on_nack(self, number: int, multiple: bool) -> None:
-        self._nacked = True
+        self._nacked |= {n for n in self._unconfirmed if n <= number} if multiple else {number}
         self._on_ack(number, multiple)
 
     def _on_return(self, _: Exception, exchange: str, routing_key: str, __: object) -> None:
@@ -120,15 +119,20 @@ class Publisher:
         """
 
         def publish(session: _Session) -> None:
-            if unrouted := session.publish(publications):
+            nacked, unrouted = session.publish(publications)
+            if unrouted and not nacked:
                 # The queue may have been deleted since we declared it.
                 session.declared.clear()
-                unrouted = session.publish(unrouted)
-            if unrouted:
-                raise SendRefused(
-                    f"no queue is bound to exchange {unrouted[0].exchange!r} "
+                nacked, unrouted = session.publish(unrouted)
+            if refused := {id(each) for each in nacked + unrouted}:
+                error = SendRefused(
+                    "RabbitMQ refused a message: its queue is full, or has failed"
+                    if nacked
+                    else f"no queue is bound to exchange {unrouted[0].exchange!r} "
                     f"by key {unrouted[0].routing_key!r}"
                 )
+                error.taken = tuple(n for n, p in enumerate(publications) if id(p) not in refused)
+                raise error
 
         self._use(publish)
 
@@ -137,7 +141,8 @@ class Publisher:
 
         A nack is no error here: it comes from the queue of a listener that is just closing.
         """
-        return not self._use(lambda s: s.publish([publication], ignore_nacks=True))
+        _, unrouted = self._use(lambda session: session.publish([publication]))
+        return not unrouted
 
     def on_channel(self, operation: Callable[[Any], T]) -> T:
         """Run an operation other than publishing.

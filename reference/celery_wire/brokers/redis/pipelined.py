@@ -194,6 +194,17 @@ class Endpoint:
         return host, port
 
     async def connect(self) -> RedisConnection:
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
+        connection = await self._connect()
+        # redis-py uses `wait_for`, which in Python 3.11 drops a cancellation that comes as it ends.
+        if task.cancelling() > cancellations:
+            connection.fail("the connection was closed")
+            raise asyncio.CancelledError
+        return connection
+
+    async def _connect(self) -> RedisConnection:
         """With a list of URLs, to the server that answered last, or else to the next that does."""
         try:
             if not (nodes := self._options.nodes):

@@ -14,6 +14,7 @@ from celery.concurrency import prefork
 from msgspec import structs
 
 from celery_wire.client.app import App
+from celery_wire.client.attempt import Interruptible
 from celery_wire.compat.celery import children, decoding, interception
 from celery_wire.compat.celery.outbox import Outbox
 from celery_wire.compat.celery.outcomes import store_failure
@@ -29,7 +30,6 @@ from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief
 from celery_wire.protocol.workflows.effects import Effects
 from celery_wire.protocol.workflows.outcomes import Outcome
-from celery_wire.worker.pool.child.base import Interruptible
 
 logger = logging.getLogger(__name__)
 

@@ -32,6 +32,8 @@ class ChordPart(Struct, frozen=True):
     serializer: str
     root_id: str
     redelivered: bool = False
+    # Those of the member's headers that the body inherits.
+    headers: dict[str, Any] = {}
 
 
 class ChordClaim(Struct, frozen=True):

@@ -3,7 +3,7 @@
 This is where a workflow moves on, and where failure travels along it (spec chapter 12).
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
@@ -69,6 +69,8 @@ class Outcomes(Struct, frozen=True):
     # None if there is no result backend.
     serializer: str | None
     has_chords: bool
+    # The names of the headers that pass from a task to the steps that follow it.
+    inherited_headers: Collection[str] = ()
 
     def succeeded(
         self, task: TaskMessage, value: Any, now: float, children: Sequence[str] = ()
@@ -149,7 +151,9 @@ class Outcomes(Struct, frozen=True):
                 cause = read_exception(member.value)
                 error = ChordError(f"Dependency {member.task_id} raised {brief(cause)}")
                 return self.chord_failed(part, error, now, cause)
-        parent = TaskMessage(id=part.task_id, name="", root_id=part.root_id)
+        parent = TaskMessage(
+            id=part.task_id, name="", root_id=part.root_id, custom_headers=part.headers
+        )
         plan = self._plan(parent, now, part.redelivered)
         try:
             flow = steps.read_steps([_body_of(part)])
@@ -278,12 +282,17 @@ class Outcomes(Struct, frozen=True):
         part = ChordPart(
             task.group_id, task.group_index, task.id, payload, body, task.serializer, root_id, again
         )
-        return Effects(parts=(part,))
+        return Effects(parts=(structs.replace(part, headers=self._inherited(task)),))
+
+    def _inherited(self, task: TaskMessage) -> dict[str, Any]:
+        headers = task.custom_headers
+        return {name: headers[name] for name in self.inherited_headers if name in headers}
 
     def _plan(self, parent: TaskMessage, now: float, again: bool = False) -> PublishPlan:
         fields: dict[str, Any] = {"parent_id": parent.id, "root_id": parent.root_id or parent.id}
+        fields["custom_headers"] = self._inherited(parent)
         if again:
-            fields["custom_headers"] = {"redelivered": True}
+            fields["custom_headers"] |= {"redelivered": True}
         return PublishPlan(self.message_builder, now, fields)
 
     def _effects(self, plan: PublishPlan, again: bool = False) -> Effects:

@@ -3,8 +3,10 @@
 import asyncio
 import types
 from collections.abc import Coroutine, Generator, Iterator
+from contextvars import copy_context
 from typing import Any
 
+from celery_wire.client.hooks import hooks_awaited_by
 from celery_wire.contexts import contextmanager
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.workflows.outcomes import Outcome
@@ -22,11 +24,17 @@ from celery_wire.worker.pool.child.subprocesses import Subprocesses, track_subpr
 class AsyncioChild(PoolChild):
     """The one process that runs `async def` tasks."""
 
+    def run(self, index: int) -> None:
+        # What an `async def` hook opens, such as a database pool, works only on its own loop.
+        with asyncio.Runner() as self._runner, hooks_awaited_by(self._runner.run):
+            super().run(index)
+
     def serve(self) -> None:
         track_subprocesses()
         self._in_task: dict[int, tuple[asyncio.Task[Any], Subprocesses]] = {}
         self._interrupts: dict[int, Interrupt] = {}
-        asyncio.run(self._serve())
+        with hooks_awaited_by(None):
+            self._runner.run(self._serve(), context=copy_context())
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()

@@ -5,7 +5,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from enum import Enum, auto
 from functools import partial
@@ -14,6 +13,7 @@ from typing import Any, Protocol
 from msgspec import Struct, structs
 
 from celery_wire.brokers.nonblocking import ProcessMarker
+from celery_wire.client.attempt import Interruptible
 from celery_wire.contexts import contextmanager
 from celery_wire.errors import CeleryWireError
 from celery_wire.protocol import envelope
@@ -33,9 +33,6 @@ READY = "ready"
 # The process cannot go on with its batch.
 WITHDRAW = "withdraw"
 _NO_EFFECTS = Effects()
-
-# Marks the stretch in which the task's own code runs, and an exception may be raised into it.
-Interruptible = Callable[[], AbstractContextManager[object]]
 
 
 class Executor(Protocol):

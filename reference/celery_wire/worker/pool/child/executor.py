@@ -4,16 +4,23 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from msgspec import structs
 
 from celery_wire.client.app import App
+from celery_wire.client.attempt import (
+    Interruptible,
+    Replaced,
+    RetryRequested,
+    around,
+    attempt,
+    attempt_async,
+    report,
+)
 from celery_wire.client.request import Request
-from celery_wire.client.task import Replaced, RetryRequested
-from celery_wire.contexts import contextmanager
+from celery_wire.client.send_hooks import with_hooks_headers_or_without
 from celery_wire.errors import (
     CeleryWireError,
     EncodeError,
@@ -23,14 +30,12 @@ from celery_wire.errors import (
     SoftTimeLimitExceeded,
 )
 from celery_wire.protocol import encoding, results
-from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.headers import FAILURE_HEADER
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.routing import Send
 from celery_wire.protocol.task import TaskMessage
 from celery_wire.protocol.text import brief, shorten_middle
 from celery_wire.protocol.workflows.outcomes import BAD_SIGNATURE, Outcome, Outcomes
-from celery_wire.worker.pool.child.base import Interruptible
 
 logger = logging.getLogger(__name__)
 
@@ -58,42 +63,44 @@ class NativeExecutor:
 
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
         request, started = self._begin(delivery, task), time.perf_counter()
-        try:
-            with self._around(request) as function, interruptible():
-                value = function()
-        except BaseException as error:  # Even sys.exit() ends only the task.
-            return self._outcome_of(error, request)
-        return self._succeeded(request, value, time.perf_counter() - started)
+        own = self._app.tasks[task.name]
+        with own.app.running(request), self._around(request):
+            try:
+                value = attempt(self._app, own, request, interruptible)
+            except BaseException as error:  # Even sys.exit() ends only the task.
+                return self._with_headers(self._outcome_of(error, request))
+            runtime = time.perf_counter() - started
+            return self._with_headers(self._succeeded(request, value, runtime))
 
     async def run_async(
         self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible
     ) -> Outcome:
         request, started = self._begin(delivery, task), time.perf_counter()
-        try:
-            with self._around(request) as function, interruptible():
-                value = await function()
-        except BaseException as error:
-            return self._outcome_of(error, request)
-        return self._succeeded(request, value, time.perf_counter() - started)
+        own = self._app.tasks[task.name]
+        with own.app.running(request), self._around(request):
+            try:
+                value = await attempt_async(self._app, own, request, interruptible)
+            except BaseException as error:
+                return self._with_headers(self._outcome_of(error, request))
+            runtime = time.perf_counter() - started
+            return self._with_headers(self._succeeded(request, value, runtime))
 
     def _begin(self, delivery: Delivery, task: TaskMessage) -> Request:
         if self._outcomes.policies[task.name].track_started:
             self._store_started(task)
         return Request(task, delivery, self._hostname)
 
-    @contextmanager
-    def _around(self, request: Request) -> Iterator[Callable[[], Any]]:
-        task = self._app.tasks[request.task]
-        with task.app.running(request):
-            try:
-                self._app.before_task.call(request)
-                args, kwargs = task.annotations.arguments(_arguments(request), request.kwargs)
-                yield partial(task.run, *args, **kwargs)
-            except BaseException as error:
-                self._app.after_task.notify(request, error)
-                task.autoretry(error)
-                raise
-            self._app.after_task.notify(request, None)
+    def _around(self, request: Request) -> AbstractContextManager[None]:
+        return around(self._app, request) if self._app.around_task.functions else nullcontext()
+
+    def _with_headers(self, outcome: Outcome) -> Outcome:
+        if not (outcome.effects.sends and self._app.before_send.functions):
+            return outcome
+        sends = tuple(with_hooks_headers_or_without(self._app, s) for s in outcome.effects.sends)
+        return structs.replace(outcome, effects=structs.replace(outcome.effects, sends=sends))
+
+    def _report(self, request: Request, state: str, value: Any) -> None:
+        report(self._app, self._app.tasks[request.task], request, state, value)
 
     def _succeeded(self, request: Request, value: Any, runtime: float) -> Outcome:
         try:
@@ -105,6 +112,7 @@ class NativeExecutor:
             return self._outcome_of(cause, request)
         except BAD_SIGNATURE as error:
             return self._outcome_of(error, request)
+        self._report(request, results.SUCCESS, value)
         return Outcome("succeeded", effects, brief(value), runtime=runtime)
 
     def _outcome_of(self, error: BaseException, request: Request) -> Outcome:
@@ -125,9 +133,11 @@ class NativeExecutor:
         if isinstance(error, RetryRequested):
             cause = error.exc or Retry(*error.args)
             effects = self._outcomes.retried(task, cause, now, trace, error.send)
+            self._report(request, results.RETRY, cause)
             return Outcome("retried", effects, brief(cause), shown)
         effects = self._outcomes.failed(task, error, now, trace, request.children)
         sends = tuple(s for s in effects.sends if not self._call_in_place(s, request, error, trace))
+        self._report(request, results.FAILURE, error)
         kind: Any = "rejected" if isinstance(error, Reject) else "failed"
         return Outcome(kind, structs.replace(effects, sends=sends), brief(error), shown)
 
@@ -155,13 +165,3 @@ class NativeExecutor:
                 self._app.require_backend().store(records)
         except CeleryWireError as error:
             logger.warning("Could not store STARTED: %s", error)
-
-
-def _arguments(request: Request) -> list[Any]:
-    """An errback that takes the exception comes by message when its task had no process."""
-    task, delivery = request.message, request.delivery
-    if not (failure := delivery and delivery.message.headers.get(FAILURE_HEADER)):
-        return task.args
-    exception, trace = encoding.loads(failure.encode(), "json", encoding.Limits())
-    failed = TaskMessage(id=task.args[0], name="", root_id=task.root_id)
-    return [Request(failed), read_exception(exception), trace, *task.args[1:]]

@@ -1,0 +1,171 @@
+"""Base classes, `apply`, settings from objects, and the names of Celery's that are left out."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+import celery_wire
+from celery_wire import App, ConfigurationError, Request, Task, chord
+from celery_wire.testing import in_process
+
+
+@pytest.fixture
+def app():
+    return App("proj")
+
+
+@pytest.fixture
+def heard():
+    return []
+
+
+@pytest.fixture
+def base(heard):
+    class Base(Task):
+        autoretry_for = (KeyError,)
+        max_retries = 1
+
+        def __call__(self, *args):
+            heard.append("call")
+            return super().__call__(*args)
+
+        def before_start(self, task_id, args, kwargs):
+            heard.append(("start", task_id, list(args)))
+
+        def on_success(self, retval, task_id, args, kwargs):
+            heard.append(("success", retval))
+
+        def on_retry(self, exc, task_id, args, kwargs, einfo):
+            heard.append(("retry", einfo.type))
+
+        def on_failure(self, exc, task_id, args, kwargs, einfo):
+            heard.append(("failure", type(exc), "KeyError" in str(einfo)))
+            raise RuntimeError("which is only logged")
+
+        def after_return(self, status, retval, task_id, args, kwargs, einfo):
+            heard.append(("return", status))
+
+    return Base
+
+
+def look_up(self, attempts):
+    return {attempts: self.request.id}[self.request.retries + 1]
+
+
+async def look_up_later(self, attempts):
+    await asyncio.sleep(0)
+    return look_up(self, attempts)
+
+
+def on_a_worker(task, *args, **options):
+    with in_process(task.app):
+        return task.apply_async(*args, **options).get(propagate=False)
+
+
+def applied(task, *args, **options):
+    return task.apply(*args, **options).get(propagate=False)
+
+
+@pytest.mark.parametrize("run", [on_a_worker, applied])
+@pytest.mark.parametrize("function", [look_up, look_up_later])
+def test_a_base_class_gives_options_and_hears_of_each_attempt(app, base, heard, function, run):
+    task = app.task(bind=True, base=base)(function)
+    assert run(task, [2], task_id="a") == "a"
+    attempt = [("start", "a", [2]), "call"]
+    retried = [*attempt, ("retry", KeyError), *attempt]
+    assert heard == [*retried, ("success", "a"), ("return", "SUCCESS")]
+    assert isinstance(run(task, [3]), KeyError)
+    assert heard[-2:] == [("failure", KeyError, True), ("return", "FAILURE")]
+
+
+def test_the_decorator_comes_before_the_apps_base_class(base):
+    app = App(task_cls=base)
+    assert app.task(name="a", bind=True)(look_up).max_retries == 1
+    assert app.task(name="b", bind=True, max_retries=5)(look_up).max_retries == 5
+    with pytest.raises(ConfigurationError, match="must be a subclass of Task"):
+        app.task(name="c", base=dict)(look_up)
+
+
+def test_apply_needs_no_broker_and_keeps_the_exception(app):
+    task = app.task(bind=True)(look_up)
+    failed = task.apply([2])
+    assert (failed.state, type(failed.result)) == ("FAILURE", KeyError)
+    assert "look_up" in failed.traceback
+    with pytest.raises(KeyError):
+        task.apply([2], throw=True)
+    assert task.s(1).apply().successful()
+    with pytest.raises(ConfigurationError, match="in_process"):
+        (task.s(1) | task.s()).apply()
+
+
+def test_hooks_set_the_headers_of_every_step_and_a_chords_body_inherits(app):
+    seen = []
+    app.inherited_headers.add("tenant")
+
+    @app.before_send
+    def stamp(request, headers):
+        headers.setdefault("tenant", request.args[0] if request.args else "none")
+        headers |= {"after": request.parent_id is not None, "task": "not the protocol's"}
+
+    @app.task(name="step", bind=True)
+    def step(self, value):
+        seen.append((self.request.get("tenant"), self.request.get("after")))
+
+    with in_process(app):
+        (step.s("acme") | chord([step.s()], step.s())).delay().get()
+    assert seen == [("acme", False), ("acme", True), ("acme", None)]
+
+
+def test_a_failing_send_hook_stops_a_caller_but_not_a_workflow(app):
+    @app.before_send
+    def refuse(request, headers):
+        if request.args == [2]:
+            raise PermissionError
+
+    double = app.task(name="double")(lambda x: 2 * x)
+    with in_process(app) as worker:
+        with pytest.raises(PermissionError):
+            double.delay(2)
+        assert not worker.sent
+        assert (double.s(1) | double.s()).delay().get() == 4
+
+
+@pytest.mark.parametrize(
+    ("source", "namespace"),
+    [
+        ({"task_default_queue": "q", "timezone": "Asia/Tokyo"}, None),
+        (SimpleNamespace(task_default_queue="q", timezone="Asia/Tokyo", host="x", re=pytest), None),
+        (SimpleNamespace(CELERY_TASK_DEFAULT_QUEUE="q", CELERY_TIMEZONE="UTC", DEBUG=1), "CELERY"),
+    ],
+)
+def test_settings_from_an_object_reach_tasks_that_exist(source, namespace):
+    app = App(timezone="Europe/Oslo")
+    task = app.task(name="where", bind=True)(lambda self: self.request.delivery_info["queue"])
+    assert task.apply().get() == "celery"
+    app.config_from_object(source, namespace)
+    assert (task.apply().get(), app.conf.timezone) == ("q", "Europe/Oslo")
+    app.configure(task_ignore_result=True)
+    assert (task.policy.ignore_result, app.conf.task_default_queue) == (True, "q")
+
+
+@pytest.mark.parametrize(
+    ("use", "advice"),
+    [
+        (lambda app: app.conf.update(), "app.configure"),
+        (lambda app: setattr(app.conf, "timezone", "UTC"), r"app.configure\(timezone="),
+        (lambda app: app.worker_main(), "celery-wire -A proj worker"),
+        (lambda app: app.AsyncResult("a").wait(), r"use get\(\)"),
+        (lambda app: Request().properties, "delivery_info"),
+        (lambda app: celery_wire.Celery, "use App"),
+        (lambda app: App(task_always_eager=True), "in_process"),
+        (lambda app: app.task(pydantic=True), "rebuilt from the annotations"),
+        (lambda app: app.config_from_object(SimpleNamespace(imports=["a"])), "use include"),
+        (lambda app: app.config_from_object(SimpleNamespace(task_ack_late=1)), "task_acks_late"),
+        (lambda app: app.config_from_object(SimpleNamespace(CELERY_TIMEZONE="")), "namespace="),
+        (lambda app: app.autodiscover_tasks(), "needs a list"),
+    ],
+)
+def test_what_is_left_out_says_what_to_do(app, use, advice):
+    with pytest.raises((AttributeError, ImportError, ConfigurationError), match=advice):
+        use(app)
