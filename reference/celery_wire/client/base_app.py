@@ -72,6 +72,7 @@ class BaseApp:
 
     def _use_settings(self, conf: Settings) -> None:
         self.conf = conf
+        """The settings, read-only."""
         self.limits = conf.limits
         self.router = Router(conf.task_queues, conf.task_routes, conf.task_default_queue)
         for name in ("backend", "broker", "message_builder"):

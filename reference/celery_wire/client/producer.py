@@ -26,7 +26,9 @@ class Producer(BaseApp):
     def __init__(self, main: str | None, conf: Settings) -> None:
         super().__init__(main, conf)
         self.control = Control(self)
+        """Sends remote control commands to workers."""
         self.events = Events(self)
+        """Sends and receives events."""
 
     def send_task(
         self,

@@ -57,10 +57,11 @@ class AsyncResult(Generic[R]):
         parent: "AsyncResult[Any] | GroupResult | None" = None,
         task_name: str | None = None,
     ) -> None:
-        # In a workflow, the step before this one.
         self.parent = parent
+        """In a workflow, the result of the step before this one."""
         self.app = app
         self.id = task_id
+        """The task's id."""
         self.ignored = ignored
         self._task_name = task_name
         self._success: Result | None = None
