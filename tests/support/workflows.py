@@ -14,9 +14,11 @@ def shapes(draw_int, depth, tasks=TASKS):
     return (kind, parts, shapes(draw_int, depth - 1, tasks)) if kind == "chord" else (kind, parts)
 
 
-def build(library, app, shape):
+def build(library, app, shape, **options):
+    """Each task gets the `options`."""
+
     def parts(shapes):
-        return [build(library, app, each) for each in shapes]
+        return [build(library, app, each, **options) for each in shapes]
 
     match shape:
         case "chain", steps:
@@ -24,8 +26,8 @@ def build(library, app, shape):
         case "group", members:
             return library.group(parts(members), app=app)
         case "chord", members, body:
-            return library.chord(parts(members), build(library, app, body), app=app)
+            return library.chord(parts(members), build(library, app, body, **options), app=app)
         case "immutable", label:
-            return app.tasks["wrap"].si(label)
+            return app.tasks["wrap"].si(label).set(**options)
         case task, label:
-            return app.tasks[task].s(label)
+            return app.tasks[task].s(label).set(**options)

@@ -102,3 +102,46 @@ def test_both_workers_run_what_celery_builds(redis_url, project, library):
     sent = [ours(build(celery, builder, shape).delay()) for shape in sample]
     for shape, result in zip(sample, sent, strict=True):
         assert result.get(TIMEOUT) == evaluate(shape, []), shape
+
+
+def failures_in(shape):
+    kind, parts, *body = shape
+    return kind == "fail" if isinstance(parts, int) else sum(map(failures_in, [*parts, *body]))
+
+
+@pytest.mark.parametrize("builder", [CELERY, OURS])
+def test_a_failure_anywhere_ends_a_routed_workflow_as_on_celerys_worker(
+    redis_url, project, journal, builder
+):
+    """Celery's own worker is compared where it ends the workflow: no chord is nested."""
+    library = celery if builder == CELERY else celery_wire
+    drawn = (shapes(random.Random(n).randint, 2, ("wrap", "wrap", "fail")) for n in range(6000))
+    flat = [s for s in drawn if s[0] == "chord" and failures_in(s) == 1 and is_flat(s)][:8]
+    works, fails = ("wrap", 1), ("fail", 1)
+    inner = ("chord", [fails, works], works)
+    nested = [
+        ("chord", [inner, works], works),
+        ("chord", [("chain", [inner, works]), works], works),
+    ]
+    assert len(flat) == 8
+    endings = {}
+    for worker, sample in (CELERY, flat), (OURS, flat + nested):
+        project.worker(make_app(project, redis_url, worker), "-Q", worker)
+        app, reader = (make_app(project, redis_url, each) for each in (builder, OURS))
+        sent = []
+        for number, shape in enumerate(sample):
+            flow = build(library, app, shape, queue=worker)
+            errback = app.tasks["record"].si(f"{worker}{number}").set(queue=worker)
+            sent.append(reader.AsyncResult(flow.on_error(errback).delay().id))
+        errors = [type(result.get(TIMEOUT, propagate=False)).__name__ for result in sent]
+        for number in range(len(sample)):
+            journal.wait_for(f"{worker}{number}")
+        reader.send_task("echo", ["after any second errback"], queue=worker).get(TIMEOUT)
+        endings[worker] = [(e, len(journal.runs(f"{worker}{n}"))) for n, e in enumerate(errors)]
+    assert endings[OURS] == endings[CELERY] + [("ChordError", 1)] * len(nested)
+
+
+def is_flat(shape):
+    _, members, body = shape
+    is_task = isinstance(body[1], int)
+    return is_task and len(members) > 1 and not any(m[0] in ("chord", "group") for m in members)

@@ -179,7 +179,11 @@ class Outcomes(Struct, frozen=True):
             for some, failure in (flow[:length], first), (flow[length:], error):
                 value = write_exception(failure, self.serializer or "json")
                 effects += self._never_run(some, part.root_id, results.FAILURE, value, now, None)
+            # Celery copies a chord's errbacks to the chords in its header (FLOW-031).
+            of_outer_chord = _errbacks_of_outer_chord(flow)
             for call in steps.catching_calls(flow):
+                linked = listed(call.options.get("link_error") or [])
+                call.options["link_error"] = [e for e in linked if e not in of_outer_chord]
                 effects += self._errbacks(_as_task(call, part.root_id), first, now, None)
         return effects
 
@@ -326,6 +330,14 @@ def _as_task(call: TaskNode, root_id: str) -> TaskMessage:
         ignore_result=option("ignore_result", bool),
         reply_to=option("reply_to", str),
     )
+
+
+def _errbacks_of_outer_chord(flow: Steps) -> list[SignatureFields]:
+    """Those that are sent when the chord fails that this flow is a member of."""
+    match flow:
+        case [*_, TaskNode(options={"group_id": str(), "chord": {"options": {"link_error": e}}})]:
+            return listed(e or [])
+    return []
 
 
 def _as_header(error: BaseException, traceback: str | None) -> str:
