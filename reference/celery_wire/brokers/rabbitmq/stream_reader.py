@@ -26,8 +26,9 @@ def on_any_node(address: Address, read: Callable[[Connection], T]) -> T:
             connection.shut()
 
     with address.reachable():
-        for _ in address.nodes:
-            with suppress(amqp.ChannelError, amqp.ConsumerCancelled):
+        for _ in range(len(address.nodes) + 1):
+            # RabbitMQ can end the connection with INTERNAL_ERROR if the stream is just deleted.
+            with suppress(amqp.ChannelError, amqp.ConsumerCancelled, amqp.InternalError):
                 return attempt()
             address.last_good = (address.last_good + 1) % len(address.nodes)
         return attempt()
