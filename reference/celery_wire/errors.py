@@ -31,7 +31,8 @@ class SendRefused(CeleryWireError):
     """The broker did not take a message."""
 
     # Of several messages that were sent together, the positions of those that it has confirmed.
-    taken: tuple[int, ...] = ()
+    # None if it has refused one, and said nothing of the others.
+    taken: tuple[int, ...] | None = ()
 
 
 class SharedError(CeleryWireError):

@@ -161,10 +161,12 @@ def in_process(app: App, eager: bool = True) -> Iterator[InProcess]:
     before: dict[str, Any] = {
         name: vars(app).pop(name) for name in ("broker", "backend") if name in vars(app)
     }
+    was_in_process, app._is_in_process = app._is_in_process, True
     try:
         vars(app)["backend"] = backend = MemoryBackend(app.conf)
         vars(app)["broker"] = stand_in = InProcess(app, backend, eager)
         yield stand_in
     finally:
         del app.broker, app.backend
+        app._is_in_process = was_in_process
         vars(app).update(before)

@@ -1,9 +1,11 @@
 """Rebuilding a task's arguments and its value from plain data, by the function's annotations."""
 
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import GenericAlias
 from typing import Any
@@ -14,6 +16,8 @@ from celery_wire.errors import ArgumentError, ConfigurationError, DecodeError
 from celery_wire.protocol.models import is_model, is_pydantic_model
 
 Convert = Callable[[Any], Any]
+
+_WRAPPED = "__supertype__", "__value__"
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -51,7 +55,10 @@ class Annotations:
                 try:
                     bound.arguments[name] = self._converters[name](bound.arguments[name])
                 except (ValueError, msgspec.ValidationError) as error:
-                    raise ArgumentError(f"the argument {name} is invalid: {error}") from None
+                    cause = re.sub(
+                        r"^(Invalid (?:enum )?value) .*?( - at `[^`]*`)?$", r"\1\2", str(error)
+                    )
+                    raise ArgumentError(f"the argument {name} is invalid: {cause}") from None
         return bound.args, bound.kwargs
 
     def value(self, value: Any) -> Any:
@@ -70,13 +77,19 @@ class Annotations:
                     kind = GenericAlias(tuple, (kind, ...))
                 elif parameter.kind is parameter.VAR_KEYWORD:
                     kind = GenericAlias(dict, (str, kind))
-                converters[name] = _converter(kind)
+                try:
+                    converters[name] = _converter(kind)
+                except TypeError as error:  # Such as a union whose members look alike as JSON.
+                    if self._validates:
+                        raise ConfigurationError(f"{name} cannot be validated: {error}") from None
         return converters
 
     @cached_property
     def _result_converter(self) -> Convert | None:
         kind = self._evaluated(self._signature.return_annotation, None)
-        return _converter(kind) if any(map(is_model, _parts(kind))) else None
+        with suppress(TypeError):
+            return _converter(kind) if any(map(is_model, _parts(kind))) else None
+        return None
 
     def _evaluated(self, annotation: Any, needed_for: str | None) -> Any:
         """One at a time, so that a name that is unknown at run time spoils no other."""
@@ -95,14 +108,23 @@ class Annotations:
             return Any
 
 
-def _parts(kind: Any) -> Iterator[Any]:
-    yield kind
-    for argument in typing.get_args(kind):
-        yield from _parts(argument)
+def _parts(kind: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """The types that an annotation is made of, also behind a NewType, an alias or a TypedDict."""
+    if any(kind is each for each in outer):
+        return
+    yield typing.get_origin(kind) or kind
+    inner = [*typing.get_args(kind)]
+    with suppress(NameError):
+        inner += [getattr(kind, name) for name in _WRAPPED if hasattr(kind, name)]
+        inner += typing.get_type_hints(kind).values() if typing.is_typeddict(kind) else ()
+    for each in inner:
+        yield from _parts(each, (*outer, kind))
 
 
 def _converter(kind: Any) -> Convert:
+    """Raises TypeError for an annotation that no value can be rebuilt from."""
     if not any(map(is_pydantic_model, _parts(kind))):
+        msgspec.json.Decoder(kind)
         return lambda value: msgspec.convert(value, kind, strict=False, dec_hook=_other_type)
     import pydantic
 
@@ -110,7 +132,7 @@ def _converter(kind: Any) -> Convert:
 
     def convert(value: Any) -> Any:
         try:
-            return adapter.validate_python(value, strict=False)
+            return adapter.validate_python(value, strict=False, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:  # Its own text quotes the values.
             causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ValueError("; ".join(causes)) from None

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from celery_wire.client.base_app import BaseApp
-from celery_wire.errors import EncodeError, SendRefused
+from celery_wire.errors import BrokerUnavailable, EncodeError, SendRefused
 from celery_wire.protocol.routing import Send
 
 # Such a batch is a single command on Redis, which takes all of it or none.
 _MOST_MESSAGES = 100
 _LARGEST_BODY = 4096
 
-_collecting: dict[tuple[asyncio.AbstractEventLoop, int, str, int], "_Batches"] = {}
+_collecting: dict[tuple[asyncio.AbstractEventLoop, int, str, str, int], "_Batches"] = {}
 
 
 class _Waiting(NamedTuple):
@@ -25,12 +25,10 @@ class _Waiting(NamedTuple):
     sent: asyncio.Future[None]
 
 
-async def publish_together(app: BaseApp, sends: Sequence[Send]) -> None:
+async def publish_together(app: BaseApp, send: Send) -> None:
     """As `Broker.publish`. A message whose caller is cancelled may be sent all the same."""
-    if len(sends) != 1 or sends[0].route.exchange or len(sends[0].message.body) > _LARGEST_BODY:
-        return await _publish(app, sends)
-    loop, send = asyncio.get_running_loop(), sends[0]
-    key = loop, id(app), send.route.routing_key, send.message.priority
+    loop = asyncio.get_running_loop()
+    key = loop, id(app), send.route.exchange, send.route.routing_key, send.message.priority
     if (batches := _collecting.get(key)) is None or batches.sender.done():
         batches = _collecting[key] = _Batches(app)
         batches.sender.add_done_callback(
@@ -50,8 +48,6 @@ class _Batches:
     def __init__(self, app: BaseApp) -> None:
         self.waiting: deque[_Waiting] = deque()
         self._app = app
-        # RabbitMQ answers a body over its limit by closing the channel, with no word on the others
-        # in flight. So a body that is larger than any that it has taken goes alone.
         self._largest_taken = 0
         self.sender = asyncio.create_task(self._send_all())
 
@@ -68,14 +64,23 @@ class _Batches:
     def _next_batch(self) -> list[_Waiting]:
         batch: list[_Waiting] = []
         while self.waiting and len(batch) < _MOST_MESSAGES:
-            is_larger = len(self.waiting[0].send.message.body) > self._largest_taken
-            if is_larger and batch:
+            goes_alone = self._goes_alone(self.waiting[0].send)
+            if goes_alone and batch:
                 break
             if not (each := self.waiting.popleft()).sent.cancelled():
                 batch.append(each)
-                if is_larger:
+                if goes_alone:
                     break
         return batch
+
+    def _goes_alone(self, send: Send) -> bool:
+        """RabbitMQ answers some messages by closing the channel, with no word on the others.
+
+        Those are a body over its limit, which we do not know, and a wrong CC or BCC header.
+        """
+        message = send.message
+        is_large = len(message.body) > min(self._largest_taken, _LARGEST_BODY)
+        return is_large or bool(send.route.exchange or {"CC", "BCC"} & message.headers.keys())
 
     async def _send(self, batch: list[_Waiting]) -> None:
         try:
@@ -83,8 +88,9 @@ class _Batches:
         except (SendRefused, EncodeError) as error:
             if len(batch) == 1:
                 return _answer(batch, error)
-            taken = set(error.taken if isinstance(error, SendRefused) else ())
-            _answer([batch[position] for position in sorted(taken)])
+            if (taken := error.taken if isinstance(error, SendRefused) else ()) is None:
+                return _answer(batch, BrokerUnavailable(f"the task may have been sent: {error}"))
+            _answer([batch[position] for position in taken])
             # One of the others may be the cause, and each must get an error of its own.
             for each in (each for n, each in enumerate(batch) if n not in taken):
                 await self._send([each])

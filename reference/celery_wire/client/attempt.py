@@ -81,17 +81,26 @@ async def attempt_async(
 
 
 @contextmanager
-def around(app: BaseApp, request: Request) -> Iterator[None]:
-    """Enter the contexts of the `around_task` hooks. Their errors do not change the outcome."""
+def around(app: BaseApp, request: Request) -> Iterator[list[BaseException]]:
+    """Enter the contexts of the `around_task` hooks, which cannot change the outcome.
+
+    They are left with the exception that the caller adds to the list, if any.
+    """
     contexts = ExitStack()
+    raised: list[BaseException] = []
     for hook in app.around_task.functions:
         with _logged("An around_task hook"):
             contexts.enter_context(hook(request))
     try:
-        yield
+        yield raised
     finally:
+        error = raised.pop() if raised else None
         with _logged("An around_task hook"):
-            contexts.close()
+            contexts.__exit__(*_exc_info(error))
+
+
+def _exc_info(error: BaseException | None) -> tuple[Any, Any, Any]:
+    return (None, None, None) if error is None else (type(error), error, error.__traceback__)
 
 
 def report(app: BaseApp, task: Handlers, request: Request, state: str, value: Any) -> None:

@@ -51,6 +51,8 @@ class BaseApp:
 
     def __init__(self, main: str | None, conf: Settings) -> None:
         self.main = main
+        # Whether `testing.in_process` stands in for the broker and the backend.
+        self._is_in_process = False
         self._use_settings(conf)
         self.clock = Clock()
         self.tasks: Mapping[str, RegisteredTask] = {}
@@ -75,7 +77,8 @@ class BaseApp:
         """The settings, read-only."""
         self.limits = conf.limits
         self.router = Router(conf.task_queues, conf.task_routes, conf.task_default_queue)
-        for name in ("backend", "broker", "message_builder"):
+        vars(self).pop("message_builder", None)
+        for name in () if self._is_in_process else ("backend", "broker"):
             vars(self).pop(name, None)
 
     def __repr__(self) -> str:

@@ -21,7 +21,7 @@ def settings_of(source: object, namespace: str | None) -> dict[str, Any]:
         values = {str(name): value for name, value in source.items()}
     else:
         values = {name: getattr(source, name) for name in dir(source) if not name.startswith("_")}
-        values = {k: v for k, v in values.items() if not (inspect.ismodule(v) or _is_code(v))}
+        values = {k: v for k, v in values.items() if _is_setting(k, v)}
     if namespace:
         prefix = namespace.lower().removesuffix("_") + "_"
         lowered = ((name.lower(), value) for name, value in values.items())
@@ -37,5 +37,7 @@ def settings_of(source: object, namespace: str | None) -> dict[str, Any]:
     return {k: v for k, v in values.items() if k in known or k.startswith(_PREFIXES)}
 
 
-def _is_code(value: object) -> bool:
-    return inspect.isroutine(value) or inspect.isclass(value)
+def _is_setting(name: str, value: object) -> bool:
+    """Not an import or a helper, such as `from django.utils import timezone`."""
+    is_code = inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value)
+    return not is_code or name.isupper() or name in ("task_routes", "task_annotations")

@@ -61,16 +61,18 @@ def run_eagerly(
         delivery = Delivery(send.message, route.routing_key, route.exchange, route.routing_key)
         request = Request(app.read_own(delivery), delivery, is_eager=True)
         state, trace = results.SUCCESS, None
-        with app.running(request), around(app, request):
+        with app.running(request), around(app, request) as raised:
             try:
                 value = attempt(request, nullcontext)
             except RetryRequested as retry:
+                raised.append(retry)
                 state, value, send = results.RETRY, retry.exc or retry, retry.send
             except Replaced:
                 raise ConfigurationError(NO_WORKFLOWS) from None
             except Ignore:
                 return EagerResult(app, Result(request.message.id, "IGNORED"))
             except Exception as error:
+                raised.append(error)
                 state, value, trace = results.FAILURE, error, traceback.format_exc()
             report(app, task, request, state, value)
         if state != results.RETRY:

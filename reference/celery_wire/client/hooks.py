@@ -33,6 +33,10 @@ class Hook(Generic[P]):
         self.functions.append(function)
         return function
 
+    @property
+    def has_async_function(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, self.functions))
+
     def call(self, *args: P.args, **kwargs: P.kwargs) -> None:
         """Call each function. An exception skips the rest, and reaches the caller."""
         for function in self.functions:

@@ -97,8 +97,8 @@ class Producer(BaseApp):
         has_replies = self.backend and not self.backend.shared
         reply_to = await in_thread(self._reply_to) if has_replies else None
         call = () if args is None else args, {} if kwargs is None else kwargs
-        (task,), sends = self._build(name, [call], options, reply_to)
-        await apublish(self, [task], sends)
+        (task,), (send,) = self._build(name, [call], options, reply_to)
+        await apublish(self, task, send)
         return AsyncResult(self, task.id, bool(task.ignore_result), None, name)
 
     def signature(

@@ -37,15 +37,15 @@ def publish(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -
     _record(app, tasks, sends)
 
 
-async def apublish(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
-    """`publish`, without blocking the event loop."""
+async def apublish(app: BaseApp, task: TaskMessage, send: Send) -> None:
+    """`publish` for one task, without blocking the event loop."""
     from celery_wire.client.async_sends import publish_together
 
-    await publish_together(app, with_hooks_headers(app, sends))
+    await publish_together(app, *with_hooks_headers(app, [send]))
     if app.conf.task_send_sent_event:
-        await in_thread(_record, app, tasks, sends)
+        await in_thread(_record, app, [task], [send])
     else:
-        _record(app, tasks, sends)
+        _record(app, [task], [send])
 
 
 def _record(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:

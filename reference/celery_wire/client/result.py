@@ -104,6 +104,7 @@ class AsyncResult(Generic[R]):
 
         if self.ignored:
             return None
+        _refuse_inside_a_task(self.app)
         (result,) = (
             [self._success]
             if self._success
@@ -249,6 +250,7 @@ class GroupResult:
         """`get`, without blocking the event loop."""
         from celery_wire.client.waiters import wait_for_results
 
+        _refuse_inside_a_task(self.app)
         waiting = [task.id for task in self._leaves() if not (task._success or task.ignored)]
         ended = dict(zip(waiting, await wait_for_results(self.app, waiting, timeout), strict=True))
         return self._outcomes(ended, propagate)

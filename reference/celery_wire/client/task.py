@@ -302,6 +302,8 @@ class Task(Handlers, Generic[P, R]):
         return group(parts, app=self.app)
 
     def _over(self, builtin: str, items: list[Any]) -> Signature:
+        if not self.options.get("acks_late", True) and self.app.conf.task_acks_late:
+            raise ConfigurationError(f"{self.name} must not run twice, as {builtin} could make it")
         # To this task's queue, since a worker of the default queue may not have this task.
         options = self.app.message_builder.options_for(self.name, {})
         where = {name: options[name] for name in DESTINATION_OPTIONS if name in options}
@@ -423,6 +425,11 @@ def task_class(base: type[Task[..., Any]], is_async: bool) -> type[Task[..., Any
     """The class of a task with this base."""
     if not (isinstance(base, type) and issubclass(base, Task)):
         raise ConfigurationError(f"a task's base must be a subclass of Task, not {base!r}")
+    is_overridden = base.__call__ not in (Task.__call__, AsyncTask.__call__)
+    if is_overridden and inspect.iscoroutinefunction(base.__call__) != is_async:
+        raise ConfigurationError(
+            f"{base.__name__}.__call__ must be `async def` if the task is, and only then"
+        )
     if not is_async or issubclass(base, AsyncTask):
         return base
     return AsyncTask if base is Task else type(base.__name__, (base, AsyncTask), {})

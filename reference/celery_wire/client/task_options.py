@@ -1,5 +1,6 @@
 """The options of `@app.task`."""
 
+import inspect
 import random
 from collections.abc import Mapping
 from datetime import timedelta
@@ -72,9 +73,13 @@ def options_of_class(base: type) -> TaskOptions:
     """The options that a task's base class has as attributes."""
     names = TaskOptions.__annotations__.keys() - {"name", "base"}
     found = {name: getattr(base, name) for name in names if hasattr(base, name)}
-    options = {name: value for name, value in found.items() if not isinstance(value, property)}
+    options = {name: value for name, value in found.items() if not _is_code(value)}
     check_task_options(options)
     return cast(TaskOptions, options)
+
+
+def _is_code(attribute: object) -> bool:
+    return isinstance(attribute, property) or inspect.isroutine(attribute)
 
 
 def backoff(options: TaskOptions, retries: int) -> float | None:

@@ -1,13 +1,13 @@
 """OpenTelemetry spans for sending and running tasks, by its messaging conventions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import SpanKind, StatusCode
 
 from celery_wire import App, Request, __version__
+from celery_wire.contexts import contextmanager
 
 
 def instrument(app: App, tracer_provider: trace.TracerProvider | None = None) -> None:
@@ -33,7 +33,12 @@ def instrument(app: App, tracer_provider: trace.TracerProvider | None = None) ->
             "celery.retries": request.retries,
         }
         return tracer.start_as_current_span(
-            f"{operation} {destination}", kind=kind, attributes=attributes
+            f"{operation} {destination}",
+            kind=kind,
+            attributes=attributes,
+            # A retry is an exception too. Only `record` knows which ones are failures.
+            record_exception=False,
+            set_status_on_exception=False,
         )
 
     @app.before_send

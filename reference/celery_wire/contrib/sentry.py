@@ -1,13 +1,13 @@
 """Reporting failed tasks to Sentry, and continuing its traces through tasks."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import sentry_sdk
 from sentry_sdk.utils import event_from_exception
 
 from celery_wire import App, Request
+from celery_wire.contexts import contextmanager
 
 
 def instrument(app: App) -> None:
@@ -41,11 +41,15 @@ def instrument(app: App) -> None:
                 yield
 
     @app.on_task_failure
-    def capture(_: Request, error: BaseException) -> None:
+    def capture(request: Request, error: BaseException) -> None:
         if span := sentry_sdk.get_current_span():
             span.status = "error"
         mechanism = {"type": "celery_wire", "handled": False}
         event, hint = event_from_exception(error, mechanism)
+        if request.message.hides_arguments:
+            for exception in event["exception"]["values"]:
+                for frame in exception.get("stacktrace", {}).get("frames", ()):
+                    frame.pop("vars", None)
         sentry_sdk.capture_event(event, hint=hint)
 
     # A pool process runs no exit handlers.

@@ -45,6 +45,10 @@ def run_worker(
         raise ConfigurationError(f"the {kind.name} pool cannot be autoscaled")
     if kind.name == "gevent" and not _is_patched():
         raise ConfigurationError("the gevent pool needs patch_for_gevent(), or -P gevent, first")
+    hooks = app.on_process_start, app.on_process_stop, app.before_task, app.after_task
+    if kind.name == "gevent" and any(hook.has_async_function for hook in hooks):
+        # The hooks' event loop would count as running in every greenlet.
+        raise ConfigurationError("the gevent pool cannot call a hook that is `async def`")
     hostname = node_name(hostname or "celery", socket.gethostname())
     # Only now, since these import asyncio, and with it modules that gevent has to patch first.
     import asyncio

@@ -125,3 +125,15 @@ def test_a_wait_that_is_given_up_at_any_step_leaves_nothing_running(redis_url):
 
     with App(backend=redis_url) as app:
         assert not any(asyncio.run(give_up_after(steps, app)) for steps in range(40))
+
+
+def test_a_task_that_closes_the_channel_doubles_no_other(amqp_url):
+    async def send(app):
+        headers = [{"CC": "not a list"} if n == 20 else {} for n in range(30)]
+        sends = (app.asend_task("echo", [1], headers=each) for each in headers)
+        return await asyncio.gather(*sends, return_exceptions=True)
+
+    with App(broker=amqp_url) as app:
+        results = asyncio.run(send(app))
+        assert [n for n, each in enumerate(results) if isinstance(each, Exception)] == [20]
+        assert app.broker.purge("celery") == 29

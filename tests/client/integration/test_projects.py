@@ -82,3 +82,10 @@ def test_the_async_hooks_of_a_process_share_the_loop_of_its_tasks(redis_url, pro
     assert worker.stop() == 0
     assert [(each["hooks"], each["loops"]) for each in journal.runs("stop")] == [(3, 1), (3, 1)]
     assert len(journal.runs("ready")) == 1
+
+
+def test_the_gevent_pool_refuses_async_hooks(redis_url, project):
+    app = project.app(redis_url, redis_url, ASYNC_HOOKS)
+    status, output = project.run(OURS, "-A", app.main, "worker", "-P", "gevent")
+    assert status
+    assert "the gevent pool cannot call a hook that is `async def`" in output

@@ -71,6 +71,7 @@ SENTRY = """
                         "sentry",
                         error=event["exception"]["values"][0]["type"],
                         task=event["tags"]["celery_task_id"],
+                        has_secret="made-up" in str(event["exception"]["values"][0]["stacktrace"]),
                         trace=event["contexts"]["trace"]["trace_id"],
                     )
 
@@ -83,7 +84,10 @@ def test_sentry_gets_a_failure_in_its_senders_trace_and_no_retry(redis_url, proj
     project.worker(app)
     sent = []
     app.before_send(lambda _, headers: sent.append(headers["sentry-trace"].partition("-")[0]))
-    result = (app.tasks["retry_once"].s() | app.tasks["fail"].s()).delay()
+    result = (
+        app.tasks["retry_once"].s() | app.tasks["fail"].s("made-up").set(argsrepr="()")
+    ).delay()
     result.get(TIMEOUT, propagate=False)
     (event,) = journal.runs("sentry")
     assert (event["error"], event["task"], [event["trace"]]) == ("OutOfStock", result.id, sent)
+    assert not event["has_secret"]

@@ -1,6 +1,7 @@
 """Base classes, `apply`, settings from objects, and the names of Celery's that are left out."""
 
 import asyncio
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -70,6 +71,14 @@ def applied(task, *args, **options):
 @pytest.mark.parametrize("run", [on_a_worker, applied])
 @pytest.mark.parametrize("function", [look_up, look_up_later])
 def test_a_base_class_gives_options_and_hears_of_each_attempt(app, base, heard, function, run):
+    if function is look_up_later:
+        with pytest.raises(ConfigurationError, match="must be `async def` if the task is"):
+            app.task(name="refused", bind=True, base=base)(function)
+
+        class base(base):
+            async def __call__(self, *args):
+                return await super().__call__(*args)
+
     task = app.task(bind=True, base=base)(function)
     assert run(task, [2], task_id="a") == "a"
     attempt = [("start", "a", [2]), "call"]
@@ -115,6 +124,33 @@ def test_hooks_set_the_headers_of_every_step_and_a_chords_body_inherits(app):
     with in_process(app):
         (step.s("acme") | chord([step.s()], step.s())).delay().get()
     assert seen == [("acme", False), ("acme", True), ("acme", None)]
+
+
+@pytest.mark.parametrize("run", [on_a_worker, applied])
+def test_a_context_around_a_task_sees_its_exception_and_cannot_hide_it(app, heard, run):
+    @app.around_task
+    @contextmanager
+    def watch(request):
+        try:
+            yield
+        except KeyError:
+            heard.append(request.args)
+
+    task = app.task(bind=True)(look_up)
+    assert run(task, [1], task_id="a") == "a"
+    assert isinstance(run(task, [2]), KeyError)
+    assert heard == [[2]]
+
+
+def test_an_async_task_may_not_wait_for_a_result_either(app):
+    @app.task
+    async def parent():
+        await app.AsyncResult("child").aget(0)
+
+    with in_process(app):
+        app.configure(task_time_limit=5)
+        with pytest.raises(RuntimeError, match="waits for a result"):
+            parent.delay().get()
 
 
 def test_a_failing_send_hook_stops_a_caller_but_not_a_workflow(app):
@@ -163,6 +199,8 @@ def test_settings_from_an_object_reach_tasks_that_exist(source, namespace):
         (lambda app: app.config_from_object(SimpleNamespace(imports=["a"])), "use include"),
         (lambda app: app.config_from_object(SimpleNamespace(task_ack_late=1)), "task_acks_late"),
         (lambda app: app.config_from_object(SimpleNamespace(CELERY_TIMEZONE="")), "namespace="),
+        (lambda app: app.config_from_object(SimpleNamespace(task_routes=look_up)), "task_routes"),
+        (lambda app: app.task(acks_late=False)(look_up).map([1]), "must not run twice"),
         (lambda app: app.autodiscover_tasks(), "needs a list"),
     ],
 )

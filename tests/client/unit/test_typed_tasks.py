@@ -4,7 +4,7 @@ import enum
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NewType, TypedDict
 
 import msgspec
 import pydantic
@@ -40,7 +40,22 @@ class Parcel(msgspec.Struct, rename="camel"):
 
 
 LINE, PLAIN_LINE = Line(Size.SMALL, NOON), {"size": "small", "at": "2027-01-01T12:00:00Z"}
-ORDER, PLAIN_ORDER = Order(orderId=7, lines=[LINE]), {"orderId": 7, "lines": [PLAIN_LINE]}
+ORDER, PLAIN_ORDER = Order(orderId=7, lines=[LINE]), {"order_id": 7, "lines": [PLAIN_LINE]}
+LineId = NewType("LineId", Line)
+
+
+class Basket(TypedDict):
+    line: Line
+
+
+class Invoice(pydantic.BaseModel, extra="forbid"):
+    cents: int = pydantic.Field(0, serialization_alias="amount")
+    key: pydantic.SecretStr | None = None
+
+    @pydantic.computed_field
+    @property
+    def euros(self) -> float:
+        return self.cents / 100
 
 
 @pytest.mark.parametrize("serializer", ["json", "msgpack"])
@@ -52,6 +67,10 @@ ORDER, PLAIN_ORDER = Order(orderId=7, lines=[LINE]), {"orderId": 7, "lines": [PL
         (Order, ORDER, PLAIN_ORDER),
         (Parcel, Parcel(ORDER), {"theOrder": PLAIN_ORDER}),
         (dict[str, list[Line]] | None, {"a": [LINE]}, {"a": [PLAIN_LINE]}),
+        (LineId, LINE, PLAIN_LINE),
+        (Basket, {"line": LINE}, {"line": PLAIN_LINE}),
+        (Invoice, Invoice(cents=5), {"cents": 5, "key": None}),
+        (Line | dict, PLAIN_LINE, PLAIN_LINE),
         ("list[Order]", [ORDER], [PLAIN_ORDER]),
     ],
 )
@@ -74,6 +93,7 @@ def test_a_model_is_plain_on_the_wire_and_itself_at_both_ends(kind, value, plain
     ("args", "cause"),
     [
         (["made-up", PLAIN_LINE], "the argument count is invalid"),
+        ([1, PLAIN_LINE | {"size": "made-up"}], r"Invalid enum value - at `\$.size`"),
         ([1, {"size": "small"}], "missing required field `at`"),
         ([1, PLAIN_LINE, {"orderId": "made-up", "lines": []}], "order is invalid: orderId"),
         ([], "missing a required argument: 'count'"),
@@ -115,3 +135,8 @@ def test_keys_that_become_equal_are_refused(key):
     (text,) = json.loads(encoding.dumps({key: "a"}))
     with pytest.raises(EncodeError, match="two keys of one dict"):
         encoding.dumps([{"inner": {text: "b", key: "a"}}])
+
+
+def test_a_secret_is_not_sent_as_its_mask():
+    with pytest.raises(EncodeError, match="Invoice has a secret"):
+        encoding.dumps([Invoice(key="made-up")])

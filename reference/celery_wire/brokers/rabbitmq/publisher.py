@@ -180,5 +180,7 @@ class Publisher:
                     raise self._address.blocked() from None
                 cache.discard()
                 if isinstance(error, amqp.ChannelError):
-                    raise SendRefused(f"RabbitMQ refused: {error}") from None
+                    refusal = SendRefused(f"RabbitMQ refused: {error}")
+                    refusal.taken = None
+                    raise refusal from None
                 raise

@@ -64,10 +64,11 @@ class NativeExecutor:
     def run(self, delivery: Delivery, task: TaskMessage, interruptible: Interruptible) -> Outcome:
         request, started = self._begin(delivery, task), time.perf_counter()
         own = self._app.tasks[task.name]
-        with own.app.running(request), self._around(request):
+        with own.app.running(request), self._around(request) as raised:
             try:
                 value = attempt(self._app, own, request, interruptible)
             except BaseException as error:  # Even sys.exit() ends only the task.
+                raised.append(error)
                 return self._with_headers(self._outcome_of(error, request))
             runtime = time.perf_counter() - started
             return self._with_headers(self._succeeded(request, value, runtime))
@@ -77,10 +78,11 @@ class NativeExecutor:
     ) -> Outcome:
         request, started = self._begin(delivery, task), time.perf_counter()
         own = self._app.tasks[task.name]
-        with own.app.running(request), self._around(request):
+        with own.app.running(request), self._around(request) as raised:
             try:
                 value = await attempt_async(self._app, own, request, interruptible)
             except BaseException as error:
+                raised.append(error)
                 return self._with_headers(self._outcome_of(error, request))
             runtime = time.perf_counter() - started
             return self._with_headers(self._succeeded(request, value, runtime))
@@ -90,8 +92,8 @@ class NativeExecutor:
             self._store_started(task)
         return Request(task, delivery, self._hostname)
 
-    def _around(self, request: Request) -> AbstractContextManager[None]:
-        return around(self._app, request) if self._app.around_task.functions else nullcontext()
+    def _around(self, request: Request) -> AbstractContextManager[list[BaseException]]:
+        return around(self._app, request) if self._app.around_task.functions else nullcontext([])
 
     def _with_headers(self, outcome: Outcome) -> Outcome:
         if not (outcome.effects.sends and self._app.before_send.functions):
