@@ -322,7 +322,9 @@ def test_stores_failure_at_the_hard_limit(storing_worker):
     with task.watch_states() as states:
         assert task.send().result()["status"] == "FAILURE"
         assert_valid("exception", task.result()["result"])
-        for call in task.calls:  # A function that could not be killed now returns.
-            call.answer(returns("too late"))
+        # Celery stores the failure first. A function that is only cancelled returns after this.
+        storing_worker.adapter.until(
+            lambda: all(call.hung_up for call in task.calls), "the task to be ended"
+        )
         storing_worker.send().result()
         assert "SUCCESS" not in states(), "no SUCCESS for a task that was ended"
