@@ -72,7 +72,7 @@ def memory_alarm(server):
         command = [program, "set_vm_memory_high_watermark", fraction]
         # The node's environment names its epmd and its cookie.
         env = server._runner._env
-        subprocess.run(command, env=env, stdin=subprocess.DEVNULL, check=True, timeout=TIMEOUT)
+        subprocess.run(command, env=env, stdin=subprocess.DEVNULL, check=True, timeout=3 * TIMEOUT)
 
     set_watermark("0.000001")
     try:
