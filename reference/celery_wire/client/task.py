@@ -151,7 +151,7 @@ class Task(Handlers, Generic[P, R]):
         options, conf = self.options, self.app.conf
         return Policy(
             acks_late=options.get("acks_late", conf.task_acks_late),
-            ignore_result=self.send_options["ignore_result"],
+            ignore_result=self.ignore_result,
             track_started=options.get("track_started", conf.task_track_started),
             time_limit=options.get("time_limit") or conf.task_time_limit,
             soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
