@@ -60,7 +60,8 @@ def test_a_standby_takes_over_with_what_is_in_the_database(redis_url, database, 
     command = OURS, "-A", "site_", "beat", "-S", "django"
     leader, standby = leader_and_standby([project.start(*command, "-l", "info") for _ in range(2)])
     leader.wait_for_log("Database error while sync")
-    wait_for_sent(leader, "often")
+    # The first of these ticks saves the run of "hourly", and the second shows that it has ended.
+    wait_for_sent(leader, "often", 2)
     assert "Sending" not in standby.log
 
     leader.signal_group(signal.SIGSTOP)
