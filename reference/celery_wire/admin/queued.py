@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from celery_wire.admin.tasks import identify
 from celery_wire.brokers.base import Decision
 from celery_wire.client.base_app import BaseApp
-from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.task import TaskMessage
 
@@ -23,13 +22,6 @@ def delete(
         return Decision.DROP if is_unwanted else Decision.KEEP
 
     admin = app.broker.admin
-    for queue in queues if ready and not admin.lists_tasks else ():
-        if (limit := app.router.queue(queue).arguments.get("x-delivery-limit")) in (0, 1):
-            raise ConfigurationError(
-                f"the queue {queue} has an x-delivery-limit of {limit}, so RabbitMQ could drop "
-                f"the other tasks that this has to take and give back. Nothing was deleted. "
-                f"-X {queue} leaves that queue out"
-            )
     # Parked ones first, since they become ready.
     reviews = [admin.review_parked] * parked + [admin.review_ready] * ready
     return sum(review(queue, decide) for queue in queues for review in reviews)

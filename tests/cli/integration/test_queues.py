@@ -3,14 +3,15 @@
 import itertools
 import json
 import time
+from itertools import islice
 
+import pika
 import pytest
 import redis
 
 from celery_wire import App, Queue
 from celery_wire.admin import queued
 from celery_wire.brokers.rabbitmq import queued as rabbitmq_queued
-from celery_wire.errors import ConfigurationError
 from tests.support.commands import cli, refused
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import TIMEOUT, wait_until
@@ -132,14 +133,22 @@ def test_purging_by_name_waits_for_a_rabbitmq_that_is_slow(amqp_url, monkeypatch
         assert queued.delete(app, ["celery"], lambda *_: True) == 1100
 
 
-def test_purging_by_name_refuses_a_queue_that_would_drop_the_others(amqp_url):
-    queue = Queue("celery", type="quorum", queue_arguments={"x-delivery-limit": 0})
-    with App(broker=amqp_url, task_queues=[queue]) as app:
-        app.send_task("keep")
+@pytest.mark.parametrize(("kind", "is_redelivered"), [("quorum", False), ("classic", True)])
+def test_purging_by_name_keeps_the_others_whatever_the_delivery_limit(
+    vhost, amqp_url, kind, is_redelivered
+):
+    vhost.set_policy("^celery$", {"delivery-limit": 0})
+    with App(broker=amqp_url, task_queues=[Queue("celery", type=kind)]) as app:
         app.send_task("drop")
-        with pytest.raises(ConfigurationError, match="x-delivery-limit of 0"):
-            queued.delete(app, ["celery"], lambda task, _: task.name == "drop")
-        wait_until(lambda: app.broker.admin.counts("celery").ready == 2)
+        kept = [result.id for result in app.send_many("keep", [((), {})] * 600)]
+        wait_until(lambda: app.broker.admin.counts("celery").ready == 601)
+    with App(broker=amqp_url) as app:  # It does not know the queue's type, as with only -b.
+        assert queued.delete(app, ["celery"], lambda task, _: task.name == "drop") == 1
+        wait_until(lambda: app.broker.admin.counts("celery").ready == 600)
+    with pika.BlockingConnection(pika.URLParameters(amqp_url)) as connection:
+        left = list(islice(connection.channel().consume("celery", auto_ack=True), 600))
+    assert [properties.headers["id"] for _, properties, _ in left] == kept
+    assert {method.redelivered for method, _, _ in left} == {is_redelivered}
 
 
 def test_purging_by_name_misses_none_while_a_worker_takes_from_the_front(redis_url):

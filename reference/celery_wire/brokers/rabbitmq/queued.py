@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+import amqp
+
 from celery_wire.brokers.base import DecideQueued, Decision, StopReview
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
@@ -26,7 +28,9 @@ def review(
 ) -> int:
     """Go through the messages of `name`, which is `queue` or one of its parking queues.
 
-    Those that are kept stay unacknowledged until the end, and then go back in their order.
+    Those that are kept stay unacknowledged until the end, and then go back in their order. A
+    quorum queue could drop them then, at a delivery limit that we cannot read. So there each is
+    published again, in the same order. A parking queue would only send them on early.
     """
     if not (count := publisher.on_channel(lambda c: topology.count_messages(c, name))):
         return 0
@@ -34,6 +38,7 @@ def review(
     with address.reachable():
         connection = address.connect()
         try:
+            keeps_by_copy = name == queue and not _is_classic(connection, name)
             for page in _pages(connection, name, count):
                 copies, settled = [], []
                 for message in page:
@@ -44,8 +49,7 @@ def review(
                     changed += decision is not Decision.KEEP
                     if decision is Decision.REPLAY:
                         copies.append(_copy(queue, message, due_now_headers()))
-                    # A quorum queue drops a message that is returned too often. A copy starts anew.
-                    elif decision is Decision.KEEP and name == queue and _was_returned(message):
+                    elif decision is Decision.KEEP and keeps_by_copy:
                         copies.append(_copy(queue, message, {}))
                     elif decision is Decision.KEEP:
                         continue
@@ -92,8 +96,14 @@ def _is_empty(channel: Any, name: str) -> bool:
     return bool(counts.consumer_count and not counts.message_count)
 
 
-def _was_returned(message: Any) -> bool:
-    return bool((message.headers or {}).get("x-delivery-count"))
+def _is_classic(connection: Connection, name: str) -> bool:
+    """AMQP has no way to ask, but RabbitMQ names the type when it refuses a stream's argument."""
+    channel = connection.open_channel()
+    try:
+        channel.basic_consume(name, arguments={"x-stream-offset": "next"})
+    except amqp.PreconditionFailed as error:
+        return str(error).endswith("of queue type rabbit_classic_queue")
+    return False
 
 
 def _copy(queue: str, message: Any, headers: dict[str, Any]) -> Publication:
