@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import celery_wire
 from tests.support.project import CELERY, OURS
 from tests.support.waiting import TIMEOUT
-from tests.support.workflows import TASKS, build, shapes
+from tests.support.workflows import TASKS, build, celery_builds_rightly, shapes
 
 SOURCE = """
     @app.task(name="wrap", **SHARED)
@@ -72,19 +72,6 @@ def test_celerys_workers_run_what_we_build(redis_url, project, workers):
         assert result.get(TIMEOUT) == evaluate(shape, ["in"]), shape
 
 
-def celery_builds_rightly(shape):
-    """Celery drops or reorders results of some other shapes, on its own workers too."""
-    kind, parts, *body = shape
-    if kind in TASKS:
-        return True
-    kinds = [part[0] for part in parts]
-    if kind == "chain":
-        is_plain = "chain" not in kinds and not ("group" in kinds and "chord" in kinds)
-    else:
-        is_plain = len(parts) > 1 and "group" not in kinds and all(b[0] in TASKS for b in body)
-    return is_plain and all(map(celery_builds_rightly, parts))
-
-
 @pytest.mark.parametrize("library", [CELERY, OURS])
 def test_both_workers_run_what_celery_builds(redis_url, project, library):
     project.worker(make_app(project, redis_url, library))
@@ -130,7 +117,7 @@ def test_a_failure_anywhere_ends_a_routed_workflow_as_on_celerys_worker(
         app, reader = (make_app(project, redis_url, each) for each in (builder, OURS))
         sent = []
         for number, shape in enumerate(sample):
-            flow = build(library, app, shape, queue=worker)
+            flow = build(library, app, shape, lambda _, queue=worker: queue)
             errback = app.tasks["record"].si(f"{worker}{number}").set(queue=worker)
             sent.append(reader.AsyncResult(flow.on_error(errback).delay().id))
         errors = [type(result.get(TIMEOUT, propagate=False)).__name__ for result in sent]
