@@ -22,14 +22,20 @@ plugins:
           paths: [reference]
           options:
             allow_inspection: false
-            filters: ["!^_", "^__init__$", "!^celery_module$"]
+            # Besides what has no docstring, this leaves out what only the worker and the commands use.
+            filters:
+              - "!^_"
+              - "^__init__$"
+              - "!^(all_bindings|arguments|autoretry|celery_module|is_broadcast|is_temporary)$"
+              - "!^(is_understood|make|message_builder|override|parts|policy|read|read_many|read_own)$"
+              - "!^(register_tasks_of|require_backend|require_chords|running|send_options|start)$"
+              - "!^(task_names|task_sent|user_tasks)$"
             heading_level: 3
             inherited_members: true
             members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
             show_attribute_values: false
-            show_if_no_docstring: true
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false

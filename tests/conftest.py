@@ -14,8 +14,8 @@ from tests.support.postgresql import Postgres
 from tests.support.project import Project
 from tests.support.rabbitmq import VirtualHost
 
-# They need what `tox -e real-apps` installs, and Chromium.
-collect_ignore = ["real_apps", "dashboard/browser"]
+# They need what `tox -e real-apps` installs, Chromium, and Node.js.
+collect_ignore = ["real_apps", "dashboard/browser", "client/pyright"]
 
 settings.register_profile(
     "quick",

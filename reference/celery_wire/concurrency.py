@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -56,3 +58,9 @@ async def all_of(*coroutines: Coroutine[Any, Any, object]) -> None:
     finally:
         for task in tasks:
             task.cancel()
+
+
+def run_in_thread(coroutine: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, for a caller that may have an event loop running in its own thread."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, asyncio.run, coroutine).result()

@@ -30,9 +30,11 @@ class BackendUnavailable(CeleryWireError, ConnectionError):
 class SendRefused(CeleryWireError):
     """The broker did not take a message."""
 
-    # Of several messages that were sent together, the positions of those that it has confirmed.
-    # None if it has refused one, and said nothing of the others.
     taken: tuple[int, ...] | None = ()
+    """Of several messages that were sent together, the positions of those that it has confirmed.
+
+    None if it has refused one, and said nothing of the others.
+    """
 
 
 class SharedError(CeleryWireError):
@@ -113,7 +115,9 @@ class Reject(SharedError):
     def __init__(self, reason: object = None, requeue: bool = False) -> None:
         super().__init__(reason, requeue)
         self.reason = reason
+        """Why the task rejected its message."""
         self.requeue = requeue
+        """Whether the message goes back to its queue."""
 
 
 class RemoteError(CeleryWireError):
@@ -122,7 +126,9 @@ class RemoteError(CeleryWireError):
     def __init__(self, *args: object, exc_type: str = "", exc_module: str | None = None) -> None:
         super().__init__(*args)
         self.exc_type = exc_type
+        """The name of the exception's class."""
         self.exc_module = exc_module
+        """The module of that class."""
 
     def __str__(self) -> str:
         name = f"{self.exc_module}.{self.exc_type}" if self.exc_module else self.exc_type

@@ -29,6 +29,9 @@ def left_out(**advice: str) -> Callable[[C], C]:
 
 _HOOKS = "use the app's hooks, such as app.before_task and app.on_process_start"
 _SIGNATURE = "use app.signature(...)"
+NO_WORKFLOWS = (
+    "apply runs a single task of this app. For a workflow, use celery_wire.testing.in_process"
+)
 EXPORTS = {
     "Celery": "use App, or run your Celery app unchanged with `celery-wire -A proj worker`",
     "current_app": "import your app, or use self.app in a bound task",

@@ -4,12 +4,10 @@ The worker's own core and executor do the work. So retries, workflows, expiry an
 cannot be serialized behave as they do in production. Nothing waits for an ETA or a rate limit.
 """
 
-import asyncio
 import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
@@ -19,6 +17,7 @@ from celery_wire.backends.memory import AsyncMemoryBackend, MemoryBackend
 from celery_wire.backends.nonblocking import Publish
 from celery_wire.brokers.nonblocking import inline
 from celery_wire.client.app import App
+from celery_wire.concurrency import run_in_thread
 from celery_wire.errors import ConfigurationError
 from celery_wire.protocol.intake import full_intake
 from celery_wire.protocol.message import Delivery
@@ -53,6 +52,7 @@ class InProcess:
 
     def __init__(self, app: App, backend: MemoryBackend, eager: bool) -> None:
         self.sent: list[TaskMessage] = []
+        """Every task that has been sent, in order."""
         self._app = app
         self._eager = eager
         self._running = threading.Lock()
@@ -118,10 +118,7 @@ class InProcess:
             return decoded
         if not claim.is_async:
             return self._executor.run(*decoded, nullcontext)
-        # In a thread, since the test may have an event loop running in this one.
-        with ThreadPoolExecutor(1) as thread:
-            running = self._executor.run_async(*decoded, nullcontext)
-            return thread.submit(asyncio.run, running).result()
+        return run_in_thread(self._executor.run_async(*decoded, nullcontext))
 
     def _settle(self, claim: Claim, settle: Settle) -> None:
         if settle.store:

@@ -70,6 +70,7 @@ class App(Producer, TaskDecorator):
         self._from_object: dict[str, Any] = {}
         super().__init__(main, load_settings(self._given))
         self.tasks: dict[str, Task[..., Any]] = {}
+        """The registered tasks, by name."""
         self._names = TaskNames()
         self._task_cls = task_cls
         self._searches: list[tuple[Packages, str]] = []

@@ -49,8 +49,12 @@ class BaseApp:
     methods that create those objects, and `App` adds the decorators.
     """
 
+    conf: Settings
+    """The settings, read-only."""
+
     def __init__(self, main: str | None, conf: Settings) -> None:
         self.main = main
+        """The app's name."""
         # Whether `testing.in_process` stands in for the broker and the backend.
         self._is_in_process = False
         self._use_settings(conf)
@@ -74,7 +78,6 @@ class BaseApp:
 
     def _use_settings(self, conf: Settings) -> None:
         self.conf = conf
-        """The settings, read-only."""
         self.limits = conf.limits
         self.router = Router(conf.task_queues, conf.task_routes, conf.task_default_queue)
         vars(self).pop("message_builder", None)

@@ -3,13 +3,15 @@
 import copy
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from celery_wire.client.base_app import BaseApp
 from celery_wire.client.publishing import plain_options, plan_workflow, send_workflow
 from celery_wire.client.result import AsyncResult, GroupResult
 from celery_wire.client.waiting import in_thread
-from celery_wire.errors import ConfigurationError
+from celery_wire.errors import ConfigurationError, EncodeError
+from celery_wire.left_out import NO_WORKFLOWS
 from celery_wire.protocol.control.commands import listed
 from celery_wire.protocol.options import SendOptions
 from celery_wire.protocol.task import SignatureFields
@@ -17,6 +19,14 @@ from celery_wire.protocol.workflows import steps
 from celery_wire.settings import check_names
 
 Signatures: TypeAlias = "Signature | Iterable[Signature]"
+
+
+@contextmanager
+def _refusing_too_deep() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise EncodeError("this workflow is nested too deeply to be sent") from None
 
 
 class Signature:
@@ -32,10 +42,15 @@ class Signature:
         app: BaseApp | None = None,
     ) -> None:
         self.task = task
+        """The task's name."""
         self.args = _arguments(args)
+        """The positional arguments so far."""
         self.kwargs = dict(kwargs or {})
+        """The keyword arguments so far."""
         self.options = dict(options or {})
+        """The send options."""
         self.immutable = immutable
+        """Whether it ignores the previous step's result."""
         self._app = app
 
     def __repr__(self) -> str:
@@ -121,6 +136,7 @@ class Signature:
                     each.options[option] = [s.clone().stamp(**stamps) for s in linked]
         return self
 
+    @_refusing_too_deep()
     def freeze(self) -> AsyncResult[Any]:
         """Fix the ids now, and return the result that sending will give."""
         for each in self._walk():
@@ -132,6 +148,7 @@ class Signature:
         """Send it, with `args` in front of its own arguments."""
         return self.apply_async(args, kwargs)
 
+    @_refusing_too_deep()
     def apply_async(
         self,
         args: Sequence[Any] | None = None,
@@ -163,10 +180,7 @@ class Signature:
     ) -> AsyncResult[Any]:
         """Run one task here and now, as `Task.apply` does."""
         if self.task not in self.app.tasks or self.options.keys() & {"link", "link_error"}:
-            raise ConfigurationError(
-                "apply runs a single task of this app. "
-                "For a workflow, use celery_wire.testing.in_process"
-            )
+            raise ConfigurationError(NO_WORKFLOWS)
         called = self.clone(args, kwargs)
         return self.app.tasks[self.task].apply(called.args, called.kwargs)  # type: ignore[no-any-return]
 
@@ -203,7 +217,9 @@ class _Composite(Signature):
     ) -> None:
         super().__init__(f"celery.{type(self).__name__}", app=app)
         given = parts[0] if len(parts) == 1 and isinstance(parts[0], Iterable) else parts
-        self.tasks = [_checked(part).clone() for part in given]
+        checked = [_checked(part) for part in given]
+        with _refusing_too_deep():
+            self.tasks = [part.clone() for part in checked]
         self.set(**options)
 
     def __repr__(self) -> str:
@@ -237,16 +253,27 @@ class group(_Composite):
 
     if TYPE_CHECKING:
 
-        def delay(self, *args: Any, **kwargs: Any) -> GroupResult: ...  # type: ignore[override]
+        def delay(self, *args: Any, **kwargs: Any) -> GroupResult:  # type: ignore[override]
+            """Send every member, with `args` in front of its own arguments."""
 
-        async def adelay(self, *args: Any, **kwargs: Any) -> GroupResult: ...  # type: ignore[override]
+        async def adelay(self, *args: Any, **kwargs: Any) -> GroupResult:  # type: ignore[override]
+            """`delay`, without blocking the event loop."""
 
         def apply_async(  # type: ignore[override]
             self,
             args: Sequence[Any] | None = None,
             kwargs: Mapping[str, Any] | None = None,
             **options: Unpack[SendOptions],
-        ) -> GroupResult: ...
+        ) -> GroupResult:
+            """Send every member, with these options."""
+
+        async def aapply_async(  # type: ignore[override]
+            self,
+            args: Sequence[Any] | None = None,
+            kwargs: Mapping[str, Any] | None = None,
+            **options: Unpack[SendOptions],
+        ) -> GroupResult:
+            """`apply_async`, without blocking the event loop."""
 
 
 class chord(_Composite):

@@ -11,14 +11,13 @@ from celery_wire.client.handlers import Handlers
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
 from celery_wire.errors import ConfigurationError, Ignore
+from celery_wire.left_out import NO_WORKFLOWS
 from celery_wire.protocol import results
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Result
 from celery_wire.protocol.routing import Send
 
 R = TypeVar("R")
-
-NO_WORKFLOWS = "apply runs a single task. For a workflow, use celery_wire.testing.in_process"
 
 
 class EagerResult(AsyncResult[R]):

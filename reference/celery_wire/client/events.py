@@ -98,6 +98,7 @@ class Events:
     """Sends this app's events, and creates receivers."""
 
     State = State
+    """The class that builds a picture of tasks and workers from events."""
 
     def __init__(self, app: BaseApp) -> None:
         self._app = app

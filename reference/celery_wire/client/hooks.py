@@ -71,15 +71,23 @@ class _LoopInThread:
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 
     def wait(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         import asyncio
 
+        if threading.current_thread() is self._thread:
+            coroutine.close()
+            raise ConfigurationError(
+                "an `async def` hook has made a blocking call that waits for another such hook. "
+                "Write `await asyncio.to_thread(task.apply, ...)` in place of `task.apply(...)`"
+            )
         with self._starting:
             if not self._loop:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(target=self._loop.run_forever, name="hooks", daemon=True).start()
+                self._loop = loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(target=loop.run_forever, name="hooks", daemon=True)
+                self._thread.start()
         if ending := asyncio.run_coroutine_threadsafe(_caught(coroutine), self._loop).result():
             raise ending
 

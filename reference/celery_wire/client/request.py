@@ -22,10 +22,11 @@ class Request(Struct, frozen=True):
     message: TaskMessage = TaskMessage(id="", name="")
     delivery: Delivery | None = None
     hostname: str | None = None
-    # The ids of the tasks that this one has sent so far.
+    """The name of the worker."""
     children: list[str] = []
-    # Whether `apply` runs it.
+    """The ids of the tasks that this one has sent so far."""
     is_eager: bool = False
+    """Whether `apply` runs it."""
 
     @property
     def called_directly(self) -> bool:

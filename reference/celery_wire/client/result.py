@@ -138,6 +138,7 @@ class AsyncResult(Generic[R]):
         return self._read().status
 
     status = state
+    """The same as `state`."""
 
     @property
     def result(self) -> Any:
@@ -147,6 +148,7 @@ class AsyncResult(Generic[R]):
         return read_exception(result.value) if failed else self._value(result)
 
     info = result
+    """The same as `result`."""
 
     @property
     def traceback(self) -> str | None:
@@ -216,8 +218,11 @@ class GroupResult:
     ) -> None:
         self.app = app
         self.id = group_id
+        """The group's id."""
         self.results = list(members)
+        """The result of each member, in order."""
         self.parent = parent
+        """In a workflow, the result of the step before this one."""
 
     def __repr__(self) -> str:
         return f"<GroupResult: {self.id}, {len(self)} members>"
@@ -245,6 +250,7 @@ class GroupResult:
         return [member.get(deadline.remaining, propagate) for member in self.results]
 
     join = get
+    """The same as `get`."""
 
     async def aget(self, timeout: float | None = None, propagate: bool = True) -> list[Any]:
         """`get`, without blocking the event loop."""

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import (
     Any,
     Generic,
@@ -31,7 +31,7 @@ from celery_wire.client.attempt import (
     attempt_async,
 )
 from celery_wire.client.canvas import Signature, group
-from celery_wire.client.eager import NO_WORKFLOWS, run_eagerly
+from celery_wire.client.eager import run_eagerly
 from celery_wire.client.handlers import Handlers
 from celery_wire.client.producer import Producer
 from celery_wire.client.publishing import join_chord
@@ -46,7 +46,7 @@ from celery_wire.errors import (
     Reject,
     Retry,
 )
-from celery_wire.left_out import left_out
+from celery_wire.left_out import NO_WORKFLOWS, left_out
 from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.exceptions import write_exception
 from celery_wire.protocol.options import SendOptions, apply_options
@@ -95,12 +95,17 @@ class Task(Handlers, Generic[P, R]):
     ) -> None:
         functools.update_wrapper(self, function)
         self.app = app
+        """The app that it is registered with."""
         self.name = name
+        """The name that its messages carry."""
         self.options = options
         self.bound = bind
         self.run: Callable[P, R] = functools.partial(function, self) if bind else function
+        """The function itself."""
         self.max_retries = options.get("max_retries", 3)
+        """The most retries, or None for no limit."""
         self.default_retry_delay = options.get("default_retry_delay", 180)
+        """The seconds until a retry that names no time."""
         self._last_checked: tuple[object, ...] = ()
         self.parameters = signature_of(self.run)
         self.annotations = Annotations(function, self.parameters, options.get("validate", False))
@@ -121,9 +126,9 @@ class Task(Handlers, Generic[P, R]):
 
     def start(self, request: Request) -> Callable[[], Any]:
         """For a worker: the call that runs this request, with its arguments rebuilt."""
-        args, kwargs = self.annotations.arguments(arguments_of(request), request.kwargs)
         if self.has_handlers:
-            self.before_start(str(request.id), args, kwargs)
+            self.before_start(str(request.id), request.args, request.kwargs)
+        args, kwargs = self.annotations.arguments(arguments_of(request), request.kwargs)
         if type(self).__call__ in (Task.__call__, AsyncTask.__call__):
             return functools.partial(self.run, *args, **kwargs)
         _called_by_worker.set(self)
@@ -412,13 +417,9 @@ class AsyncTask(Task[P, R]):
             return await run(*args, **kwargs)  # type: ignore[no-any-return]
 
     def _attempt_here(self, request: Request, interruptible: Interruptible) -> Any:
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
+        from celery_wire.concurrency import run_in_thread
 
-        # In a thread, since the caller may have an event loop running in this one.
-        with ThreadPoolExecutor(1) as thread:
-            running = attempt_async(self.app, self, request, interruptible)
-            return thread.submit(copy_context().run, asyncio.run, running).result()
+        return run_in_thread(attempt_async(self.app, self, request, interruptible))
 
 
 def task_class(base: type[Task[..., Any]], is_async: bool) -> type[Task[..., Any]]:

@@ -9,4 +9,6 @@ class WorkerContext(Struct, frozen=True):
     """The first argument of a custom command."""
 
     app: App
+    """The worker's app."""
     hostname: str
+    """The worker's name."""

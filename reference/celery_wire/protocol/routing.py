@@ -12,20 +12,35 @@ from celery_wire.protocol.message import Delivery, Message
 
 
 class Exchange(Struct, frozen=True):
-    """An exchange, which routes a message to the queues that are bound to it."""
+    """An exchange, which routes a message to the queues that are bound to it.
+
+    Attributes:
+        name: The empty name is the default exchange, which routes by a queue's name.
+        type: How it matches a message against its bindings.
+        durable: Whether it outlasts a restart of RabbitMQ.
+        auto_delete: Whether RabbitMQ deletes it when its last binding has gone.
+        arguments: Those of its declaration, such as `alternate-exchange`.
+        no_declare: Someone else declares it.
+        passive: Someone else declares it, and it is an error if they have not.
+    """
 
     name: str
     type: Literal["direct", "topic", "fanout", "headers"] = "direct"
     durable: bool = True
     auto_delete: bool = False
     arguments: dict[str, Any] | None = None
-    # Someone else declares it. With `passive`, it is an error if they have not.
     no_declare: bool = False
     passive: bool = False
 
 
 class Binding(Struct, frozen=True):
-    """Which of an exchange's messages a queue gets."""
+    """Which of an exchange's messages a queue gets.
+
+    Attributes:
+        exchange: Where the messages are published.
+        routing_key: The key that they must have. For a topic exchange it is a pattern.
+        arguments: For a headers exchange, the headers that they must have.
+    """
 
     exchange: Exchange
     routing_key: str = ""
@@ -33,7 +48,24 @@ class Binding(Struct, frozen=True):
 
 
 class Queue(Struct, frozen=True):
-    """By default it is durable, and bound by its name to a direct exchange of its name."""
+    """A queue of tasks, for the setting `task_queues`.
+
+    Attributes:
+        name: What `queue=` and the worker's `-Q` call it.
+        exchange: The exchange that it is bound to. The default is a direct one of the same name.
+        routing_key: The key of that binding. The default is the queue's name.
+        max_priority: On RabbitMQ, the highest priority that a classic queue tells apart.
+        type: Its type on RabbitMQ.
+        queue_arguments: Further arguments of its declaration, such as `x-max-length`.
+        binding_arguments: Those of the binding to `exchange`.
+        consumer_arguments: Those with which a worker consumes it, such as `x-priority`.
+        bindings: Bindings besides the one to `exchange`.
+        durable: Whether it outlasts a restart of RabbitMQ.
+        exclusive: Whether only the connection that declares it may use it.
+        auto_delete: Whether RabbitMQ deletes it when its last consumer has gone.
+        no_declare: Someone else declares it, with its exchanges and bindings.
+        alias: A second name, which `inspect active_queues` shows.
+    """
 
     name: str
     exchange: Exchange | None = None
@@ -43,12 +75,10 @@ class Queue(Struct, frozen=True):
     queue_arguments: dict[str, Any] = {}
     binding_arguments: dict[str, Any] | None = None
     consumer_arguments: dict[str, Any] | None = None
-    # Besides the one to `exchange`.
     bindings: tuple[Binding, ...] = ()
     durable: bool = True
     exclusive: bool = False
     auto_delete: bool = False
-    # Someone else declares it, with its exchanges and bindings.
     no_declare: bool = False
     alias: str | None = None
 

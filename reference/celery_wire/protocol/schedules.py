@@ -17,7 +17,18 @@ _GRACE_SECONDS = 30.0
 
 
 class crontab(Struct, frozen=True):
-    """A cron expression, whole or field by field, in a time zone. The default zone is the app's."""
+    """A cron expression, whole or field by field, in a time zone.
+
+    A field is a number, a list, or text such as `"*/15"`, `"22-2"` or `"sat,sun"`.
+
+    Attributes:
+        minute: From 0 to 59. Given alone, it can be a whole expression, such as `"0 7 * * 1"`.
+        hour: From 0 to 23.
+        day_of_week: A name, or from 0 for Sunday to 6.
+        day_of_month: From 1 to 31.
+        month_of_year: A name, or from 1 to 12.
+        timezone: A name such as `"Europe/Oslo"`. The default is the app's `timezone`.
+    """
 
     minute: Field = "*"
     hour: Field = "*"

@@ -2,12 +2,13 @@
 
 import asyncio
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
 
 import celery_wire
-from celery_wire import App, ConfigurationError, Request, Task, chord
+from celery_wire import App, ConfigurationError, EncodeError, Request, Task, chain, chord, group
 from celery_wire.testing import in_process
 
 
@@ -207,3 +208,53 @@ def test_settings_from_an_object_reach_tasks_that_exist(source, namespace):
 def test_what_is_left_out_says_what_to_do(app, use, advice):
     with pytest.raises((AttributeError, ImportError, ConfigurationError), match=advice):
         use(app)
+
+
+def test_every_handler_gets_the_arguments_as_the_message_has_them(app, heard):
+    @dataclass
+    class Point:
+        x: int
+
+    class Base(Task):
+        def before_start(self, task_id, args, kwargs):
+            heard.append(args)
+
+        def on_success(self, retval, task_id, args, kwargs):
+            heard.append(args)
+
+    @app.task(base=Base)
+    def across(point: Point):
+        return point.x
+
+    assert (across.apply([Point(1)]).get(), heard) == (1, [[{"x": 1}]] * 2)
+
+
+def test_apply_in_an_async_hook_says_how_to_wait_for_another_hook(app, heard):
+    task = app.task(name="one")(lambda: 1)
+
+    @app.before_task
+    async def before(request):
+        pass
+
+    @app.on_process_start
+    async def start():
+        heard.append(task.apply().result)
+        heard.append((await asyncio.to_thread(task.apply)).result)
+
+    app.on_process_start.call()
+    assert (type(heard[0]), "to_thread" in str(heard[0]), heard[1]) == (ConfigurationError, True, 1)
+
+
+@pytest.mark.parametrize("depth", [100, 150, 1000])
+def test_a_workflow_that_is_too_deep_is_refused_by_name(app, depth):
+    task = app.task(name="one")(lambda *_: 1)
+
+    def send():
+        flow = task.s()
+        for _ in range(depth):
+            flow = group(chain(task.s(), flow))
+        flow.delay()
+
+    with in_process(app) as broker, pytest.raises(EncodeError, match=r"deep"):
+        send()
+    assert broker.sent == []
