@@ -11,6 +11,7 @@ from typing import Literal, TypeVar
 
 import pytest
 from _pytest.runner import runtestprotocol
+from msgspec import structs
 
 from celery_conform.bundled_files import CASES
 from celery_conform.harness.run import RunHarness
@@ -128,5 +129,7 @@ class _RunOnRequest:
 def _change_setup(harness: RunHarness, setup: Setup) -> None:
     harness.close_idle()
     harness.failed_starts.clear()
+    # Preloaded modules would be those of one folder, and hide the fault in every other.
+    harness.manifest = structs.replace(harness.manifest, preload=())
     harness.timeout_scale = setup.timeout_scale
     os.environ["PYTHONPATH"] = str(setup.folder)  # Adapters inherit it.

@@ -38,10 +38,15 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     install: tuple[Text, ...] = ()
     known_failures: tuple[KnownFailure, ...] = ()
     directory: str = "."
+    preload: tuple[Text, ...] = ()
 
     def __post_init__(self) -> None:
         if not (self.command or self.image):
             raise ValueError("it needs a `command` or an `image`")
+        if self.preload and (self.image or not "".join(self.command[1:2]).endswith(".py")):
+            raise ValueError(
+                "`preload` needs a `command` of a Python and a .py file, and no `image`"
+            )
 
     def claims(self, role: str, feature: str) -> bool:
         return role in self.roles and feature in (CORE, *self.roles[role])

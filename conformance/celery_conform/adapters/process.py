@@ -17,6 +17,7 @@ import psutil
 
 from celery_conform.adapters.container import AdapterContainer
 from celery_conform.adapters.manifest import Manifest
+from celery_conform.adapters.preloading import ForkedProcess, ForkServer
 from celery_conform.printable import printable
 from celery_conform.servers.watchdog import Watchdog
 from celery_conform.wire.messages import Fields, read_json
@@ -47,11 +48,21 @@ class AdapterWillNotStart(Exception):
     """The adapter never said that it was ready."""
 
 
+def inherited_environment() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if name not in OVERRIDES}
+    return kept | {"TZ": TIME_ZONE}
+
+
 class Adapter:
     """A running adapter, with its child processes and its most recent output."""
 
     def __init__(
-        self, manifest: Manifest, role: str, settings: Mapping[str, Any], timeout_scale: float
+        self,
+        manifest: Manifest,
+        role: str,
+        settings: Mapping[str, Any],
+        timeout_scale: float,
+        fork_server: ForkServer | None = None,
     ) -> None:
         self.role = role
         self.timeout_scale = timeout_scale
@@ -62,8 +73,8 @@ class Adapter:
         self._command = manifest.command_for(role)
         self._image = manifest.image
         self._directory = manifest.directory
-        inherited = {name: value for name, value in os.environ.items() if name not in OVERRIDES}
-        self._environment = {**inherited, "TZ": TIME_ZONE, SETTINGS_VARIABLE: json.dumps(settings)}
+        self._fork_server = fork_server
+        self._environment = inherited_environment() | {SETTINGS_VARIABLE: json.dumps(settings)}
         self.start()
 
     def start(self) -> None:
@@ -74,15 +85,7 @@ class Adapter:
         prefix = self._container.command(["TZ", SETTINGS_VARIABLE]) if self._container else []
         self._started_as = [*prefix, *self._command]
         try:
-            self._process = subprocess.Popen(
-                self._started_as,
-                cwd=self._directory,
-                env=self._environment | {"TMPDIR": self._temporary.name},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=self._watchdog.group,
-            )
+            self._process = self._spawn(self._environment | {"TMPDIR": self._temporary.name})
         except OSError as error:
             self._watchdog.cancel()
             self._clean_up()
@@ -90,6 +93,20 @@ class Adapter:
         self.killed = False
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
+
+    def _spawn(self, environment: dict[str, str]) -> subprocess.Popen[bytes] | ForkedProcess:
+        group = self._watchdog.group
+        if self._fork_server:
+            return self._fork_server.start(self._started_as, environment, group, self.start_timeout)
+        return subprocess.Popen(
+            self._started_as,
+            cwd=self._directory,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=group,
+        )
 
     def _clean_up(self) -> None:
         if self._container:

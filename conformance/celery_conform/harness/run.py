@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from celery_conform import servers
 from celery_conform.adapters.manifest import Manifest
-from celery_conform.adapters.process import Adapter, AdapterWillNotStart
+from celery_conform.adapters.preloading import ForkServer
+from celery_conform.adapters.process import Adapter, AdapterWillNotStart, inherited_environment
 from celery_conform.drivers.base import DriverT
 from celery_conform.drivers.probe import Probe
 from celery_conform.harness.namespace import Namespace
@@ -75,6 +76,16 @@ class RunHarness:
         starting = servers.start("redis", self._source, self._images["redis"], persistent=True)
         return self._cleanup.enter_context(starting)
 
+    @cached_property
+    def _fork_server(self) -> ForkServer | None:
+        if not self.manifest.preload:
+            return None
+        try:
+            server = ForkServer(self.manifest, inherited_environment())
+        except OSError as error:
+            raise AdapterWillNotStart(f"The adapter will not start: {error}") from None
+        return self._cleanup.enter_context(closing(server))
+
     def open_namespace(
         self,
         broker: str,
@@ -115,7 +126,7 @@ class RunHarness:
         self, kind: type[DriverT], role: str, namespace: Namespace, settings: Mapping[str, Any]
     ) -> DriverT:
         settings = {**namespace.settings, **settings}
-        adapter = Adapter(self.manifest, role, settings, self.timeout_scale)
+        adapter = Adapter(self.manifest, role, settings, self.timeout_scale, self._fork_server)
         namespace.cleanup.callback(adapter.kill)
         driver = kind(adapter, namespace.wire, namespace.result_store, self.probe, settings)
         namespace.drivers.append(driver)

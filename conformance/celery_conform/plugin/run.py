@@ -1,5 +1,6 @@
 """Sets up a conformance run: the manifest, the brokers, the harness and the other plugins."""
 
+import gc
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -78,6 +79,9 @@ class HarnessPlugin:
                 install(self.manifest)
         except (InstallError, ServerError) as error:
             raise pytest.UsageError(printable_lines(str(error))) from None
+
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()  # The collected cases last for the whole run, so scanning them is wasted time.
 
     def _use_provided_brokers(self) -> None:
         redis, amqp, api = map(

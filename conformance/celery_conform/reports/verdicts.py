@@ -1,5 +1,6 @@
 """The rules that give each case an outcome, and each role, feature and broker a verdict."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -161,7 +162,10 @@ def cells(
         for each in worst_of_each(results)
         if each.outcome != Outcome.UNSUPPORTED
     }
-    applicable = [case for case in cases if not case.why_unsupported(manifest)]
+    applicable: dict[tuple[str, str, str], list[Case]] = defaultdict(list)
+    for case in cases:
+        if not case.why_unsupported(manifest):
+            applicable[case.role, case.feature, case.broker].append(case)
 
     def evidence(role: str, feature: str, broker: str) -> _Evidence:
         requirements = [
@@ -169,7 +173,7 @@ def cells(
             for each in spec.required(role, feature, broker)
             if any(manifest.claims(role, second) for second in each.only_with or [CORE])
         ]
-        own = [c for c in applicable if (c.role, c.feature, c.broker) == (role, feature, broker)]
+        own = applicable[role, feature, broker]
         return _Evidence(requirements, {case: outcomes.get((case.id, broker)) for case in own})
 
     grid = []
