@@ -151,6 +151,21 @@ def test_purging_by_name_keeps_the_others_whatever_the_delivery_limit(
     assert {method.redelivered for method, _, _ in left} == {is_redelivered}
 
 
+@pytest.mark.parametrize("urgent", [0, 9])
+def test_purging_a_quorum_queue_by_name_doubles_none_and_misses_none(amqp_url, urgent):
+    with App(broker=amqp_url, task_queues=[Queue("celery", type="quorum")]) as app:
+        kept = app.send_many("keep", [((), {})] * 400, priority=urgent)
+        kept += app.send_many("keep", [((), {})] * 300, priority=0)
+        app.send_many("drop", [((), {})] * 300, priority=0)
+        wait_until(lambda: app.broker.admin.counts("celery").ready == 1000)
+        assert queued.delete(app, ["celery"], lambda task, _: task.name == "drop") == 300
+        last = app.send_task("last", priority=0)
+    with pika.BlockingConnection(pika.URLParameters(amqp_url)) as connection:
+        left = islice(connection.channel().consume("celery", auto_ack=True), 701)
+        ids = [properties.headers["id"] for _, properties, _ in left]
+    assert sorted(ids) == sorted(result.id for result in (*kept, last))
+
+
 def test_purging_by_name_misses_none_while_a_worker_takes_from_the_front(redis_url):
     client, taken = redis.Redis.from_url(redis_url), []
 

@@ -39,6 +39,8 @@ def review(
         connection = address.connect()
         try:
             keeps_by_copy = name == queue and not _is_classic(connection, name)
+            postponed: list[tuple[list[Publication], list[Any]]] = []
+            has_priorities = False
             for page in _pages(connection, name, count):
                 copies, settled = [], []
                 for message in page:
@@ -54,19 +56,37 @@ def review(
                     elif decision is Decision.KEEP:
                         continue
                     settled.append(message)
-                publisher.publish(copies)
-                for message in settled:
-                    message.channel.basic_ack(message.delivery_tag)
+                has_priorities |= any(message.properties.get("priority") for message in page)
+                # With priorities, a copy could be delivered before messages that we have not seen.
+                if keeps_by_copy and has_priorities and copies:
+                    postponed.append((copies, settled))
+                else:
+                    _settle(publisher, copies, settled)
                 if has_stopped:
                     break
+            for copies, settled in postponed:
+                _settle(publisher, copies, settled)
         finally:
             connection.shut()
     return changed
 
 
+def _settle(publisher: Publisher, copies: list[Publication], messages: list[Any]) -> None:
+    """In a transaction, the acknowledgements reach a quorum queue as one command.
+
+    RabbitMQ holds back a channel's commands beyond a few dozen, and loses them if it closes.
+    """
+    publisher.publish(copies)
+    for message in messages:
+        message.channel.basic_ack(message.delivery_tag)
+    if messages:
+        messages[0].channel.tx_commit()
+
+
 def _pages(connection: Connection, name: str, count: int) -> Iterator[list[Any]]:
     """Each page has a consumer of its own, as what is kept would use up one consumer's prefetch."""
     channel = connection.open_channel()
+    channel.tx_select()
     while count > 0:
         page: list[Any] = []
         wanted = min(count, _PAGE)
