@@ -4,7 +4,8 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from types import FunctionType, MemberDescriptorType, ModuleType
+from pathlib import PurePath
+from types import FunctionType, MemberDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any, TypeVar
 
 from celery_wire import errors
@@ -17,6 +18,8 @@ T = TypeVar("T")
 
 # A key of our own, which other readers ignore.
 _ATTRIBUTES = "exc_attributes"
+# An OSError keeps these outside its `__dict__`, and its file names are not in its `args` either.
+_OS_ERROR_FIELDS = ("errno", "strerror", "filename", "filename2")
 _CELERY_MODULES = ("celery.exceptions", "billiard.exceptions", "kombu.exceptions")
 # What is kept of a failure that is over a limit: this many arguments, and of each of them and of
 # the traceback the first of these numbers of characters that fits.
@@ -34,18 +37,36 @@ def write_exception(error: BaseException, serializer: str = "json") -> dict[str,
     elif isinstance(error, SharedError) and module == errors.__name__:
         module = error.celery_module
     arguments = [each if _is_writable(each, serializer) else brief(each) for each in error.args]
+    arguments = arguments or _text_of_extension(error)
     record: dict[str, Any] = {"exc_type": name, "exc_message": arguments, "exc_module": module}
-    # Calling such a class with its own `args` may give another exception, or none.
-    if kind.__module__ != errors.__name__ and isinstance(kind.__init__, FunctionType):
-        attributes = _attributes(error).items()
-        record[_ATTRIBUTES] = {k: v for k, v in attributes if _is_writable(v, serializer)}
+    if kind.__module__ != errors.__name__:
+        attributes = _attributes(error, serializer).items()
+        written = {k: v for k, v in attributes if _is_writable(v, serializer)}
+        # Calling a class that has a constructor with its `args` may give another exception.
+        if written or isinstance(kind.__init__, FunctionType):
+            record[_ATTRIBUTES] = written
     return record
 
 
-def _attributes(error: BaseException) -> dict[str, Any]:
-    # A dataclass can keep its fields in slots.
-    fields = getattr(error, "__dataclass_fields__", ())
-    attributes = vars(error) | {name: getattr(error, name, None) for name in fields}
+def _text_of_extension(error: BaseException) -> list[Any]:
+    """A compiled class, such as Pydantic's ValidationError, can have a message but no `args`."""
+    is_compiled = isinstance(vars(type(error)).get("__str__"), WrapperDescriptorType)
+    return [str(error)] if is_compiled and type(error).__module__ != "builtins" else []
+
+
+def _attributes(error: BaseException, serializer: str) -> dict[str, Any]:
+    attributes = dict(vars(error))
+    for kind in (each for each in type(error).__mro__ if "__slots__" in vars(each)):
+        for name, slot in vars(kind).items():
+            if isinstance(slot, MemberDescriptorType):
+                with suppress(AttributeError):  # It has not been set.
+                    attributes[name] = slot.__get__(error)
+    for name in _OS_ERROR_FIELDS if isinstance(error, OSError) else ():
+        if (value := vars(OSError)[name].__get__(error)) is not None:
+            attributes[name] = str(value) if isinstance(value, PurePath) else value
+    if isinstance(error, ExceptionGroup):
+        attributes["message"] = error.message
+        attributes["exceptions"] = [write_exception(each, serializer) for each in error.exceptions]
     return {name: value for name, value in attributes.items() if not name.startswith("__")}
 
 
@@ -103,10 +124,17 @@ def read_exception(record: Any) -> Exception:
 
 def _restored(kind: type[Exception], args: list[Any], attributes: dict[Any, Any]) -> Exception:
     """The constructor is tried first, since it gives defaults to what could not be written."""
-    try:
-        error = kind(*args)
-    except Exception:
-        error = kind.__new__(kind)
+    error: Exception
+    if issubclass(kind, ExceptionGroup):
+        attributes = dict(attributes)
+        members = [read_exception(each) for each in attributes.pop("exceptions")]
+        args = [attributes.pop("message"), members]
+        error = ExceptionGroup.__new__(kind, *args)
+    else:
+        try:
+            error = kind(*args)
+        except Exception:
+            error = _without_constructor(kind)
     vars(BaseException)["args"].__set__(error, tuple(args))
     for name, value in attributes.items():
         # Only data is set. No setter of the class runs, and no method is hidden.
@@ -116,6 +144,13 @@ def _restored(kind: type[Exception], args: list[Any], attributes: dict[Any, Any]
         elif not (name.startswith("__") or callable(declared)):
             vars(error)[name] = value
     return error
+
+
+def _without_constructor(kind: type[Exception]) -> Exception:
+    """Its own `__new__` can need arguments too."""
+    compiled = (each for each in kind.__mro__ if not isinstance(each.__new__, FunctionType))
+    base: Any = next(each for each in compiled if issubclass(each, BaseException))
+    return base.__new__(kind)  # type: ignore[no-any-return]
 
 
 def _imported_class(module: str, name: str) -> type[Exception] | None:

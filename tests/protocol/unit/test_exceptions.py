@@ -1,6 +1,8 @@
 import sys
 import types
+from pathlib import Path
 
+import pydantic
 import pytest
 
 from celery_wire import RemoteError, TimeLimitExceeded
@@ -17,6 +19,23 @@ class Picky(Exception):
         super().__init__(code)
 
 
+class Slotted(Exception):
+    __slots__ = ("code", "unset")
+
+
+class Allocates(Exception):
+    def __new__(cls, text, code):
+        return super().__new__(cls, text)
+
+    def __init__(self, text, code):
+        super().__init__(text)
+
+
+class Refused(OSError):
+    def __init__(self, host):
+        super().__init__(111, f"{host} refuses")
+
+
 def record(module, name, *args):
     return {"exc_module": module, "exc_type": name, "exc_message": list(args)}
 
@@ -25,6 +44,33 @@ def record(module, name, *args):
 def test_an_imported_class_comes_back_as_itself(error):
     back = read_exception(write_exception(error))
     assert (type(back), back.args) == (type(error), error.args)
+
+
+@pytest.mark.parametrize(
+    "error", [ValueError("a"), Outer.Nested(), Slotted("a"), Allocates("a", 1), Refused("a")]
+)
+def test_an_attribute_comes_back_whatever_the_class(error):
+    error.code = 5
+    back = read_exception(write_exception(error))
+    assert (type(back), str(back), back.code) == (type(error), str(error), 5)
+
+
+@pytest.mark.parametrize("name", ["a.txt", Path("a.txt")])
+def test_an_os_error_keeps_its_file_name(name):
+    back = read_exception(write_exception(FileNotFoundError(2, "No such file", name)))
+    assert (type(back), str(back)) == (FileNotFoundError, "[Errno 2] No such file: 'a.txt'")
+
+
+def test_a_group_comes_back_with_its_members():
+    error = ExceptionGroup("outer", [ValueError(1), ExceptionGroup("inner", [Picky(code=2)])])
+    assert repr(read_exception(write_exception(error))) == repr(error)
+
+
+def test_a_compiled_class_that_cannot_be_rebuilt_keeps_its_message():
+    with pytest.raises(pydantic.ValidationError) as raised:
+        pydantic.TypeAdapter(int).validate_python("a")
+    back = read_exception(write_exception(raised.value))
+    assert (back.exc_type, back.args) == ("ValidationError", (str(raised.value),))
 
 
 def test_our_errors_go_by_celerys_names():
