@@ -258,8 +258,8 @@ class GroupResult:
 
         _refuse_inside_a_task(self.app)
         waiting = [task.id for task in self._leaves() if not (task._success or task.ignored)]
-        ended = dict(zip(waiting, await wait_for_results(self.app, waiting, timeout), strict=True))
-        return self._outcomes(ended, propagate)
+        found = await wait_for_results(self.app, waiting, timeout, stops_at_failure=propagate)
+        return self._outcomes(dict(zip(waiting, found, strict=False)), propagate)
 
     def _outcomes(self, ended: dict[str, Result], propagate: bool) -> list[Any]:
         def outcome(member: AsyncResult[Any] | GroupResult) -> Any:

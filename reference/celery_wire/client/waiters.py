@@ -8,8 +8,9 @@ from contextlib import suppress
 from celery_wire.backends import Backend
 from celery_wire.backends.base import Notices
 from celery_wire.client.base_app import BaseApp
+from celery_wire.deadline import Deadline
 from celery_wire.errors import DecodeError
-from celery_wire.protocol.results import Result
+from celery_wire.protocol.results import SUCCESS, Result
 
 # Some workers store a result without publishing it, so every result is read again this often.
 _REREAD_INTERVAL = 1.0
@@ -21,23 +22,33 @@ _SECONDS_A_RESULT = 0.0005
 _by_loop: dict[tuple[asyncio.AbstractEventLoop, int], "_Waiters"] = {}
 
 
-async def wait_for_results(app: BaseApp, ids: Sequence[str], timeout: float | None) -> list[Result]:
-    """The final states, in order. Raises TimeoutError if any has none after `timeout` seconds."""
+async def wait_for_results(
+    app: BaseApp, ids: Sequence[str], timeout: float | None, stops_at_failure: bool = False
+) -> list[Result]:
+    """The final states, in order. Raises TimeoutError if any has none after `timeout` seconds.
+
+    With `stops_at_failure`, the list ends at the first state that is not SUCCESS.
+    """
     if not ids:
         return []
     backend = app.require_backend()
     key = asyncio.get_running_loop(), id(backend)
     waiters = _by_loop[key] = _by_loop.get(key) or _Waiters(backend)
     futures = [waiters.add(task_id) for task_id in ids]
+    deadline, found = Deadline(timeout), []
     try:
-        await asyncio.wait(futures, timeout=timeout)
-        # A last look, so that even a timeout of 0 finds what is stored.
-        if late := [each for each, future in zip(ids, futures, strict=True) if not future.done()]:
-            await waiters.read(late, must_answer=True)
-        for task_id, future in zip(ids, futures, strict=True):
+        for position, future in enumerate(futures):
             if not future.done():
-                raise TimeoutError(f"task {task_id} has not ended, and time is up")
-        return [future.result() for future in futures]
+                await asyncio.wait([future], timeout=deadline.remaining)
+            if not future.done():  # A last look, so that even a timeout of 0 finds what is stored.
+                late = [each for each, end in zip(ids, futures, strict=True) if not end.done()]
+                await waiters.read(late, must_answer=True)
+            if not future.done():
+                raise TimeoutError(f"task {ids[position]} has not ended, and time is up")
+            found.append(future.result())
+            if stops_at_failure and found[-1].status != SUCCESS:
+                break
+        return found
     finally:
         for task_id, future in zip(ids, futures, strict=True):
             waiters.remove(task_id, future)

@@ -5,7 +5,16 @@ import asyncio
 import pytest
 import redis
 
-from celery_wire import App, AsyncResult, DecodeError, EncodeError, Queue, SendRefused, group
+from celery_wire import (
+    App,
+    AsyncResult,
+    DecodeError,
+    EncodeError,
+    GroupResult,
+    Queue,
+    SendRefused,
+    group,
+)
 from tests.support.waiting import TIMEOUT, wait_until
 
 
@@ -55,6 +64,17 @@ def test_a_result_that_cannot_be_read_ends_only_its_own_wait(redis_url):
     with App(backend=redis_url) as app:
         broken, good = asyncio.run(wait(app))
     assert (type(broken), good) == (DecodeError, 1)
+
+
+def test_a_group_raises_for_a_failed_member_without_waiting_for_later_ones(redis_url):
+    failure = '{"status": "FAILURE", "result": {"exc_type": "KeyError"}}'
+    redis.Redis.from_url(redis_url).set("celery-task-meta-failed", failure)
+    with App(backend=redis_url) as app:
+        members = GroupResult(app, "id", [app.AsyncResult("failed"), app.AsyncResult("pending")])
+        with pytest.raises(KeyError):
+            asyncio.run(members.aget(TIMEOUT))
+        with pytest.raises(TimeoutError, match="pending"):
+            asyncio.run(members.aget(0, propagate=False))
 
 
 def test_a_task_adds_members_to_its_chord(redis_url, project):
