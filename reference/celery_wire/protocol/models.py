@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections import deque
 from typing import Any
 
 import msgspec
@@ -43,7 +44,7 @@ def _of_pydantic(model: Any) -> Any:
 
 def _has_secret(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_has_secret, value.values()))
-    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_has_secret, value.items()))
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return any(map(_has_secret, value))
     return hasattr(value, "get_secret_value")

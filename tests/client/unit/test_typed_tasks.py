@@ -2,6 +2,7 @@
 
 import enum
 import json
+from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NewType, TypedDict
@@ -140,3 +141,12 @@ def test_keys_that_become_equal_are_refused(key):
 def test_a_secret_is_not_sent_as_its_mask():
     with pytest.raises(EncodeError, match="Invoice has a secret"):
         encoding.dumps([Invoice(key="made-up")])
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(deque[pydantic.SecretStr], ["made-up"]), (dict[pydantic.SecretStr, int], {"made-up": 1})],
+)
+def test_a_secret_is_found_in_any_container(kind, value):
+    with pytest.raises(EncodeError, match="has a secret"):
+        encoding.dumps(pydantic.RootModel[kind](value))
