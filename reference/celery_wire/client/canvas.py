@@ -119,6 +119,7 @@ class Signature:
         self.link_error(errback)
         return self
 
+    @_refusing_too_deep()
     def stamp(self, **stamps: Any) -> Self:
         """Stamp every task in it, and their callbacks (FLOW-042).
 
@@ -176,13 +177,18 @@ class Signature:
         return await in_thread(self.apply_async, args, kwargs, **options)
 
     def apply(
-        self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        throw: bool = False,
+        **options: Unpack[SendOptions],
     ) -> AsyncResult[Any]:
         """Run one task here and now, as `Task.apply` does."""
-        if self.task not in self.app.tasks or self.options.keys() & {"link", "link_error"}:
+        if self.task not in self.app.tasks:
             raise ConfigurationError(NO_WORKFLOWS)
-        called = self.clone(args, kwargs)
-        return self.app.tasks[self.task].apply(called.args, called.kwargs)  # type: ignore[no-any-return]
+        called = self.clone(args or (), kwargs).set(**options)
+        known = {k: v for k, v in called.options.items() if k in SendOptions.__annotations__}
+        return self.app.tasks[self.task].apply(called.args, called.kwargs, throw, **known)  # type: ignore[no-any-return]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run one task here and now. Calling a workflow sends it."""

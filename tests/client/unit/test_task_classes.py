@@ -258,3 +258,13 @@ def test_a_workflow_that_is_too_deep_is_refused_by_name(app, depth):
     with in_process(app) as broker, pytest.raises(EncodeError, match=r"deep"):
         send()
     assert broker.sent == []
+
+
+def test_a_signature_is_applied_with_its_options(app):
+    task = app.task(bind=True)(lambda self, n: [self.request.id, self.request.headers, 1 / n])
+    signature = task.s().set(task_id="one").stamp(kind="a")
+    assert signature.apply([1], headers={"a": 1}).get() == ["one", {"a": 1}, 1]
+    with pytest.raises(ZeroDivisionError):
+        signature.apply([0], throw=True)
+    with pytest.raises(ConfigurationError, match="in_process"):
+        signature.apply([1], link=task.s())
