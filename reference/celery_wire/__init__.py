@@ -1,5 +1,6 @@
 """The reference producer and worker of Celery's protocol."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from celery_wire.client.app import App
@@ -32,7 +33,7 @@ from celery_wire.errors import (
     TimeLimitExceeded,
     WorkerLostError,
 )
-from celery_wire.left_out import EXPORTS
+from celery_wire.left_out import EXPORTS, ModuleAdvice
 from celery_wire.protocol.routing import Binding, Exchange, Queue
 from celery_wire.protocol.schedules import crontab
 
@@ -77,6 +78,8 @@ __all__ = [
     "group",
     "shared_task",
 ]
+
+sys.meta_path.append(ModuleAdvice)
 
 if not TYPE_CHECKING:
 

@@ -47,8 +47,25 @@ EXPORTS = {
     "states": 'a state is a string, such as "SUCCESS"',
     "exceptions": "import each exception from celery_wire itself",
     "schedules": "import crontab from celery_wire itself",
+    "result": "import AsyncResult and GroupResult from celery_wire itself",
+    "canvas": "import chain, chord and group from celery_wire itself",
+    "utils": "for a task's logger, use logging.getLogger(__name__)",
     "uuid": "use str(uuid.uuid4())",
 }
+
+
+class ModuleAdvice:
+    """For `from celery_wire.exceptions import ...`, which never calls the package's `__getattr__`.
+
+    As the last of `sys.meta_path`, it is asked only for a module that does not exist.
+    """
+
+    @staticmethod
+    def find_spec(fullname: str, path: object = None, target: object = None) -> None:
+        package, _, name = fullname.partition(".")
+        if package == "celery_wire" and name in EXPORTS:
+            raise ModuleNotFoundError(f"celery_wire has no {name}: {EXPORTS[name]}", name=fullname)
+
 
 _ALWAYS_ON = "remove it, as this is always on"
 _EAGER = "use celery_wire.testing.in_process, or task.apply"

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
@@ -203,6 +204,8 @@ def test_settings_from_an_object_reach_tasks_that_exist(source, namespace):
         (lambda app: app.config_from_object(SimpleNamespace(task_routes=look_up)), "task_routes"),
         (lambda app: app.task(acks_late=False)(look_up).map([1]), "must not run twice"),
         (lambda app: app.autodiscover_tasks(), "needs a list"),
+        (lambda app: import_module("celery_wire.exceptions"), "from celery_wire itself"),
+        (lambda app: import_module("celery_wire.utils.log"), "logging.getLogger"),
     ],
 )
 def test_what_is_left_out_says_what_to_do(app, use, advice):
