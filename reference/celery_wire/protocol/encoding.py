@@ -5,7 +5,6 @@ import json
 import lzma
 import re
 import zlib
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -66,14 +65,8 @@ _PLAIN_READER = json.JSONDecoder()
 def _write_json(value: Any) -> bytes:
     data: bytes = _JSON_WRITER.encode(value).encode()
     if _CONVERTED_KEY.search(data):
-        json.loads(data, object_pairs_hook=_refuse_equal_keys)
+        models.refuse_equal_keys(data)
     return data
-
-
-def _refuse_equal_keys(pairs: list[tuple[str, Any]]) -> None:
-    if len(dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"two keys of one dict both become {brief(key, 80)}")
 
 
 def _read_json(data: bytes) -> Any:

@@ -2,13 +2,19 @@
 
 import dataclasses
 import enum
-from collections import deque
+import json
+import re
+from collections import Counter, deque
 from typing import Any
 
 import msgspec
 
+from celery_wire.protocol.text import brief
+
 # What Pydantic writes in place of a SecretStr.
 _MASK = "**********"
+# In a dict's repr, the end of a key that Pydantic may have made from a number, a boolean or None.
+_CONVERTED_KEY = re.compile(r"(?:\d|true|false|None)': ")
 
 
 def is_model(kind: object) -> bool:
@@ -37,9 +43,23 @@ def _of_pydantic(model: Any) -> Any:
     """By the fields' names, since an alias for writing need not be one for reading."""
     serializer = model.__pydantic_serializer__
     data = serializer.to_python(model, mode="json", by_alias=False, round_trip=True)
-    if _MASK in repr(data) and _has_secret(serializer.to_python(model, round_trip=True)):
+    text = repr(data)
+    if _CONVERTED_KEY.search(text):
+        refuse_equal_keys(serializer.to_json(model, by_alias=False, round_trip=True))
+    if _MASK in text and _has_secret(serializer.to_python(model, round_trip=True)):
         raise TypeError(f"{type(model).__name__} has a secret, which would arrive as {_MASK}")
     return data
+
+
+def refuse_equal_keys(written: bytes) -> None:
+    """Raises ValueError if an object in this JSON has a key twice."""
+    json.loads(written, object_pairs_hook=_refuse_equal_keys)
+
+
+def _refuse_equal_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"two keys of one dict both become {brief(key, 80)}")
 
 
 def _has_secret(value: Any) -> bool:

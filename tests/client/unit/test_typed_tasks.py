@@ -150,3 +150,11 @@ def test_a_secret_is_not_sent_as_its_mask():
 def test_a_secret_is_found_in_any_container(kind, value):
     with pytest.raises(EncodeError, match="has a secret"):
         encoding.dumps(pydantic.RootModel[kind](value))
+
+
+@pytest.mark.parametrize(("key", "text"), [(1, "1"), (True, "true"), (None, "None")])
+def test_a_pydantic_model_loses_no_key_either(key, text):
+    model = pydantic.RootModel[dict]
+    assert json.loads(encoding.dumps(model({key: "a"}))) == {text: "a"}
+    with pytest.raises(EncodeError, match="two keys"):
+        encoding.dumps(model({key: "a", text: "b"}))
