@@ -13,6 +13,7 @@ import runpy
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -58,11 +59,15 @@ if __name__ == "__main__":
     script, *modules = sys.argv[1:]
     sys.path[0] = os.path.dirname(os.path.realpath(script))
     gc.disable()
-    with suppress(Exception):  # Each adapter tries again, and shows the error in its own output.
+    # Each adapter tries again, and shows the error in its own output.
+    with suppress(Exception, SystemExit):
         import_all(modules)
+    threads = [thread.name for thread in threading.enumerate()[1:]]
     gc.freeze()  # The collector would make each adapter copy the memory of these modules.
     gc.enable()
     details = fork_and_report(*fork_for_each_request())
+    if threads:
+        sys.exit(f"The `preload` modules start threads, which a fork loses: {', '.join(threads)}")
     os.environ.clear()
     os.environ.update(details["environment"])
     sys.argv = details["arguments"]

@@ -5,14 +5,17 @@ import os
 import select
 import socket
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from signal import Signals
 
 from celery_conform.adapters.manifest import Manifest, expand
+from celery_conform.servers.watchdog import Watchdog
 
 PROGRAM = Path(__file__).with_name("fork_server.py")
+ENDED = "the process that imports the `preload` modules has ended; remove `preload` to see why"
 
 
 class ForkedProcess:
@@ -28,7 +31,7 @@ class ForkedProcess:
 
     def _read_number(self) -> int:
         if not (line := self._link.readline()):
-            raise OSError("the process that imported the `preload` modules has ended")
+            raise OSError(ENDED)
         return int(line)
 
     def poll(self) -> int | None:
@@ -54,18 +57,34 @@ class ForkServer:
     def __init__(self, manifest: Manifest, environment: Mapping[str, str]) -> None:
         python, script = expand(manifest.command)[:2]
         self._requests, theirs = socket.socketpair()
-        with theirs:
+        with theirs, ExitStack() as stack:
+            stack.enter_context(self._requests)
+            temporary = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="conform-", ignore_cleanup_errors=True)
+            )
+            # While an import hangs, the server would not notice that the suite was killed.
+            watchdog = Watchdog("directory", temporary)
+            stack.callback(watchdog.cancel)
             self._process = subprocess.Popen(
                 [python, str(PROGRAM), script, *manifest.preload],
                 cwd=manifest.directory,
-                env=environment,
+                env={**environment, "TMPDIR": temporary},
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                process_group=0,
+                process_group=watchdog.group,
             )
+            self._cleanup = stack.pop_all()
 
     def start(
+        self, command: Sequence[str], environment: Mapping[str, str], group: int, timeout: float
+    ) -> ForkedProcess:
+        try:
+            return self._request(command, environment, group, timeout)
+        except ConnectionError:
+            raise OSError(ENDED) from None
+
+    def _request(
         self, command: Sequence[str], environment: Mapping[str, str], group: int, timeout: float
     ) -> ForkedProcess:
         link, their_link = socket.socketpair()
@@ -85,6 +104,5 @@ class ForkServer:
         return ForkedProcess(link, stdin, stdout)
 
     def close(self) -> None:
-        self._requests.close()
-        self._process.kill()
+        self._cleanup.close()
         self._process.wait()

@@ -2,8 +2,9 @@
 
 import json
 import signal
+import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from celery_conform.adapters.manifest import Manifest
 from celery_conform.adapters.preloading import ForkServer
 from celery_conform.adapters.process import Adapter, AdapterWillNotStart, inherited_environment
+from tests.support.waiting import wait_until
 
 ADAPTER = """
 import atexit, json, os, subprocess, sys, time
@@ -88,6 +90,48 @@ def test_killing_it_kills_what_it_started(starter):
 def test_a_module_that_cannot_be_imported_is_named(starter):
     with pytest.raises(AdapterWillNotStart, match="No module named 'libary'"):
         starter("libary")()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("raise SystemExit('no settings')", "no settings"),
+        ("import os; os._exit(1)", "imports the `preload` modules has ended"),
+        ("import threading; threading.Timer(600, print).start()", "start threads"),
+    ],
+)
+def test_a_module_that_cannot_be_preloaded_is_explained(starter, tmp_path, source, cause):
+    (tmp_path / "faulty.py").write_text(source)
+    with pytest.raises(AdapterWillNotStart, match=cause):
+        starter("faulty")()
+
+
+SUITE = """
+import os, sys
+from celery_conform.adapters.manifest import Manifest
+from celery_conform.adapters.preloading import ForkServer
+manifest = Manifest("m", "1", ("redis",), {}, (sys.executable, "adapter.py"), preload=("hangs",))
+server = ForkServer(manifest, os.environ)
+print(flush=True)
+input()
+"""
+
+
+def test_an_import_that_hangs_ends_with_a_killed_suite(tmp_path):
+    (tmp_path / "hangs.py").write_text("import time; time.sleep(600)")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SUITE], cwd=tmp_path, **pipes) as suite:
+        suite.stdout.readline()
+        children = psutil.Process(suite.pid).children()
+        suite.kill()
+    assert children
+    wait_until(lambda: not any(map(is_alive, children)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @pytest.mark.parametrize(
