@@ -17,16 +17,20 @@ class Producer(Driver):
             raise AssertionError(f"the task to be sent, but the library said: {reply['error']}")
         return str(reply["id"])
 
-    def try_to_submit(
+    def try_to_submit(self, *args: Any, **options: Any) -> Fields:
+        self.start_submitting(*args, **options)
+        return self.adapter.reply()
+
+    def start_submitting(
         self,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
         name: str = PROBE_TASK,
         **options: Any,
-    ) -> Fields:
+    ) -> None:
         given = {"args": args or None, "kwargs": kwargs}
         fields = {name: value for name, value in given.items() if value is not None}
-        return self.adapter.ask("send", task=name, options=options, **fields)
+        self.adapter.request("send", task=name, options=options, **fields)
 
     def send(self, *args: Any, **options: Any) -> Message:
         """Has the library send a task, and takes it from the queue."""

@@ -81,9 +81,9 @@ class CaseHarness:
         self.run.close_idle()
         return self.run.server(self.broker)
 
-    def proxy(self, namespace: Namespace, setting: str) -> Proxy:
+    def proxy(self, namespace: Namespace, setting: str, kind: type[Proxy] = Proxy) -> Proxy:
         """Puts a proxy before the server in that setting, for adapters that start afterwards."""
-        proxy = namespace.cleanup.enter_context(closing(Proxy(namespace.settings[setting])))
+        proxy = namespace.cleanup.enter_context(closing(kind(namespace.settings[setting])))
         namespace.settings[setting] = proxy.url
         namespace.proxies.append(proxy)
         return proxy

@@ -26,6 +26,11 @@ class Proxy:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
+    @property
+    def open_connections(self) -> int:
+        with self._lock:
+            return sum(client.fileno() >= 0 for client in self._sockets[::2])
+
     def cut(self) -> None:
         """Close every open connection, without changing how new ones are treated."""
         with self._lock:
