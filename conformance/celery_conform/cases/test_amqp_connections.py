@@ -55,6 +55,10 @@ def test_acknowledges_no_tag_of_a_lost_channel(harness):
     worker.wait_briefly()
     assert not network.unknown_tags, "no acknowledgement of a tag that its channel does not know"
     worker.kill()
-    returned = iter(lambda: worker.wire.take(worker.queue), None)
-    is_kept = task.id in [message.headers.get("id") for message in returned]
-    assert is_kept, "a running task to stay unacknowledged when one from the lost channel ends"
+
+    def is_back():
+        message = worker.wire.take(worker.queue)
+        return message and message.headers.get("id") == task.id
+
+    what = "a running task's message to be still unacknowledged, and so requeued by a kill"
+    worker.adapter.until(is_back, what, outlives_adapter=True)

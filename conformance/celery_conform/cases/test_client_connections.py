@@ -67,6 +67,9 @@ def test_leaves_nothing_open_for_each_send(harness):
     producer = harness.producer(namespace=namespace)
     for number in range(SENDS):
         producer.submit(number)
+    producer.adapter.until(
+        lambda: producer.wire.waiting(producer.queue) >= SENDS, f"{SENDS} messages in the queue"
+    )
 
     def count_open():
         if has_channels:
