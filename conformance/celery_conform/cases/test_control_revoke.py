@@ -1,6 +1,7 @@
 """Revoking and terminating tasks, by id and by stamp, and passing revokes on with `hello`."""
 
 import threading
+import time
 from contextlib import contextmanager
 
 from celery_conform.cases import checks_command, variants
@@ -11,7 +12,10 @@ from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import from_now, new_id, task_message
 
 PEER = "peer@example.com"
-FORMS_OF_REVOKED = {"array": lambda id: [id], "object": lambda id: {id: [835.06, id]}}
+# The monotonic clock of a machine that started a day after this one. With a fixed number, the
+# verdict on a worker that takes it for its own clock would depend on this machine's uptime.
+PEERS_CLOCK = time.monotonic() - 86400
+FORMS_OF_REVOKED = {"array": lambda id: [id], "object": lambda id: {id: [PEERS_CLOCK, id]}}
 
 
 def stamped(**stamps):
