@@ -3,6 +3,7 @@
 import json
 import signal
 
+import pytest
 import redis
 
 from tests.support.beats import SHORT_LOCK, entry, start_beat, wait_for_sent
@@ -20,6 +21,17 @@ DJANGO_SITE = """
         django.setup()
         app = Celery("site", broker={broker!r})
         app.conf.beat_schedule = {{"often": {{"task": "often", "schedule": 1}}}}
+
+        @signals.beat_init.connect
+        def change_the_schedule_within_the_first_tick(sender, **_):
+            from django_celery_beat.models import PeriodicTasks
+
+            def populate_heap():
+                del sender.scheduler.populate_heap
+                PeriodicTasks.update_changed()
+                sender.scheduler.populate_heap()
+
+            sender.scheduler.populate_heap = populate_heap
 
         @signals.after_task_publish.connect
         def drop_the_connection_before_the_run_is_saved(sender, **_):
@@ -52,12 +64,23 @@ def leader_and_standby(beats):
     return leader, standby
 
 
-def test_a_standby_takes_over_with_what_is_in_the_database(redis_url, database, project):
+@pytest.fixture
+def command(redis_url, database, project):
+    """It starts a beat of the Django site."""
     project.write(
         "site_", SHORT_LOCK + DJANGO_SITE.format(database=database.django, broker=redis_url)
     )
     assert project.run("python", project.write("entries", ENTRIES))[0] == 0
-    command = OURS, "-A", "site_", "beat", "-S", "django"
+    return OURS, "-A", "site_", "beat", "-S", "django"
+
+
+def test_a_change_to_the_schedule_within_a_tick_sends_nothing_twice(command, project):
+    beat = project.start(*command, "-l", "info")
+    beat.wait_for_log("Sending due task often", 2)
+    assert beat.log.count("Sending due task hourly") == 1
+
+
+def test_a_standby_takes_over_with_what_is_in_the_database(command, redis_url, project):
     leader, standby = leader_and_standby([project.start(*command, "-l", "info") for _ in range(2)])
     leader.wait_for_log("Database error while sync")
     # The first of these ticks saves the run of "hourly", and the second shows that it has ended.

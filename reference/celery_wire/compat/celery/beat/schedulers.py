@@ -50,6 +50,23 @@ def make_service(celery: Any, kind: Any, options: BeatOptions, is_read_only: boo
     return celery.Beat.Service(app=celery, schedule_filename=options.schedule_filename, **arguments)
 
 
+def keep_last_runs_current(scheduler: Any) -> None:
+    """django-celery-beat notes a run in its heap of due times, but not in its schedule's entry.
+
+    If the schedule changes within a tick, it builds the heap again from those entries, and would
+    send the task a second time.
+    """
+    reserve = scheduler.reserve
+
+    def reserve_and_note(entry: Any) -> Any:
+        following = reserve(entry)
+        if known := scheduler._schedule.get(following.name):
+            known.last_run_at = following.last_run_at
+        return following
+
+    scheduler.reserve = reserve_and_note
+
+
 def save(scheduler: Any) -> bool:
     """Have it write its last runs to its store, and return whether that has worked."""
     is_django = comes_from(type(scheduler), "django_celery_beat")

@@ -32,6 +32,8 @@ class Ticker:
         self.last_runs = (
             None if schedulers.has_own_store(kind) else LastRuns(service.app, scheduler)
         )
+        if schedulers.comes_from(kind, "django_celery_beat"):
+            schedulers.keep_last_runs_current(scheduler)
         signals.beat_init.send(sender=service)
         if is_embedded:
             signals.beat_embedded_init.send(sender=service)
