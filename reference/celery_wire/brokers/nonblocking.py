@@ -84,6 +84,10 @@ class Consumer(Protocol):
     def is_refused(self) -> bool:
         """Whether the broker is connected, but takes no acknowledgement for now."""
 
+    @property
+    def can_mark_ahead(self) -> bool:
+        """Whether the broker would still have a message that is marked and then never starts."""
+
     async def connect(self) -> None:
         """Connect, with no queue subscribed."""
 

@@ -215,13 +215,17 @@ def test_tasks_run_although_their_records_are_refused(
         vhost.set_policy(r"^celery-wire\.running", {"max-length": 0, "overflow": "reject-publish"})
     app = at_most_once_app(project, amqp_url, redis_url, CELERY)
     worker = our_worker(project, app)
-    results = send_records(project.app(amqp_url, redis_url), "short", 20)
+    client = project.app(amqp_url, redis_url)
+    results = send_records(client, "short", 20)
     wait_for_success(results)
     worker.wait_for_log(NO_RECORD)
+    # It stops in the middle of tasks that are quick enough for batches.
+    backlog = send_records(client, "backlog", 1000)
+    journal.wait_for("backlog", 100)
     app.control.shutdown()
     assert (worker.wait(), worker.log.count(NO_RECORD)) == (0, 1)
     assert started(journal, "short") == ids_of(results)
-    assert vhost.ready("celery") == 0
+    wait_until(lambda: vhost.ready("celery") == len(backlog) - len(journal.runs("backlog")))
     assert {n for n in vhost.names("exchanges") if n.startswith("celery-wire.")} <= SHARED_EXCHANGES
 
 
@@ -335,4 +339,5 @@ def test_a_clean_shutdown_leaves_nothing_of_the_worker(
         assert {
             n for n in vhost.names("exchanges") if n.startswith("celery-wire.")
         } <= SHARED_EXCHANGES
-        assert (vhost.ready("celery"), vhost.ready("celery-wire.cut-off.celery")) == (left, 0)
+        wait_until(lambda: vhost.ready("celery") == left)
+        assert vhost.ready("celery-wire.cut-off.celery") == 0

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from celery_wire.brokers.nonblocking import Parking, PrefetchLimit, ProcessMarker
@@ -17,7 +18,7 @@ from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
 from celery_wire.brokers.rabbitmq.parking import RabbitParking
 from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
 from celery_wire.brokers.rabbitmq.prefetch import RabbitPrefetch
-from celery_wire.brokers.rabbitmq.publications import requeued_copy
+from celery_wire.brokers.rabbitmq.publications import requeued_copy, restored_copy
 from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
 from celery_wire.brokers.rabbitmq.queue_names import QueueNames
 from celery_wire.brokers.rabbitmq.record_queues import grace_left, is_deleted
@@ -74,6 +75,11 @@ class RabbitConsumer:
     @property
     def round_trip(self) -> float:
         return self._connection.round_trip if self._connection else math.inf
+
+    @property
+    def can_mark_ahead(self) -> bool:
+        """A mark is an acknowledgement, so only its start record keeps the message."""
+        return self._records.are_kept and not self._declared.lacks_cut_off_queue
 
     async def connect(self) -> None:
         self._disconnect()
@@ -156,6 +162,7 @@ class RabbitConsumer:
                 requeued.append(held)
         if self._subscription:
             self._subscription.restore(requeued)
+        await self._restore_marked(deliveries)
         await self.park([Parking(each, 0, {"redelivered": True}) for each in deliveries])
 
     async def park(self, parkings: Sequence[Parking]) -> None:
@@ -314,6 +321,18 @@ class RabbitConsumer:
         return delivery in self._held and not (
             has_returned or delivery.queue in self._declared.without_requeue
         )
+
+    async def _restore_marked(self, deliveries: Sequence[Delivery]) -> None:
+        """This needs no new queue, as parking would. What a full queue nacks is left to that."""
+        copies = {
+            delivery: restored_copy(delivery.queue, original)
+            for delivery in deliveries
+            if (original := self._records.original_of(delivery))
+        }
+        for delivery, copy in copies.items():
+            with suppress(SendRefused):
+                if not await self._publisher.try_publish([copy]):
+                    self.ack(delivery)
 
     def _wait_in_worker(self, parking: Parking) -> None:
         if (held := self._release(parking.delivery)) and self._subscription:

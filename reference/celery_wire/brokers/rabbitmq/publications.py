@@ -90,6 +90,12 @@ def parked_copy(place: ParkingQueue, original: Incoming) -> Publication:
     return Publication.into(place.name, place.arguments, copy)
 
 
+def restored_copy(queue: str, original: Incoming) -> Publication:
+    """For a task that was acknowledged and has not started."""
+    copy = Outgoing.of(original.body, copied_properties(original, {"redelivered": True}))
+    return Publication.into_existing(queue, copy)
+
+
 def requeued_copy(queue: str, original: Incoming) -> Publication:
     """For a temporary queue, which may have ended meanwhile."""
     copy = Outgoing.of(original.body, copied_properties(original, {}))

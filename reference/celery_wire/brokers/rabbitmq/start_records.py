@@ -79,7 +79,13 @@ class StartRecords:
         self._background = Background()
         self._has_tried = asyncio.Event()
         self._has_warned = False
+        self._was_refused = False
         self._ack_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def are_kept(self) -> bool:
+        """Whether RabbitMQ takes records, as far as its latest answers show."""
+        return bool(self._subscription) and not (self._was_refused or self._publisher.is_blocked)
 
     def start(self) -> None:
         if not self._background:
@@ -171,7 +177,9 @@ class StartRecords:
         error = sent.exception()
         if isinstance(error, BrokerUnavailable):
             record.send_at = 0.0
-        elif error or sent.result().nacked or sent.result().unrouted:
+            return
+        self._was_refused = bool(error or sent.result().nacked or sent.result().unrouted)
+        if self._was_refused:
             self.warn_once(error or "RabbitMQ refused the record")
 
     def _on_copy(self, copy: Held) -> None:

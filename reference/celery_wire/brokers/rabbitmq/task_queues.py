@@ -29,6 +29,11 @@ class TaskQueues:
         self.refused: set[str] = set()
         self._address = address
 
+    @property
+    def lacks_cut_off_queue(self) -> bool:
+        """Whether a lasting queue has none, so that its tasks' start records would be dropped."""
+        return not self.refused <= {cut_off_queue(name).name for name in self.temporary}
+
     async def declare(self, connection: AsyncConnection, queues: Sequence[Queue]) -> str | None:
         """Returns why the cut-off queues are refused, if they are. Tasks run without those."""
         # The cut-off queue of a quorum queue is one too. A classic one would be lost with its node.

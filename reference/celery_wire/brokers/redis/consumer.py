@@ -67,6 +67,7 @@ class RedisConsumer:
     """The Consumer interface on Redis."""
 
     mark_needs_round_trip = True
+    can_mark_ahead = True
 
     def __init__(
         self,

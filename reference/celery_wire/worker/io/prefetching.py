@@ -55,7 +55,9 @@ class Prefetching:
     def marking(self) -> Marking:
         if self._consumer.process_marker:
             return Marking.BY_PROCESS
-        return Marking.NEVER if self._consumer.mark_needs_round_trip else Marking.BEFOREHAND
+        if self._consumer.mark_needs_round_trip or not self._consumer.can_mark_ahead:
+            return Marking.NEVER
+        return Marking.BEFOREHAND
 
     @property
     def mark_ahead(self) -> int:
