@@ -72,7 +72,7 @@ class Annotations:
         converters = {}
         for name, parameter in self._signature.parameters.items():
             kind = self._evaluated(parameter.annotation, name if self._validates else None)
-            if kind is not Any and (self._validates or any(map(is_model, _parts(kind)))):
+            if kind is not Any and (self._validates or any(map(_is_rebuilt, _parts(kind)))):
                 if parameter.kind is parameter.VAR_POSITIONAL:
                     kind = GenericAlias(tuple, (kind, ...))
                 elif parameter.kind is parameter.VAR_KEYWORD:
@@ -88,7 +88,7 @@ class Annotations:
     def _result_converter(self) -> Convert | None:
         kind = self._evaluated(self._signature.return_annotation, None)
         with suppress(TypeError):
-            return _converter(kind) if any(map(is_model, _parts(kind))) else None
+            return _converter(kind) if any(map(_is_rebuilt, _parts(kind))) else None
         return None
 
     def _evaluated(self, annotation: Any, needed_for: str | None) -> Any:
@@ -106,6 +106,14 @@ class Annotations:
             if needed_for:
                 raise ConfigurationError(f"{needed_for} cannot be validated: {error}") from None
             return Any
+
+
+def _is_rebuilt(kind: Any) -> bool:
+    return is_model(kind) or _is_named_tuple(kind)
+
+
+def _is_named_tuple(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
 def _parts(kind: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:

@@ -13,6 +13,11 @@ from celery_wire.errors import EncodeError, RemoteError, SharedError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.text import brief, shorten, shorten_middle
+from celery_wire.protocol.validation_errors import (
+    is_validation_error,
+    rebuild_validation_error,
+    validation_attributes,
+)
 
 T = TypeVar("T")
 
@@ -67,6 +72,8 @@ def _attributes(error: BaseException, serializer: str) -> dict[str, Any]:
     if isinstance(error, ExceptionGroup):
         attributes["message"] = error.message
         attributes["exceptions"] = [write_exception(each, serializer) for each in error.exceptions]
+    if is_validation_error(type(error)):
+        attributes |= validation_attributes(error)
     return {name: value for name, value in attributes.items() if not name.startswith("__")}
 
 
@@ -116,6 +123,8 @@ def read_exception(record: Any) -> Exception:
     args = message if isinstance(message, list) else [] if message is None else [message]
     if kind := _imported_class(module or "builtins", name):
         with suppress(Exception):  # Its constructor may take something other than its `args`.
+            if is_validation_error(kind):
+                return rebuild_validation_error(kind, args, record.get(_ATTRIBUTES))
             if isinstance(attributes := record.get(_ATTRIBUTES), dict):
                 return _restored(kind, args, attributes)
             return kind(*args)

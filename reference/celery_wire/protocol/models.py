@@ -5,14 +5,16 @@ import enum
 import json
 import re
 from collections import Counter, deque
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from celery_wire.protocol.text import brief
 
-# What Pydantic writes in place of a SecretStr.
+# What Pydantic writes in place of a SecretStr or a SecretBytes. Any other secret becomes its str.
 _MASK = "**********"
+_SCALARS = {str, int, float, bool, type(None)}
 # In a dict's repr, the end of a key that Pydantic may have made from a number, a boolean or None.
 _CONVERTED_KEY = re.compile(r"(?:\d|true|false|None)': ")
 
@@ -43,11 +45,10 @@ def _of_pydantic(model: Any) -> Any:
     """By the fields' names, since an alias for writing need not be one for reading."""
     serializer = model.__pydantic_serializer__
     data = serializer.to_python(model, mode="json", by_alias=False, round_trip=True)
-    text = repr(data)
-    if _CONVERTED_KEY.search(text):
+    if _CONVERTED_KEY.search(repr(data)):
         refuse_equal_keys(serializer.to_json(model, by_alias=False, round_trip=True))
-    if _MASK in text and _has_secret(serializer.to_python(model, round_trip=True)):
-        raise TypeError(f"{type(model).__name__} has a secret, which would arrive as {_MASK}")
+    if _has_mask(model, data):
+        raise TypeError(f"{type(model).__name__} has a secret, and only its mask would arrive")
     return data
 
 
@@ -62,9 +63,33 @@ def _refuse_equal_keys(pairs: list[tuple[str, Any]]) -> None:
         raise ValueError(f"two keys of one dict both become {brief(key, 80)}")
 
 
-def _has_secret(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(_has_secret, value.items()))
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return any(map(_has_secret, value))
-    return hasattr(value, "get_secret_value")
+def _has_mask(model: Any, data: Any) -> bool:
+    """A model can have a secret and no mask: the field's serializer may reveal it."""
+    secrets = [each for each in _contents(model) if hasattr(each, "get_secret_value")]
+    masks = {str(each) for each in secrets if each.get_secret_value() != ""}
+    return bool(masks) and any(
+        each == _MASK or each in masks for each in _contents(data) if isinstance(each, str)
+    )
+
+
+def _contents(outer: Any) -> Iterator[Any]:
+    """All that a model or a container holds, at any depth."""
+    # A field that Pydantic leaves out can refer back to its model.
+    waiting, seen = [outer], set()
+    while waiting:
+        value = waiting.pop()
+        if type(value) in _SCALARS:
+            yield value
+        elif id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            if isinstance(value, dict):
+                waiting += [*value, *value.values()]
+            elif isinstance(value, list | tuple | set | frozenset | deque):
+                waiting += value
+            elif dataclasses.is_dataclass(type(value)):
+                waiting += [getattr(value, each.name, None) for each in dataclasses.fields(value)]
+            elif is_pydantic_model(type(value)):
+                waiting += [
+                    getattr(value, name, None) for name in ("__dict__", "__pydantic_extra__")
+                ]

@@ -5,7 +5,7 @@ import json
 from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NewType, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, NewType, TypedDict
 
 import msgspec
 import pydantic
@@ -49,6 +49,11 @@ class Basket(TypedDict):
     line: Line
 
 
+class Shipment(NamedTuple):
+    order: Order
+    count: int
+
+
 class Invoice(pydantic.BaseModel, extra="forbid"):
     cents: int = pydantic.Field(0, serialization_alias="amount")
     key: pydantic.SecretStr | None = None
@@ -70,6 +75,7 @@ class Invoice(pydantic.BaseModel, extra="forbid"):
         (dict[str, list[Line]] | None, {"a": [LINE]}, {"a": [PLAIN_LINE]}),
         (LineId, LINE, PLAIN_LINE),
         (Basket, {"line": LINE}, {"line": PLAIN_LINE}),
+        (Shipment, Shipment(ORDER, 2), [PLAIN_ORDER, 2]),
         (Invoice, Invoice(cents=5), {"cents": 5, "key": None}),
         (Line | dict, PLAIN_LINE, PLAIN_LINE),
         ("list[Order]", [ORDER], [PLAIN_ORDER]),
@@ -143,13 +149,45 @@ def test_a_secret_is_not_sent_as_its_mask():
         encoding.dumps([Invoice(key="made-up")])
 
 
+class Salary(pydantic.Secret[int]):
+    def _display(self):
+        return "$?"
+
+
+@dataclass
+class Contract:
+    salary: Salary
+
+
 @pytest.mark.parametrize(
     ("kind", "value"),
-    [(deque[pydantic.SecretStr], ["made-up"]), (dict[pydantic.SecretStr, int], {"made-up": 1})],
+    [
+        (deque[pydantic.SecretStr], ["made-up"]),
+        (dict[pydantic.SecretStr, int], {"made-up": 1}),
+        (pydantic.SecretBytes, b"made-up"),
+        (Any, [pydantic.SecretStr("made-up")]),
+        (Salary, 5),
+        (list[Contract], [{"salary": 5}]),
+    ],
 )
-def test_a_secret_is_found_in_any_container(kind, value):
+def test_a_secret_is_found_in_any_container_and_under_any_mask(kind, value):
     with pytest.raises(EncodeError, match="has a secret"):
         encoding.dumps(pydantic.RootModel[kind](value))
+
+
+def test_a_secret_that_is_revealed_empty_or_left_out_is_no_error():
+    class Login(pydantic.BaseModel):
+        revealed: pydantic.SecretStr
+        empty: pydantic.SecretStr
+        left_out: Any = pydantic.Field(exclude=True)
+
+        @pydantic.field_serializer("revealed", when_used="json")
+        def reveal(self, secret):
+            return secret.get_secret_value()
+
+    login = Login(revealed="made-up", empty="", left_out=[Salary(5)])
+    login.left_out.append(login)
+    assert json.loads(encoding.dumps(login)) == {"revealed": "made-up", "empty": ""}
 
 
 @pytest.mark.parametrize(("key", "text"), [(1, "1"), (True, "true"), (None, "None")])

@@ -1,3 +1,4 @@
+import json
 import sys
 import types
 from pathlib import Path
@@ -66,11 +67,24 @@ def test_a_group_comes_back_with_its_members():
     assert repr(read_exception(write_exception(error))) == repr(error)
 
 
-def test_a_compiled_class_that_cannot_be_rebuilt_keeps_its_message():
+@pytest.fixture
+def invalid():
     with pytest.raises(pydantic.ValidationError) as raised:
-        pydantic.TypeAdapter(int).validate_python("a")
-    back = read_exception(write_exception(raised.value))
-    assert (back.exc_type, back.args) == ("ValidationError", (str(raised.value),))
+        pydantic.TypeAdapter(dict[str, list[int]]).validate_python({"{a}": [1, "b"], "c": 2})
+    return raised.value
+
+
+def test_a_validation_error_comes_back_with_its_errors(invalid):
+    back = read_exception(json.loads(json.dumps(write_exception(invalid))))
+    fields = {"include_url": False, "include_input": False}
+    assert (type(back), back.title) == (pydantic.ValidationError, invalid.title)
+    assert back.errors(**fields) == invalid.errors(**fields)
+
+
+def test_a_validation_error_without_its_attributes_keeps_its_class_and_message(invalid):
+    back = read_exception(write_exception(invalid) | {"exc_attributes": {}})
+    assert type(back) is pydantic.ValidationError
+    assert [each["msg"] for each in back.errors()] == [str(invalid)]
 
 
 def test_our_errors_go_by_celerys_names():
