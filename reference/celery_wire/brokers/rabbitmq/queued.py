@@ -1,7 +1,7 @@
 """Dropping some of a queue's messages on RabbitMQ, which shows a message only by delivering it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import amqp
@@ -22,6 +22,9 @@ _PAGE = 500
 # If nothing arrives for this many seconds, the rest may have gone to other consumers.
 _QUIET = 1.0
 
+# A page of messages, each with what is to become of it.
+_Decided = list[tuple[Any, Decision]]
+
 
 def review(
     address: Address, publisher: Publisher, name: str, queue: str, decide: DecideQueued
@@ -34,40 +37,52 @@ def review(
     """
     if not (count := publisher.on_channel(lambda c: topology.count_messages(c, name))):
         return 0
-    changed, has_stopped = 0, False
     with address.reachable():
         connection = address.connect()
         try:
             keeps_by_copy = name == queue and not _is_classic(connection, name)
-            postponed: list[tuple[list[Publication], list[Any]]] = []
-            has_priorities = False
-            for page in _pages(connection, name, count):
-                copies, settled = [], []
-                for message in page:
-                    try:
-                        decision = decide(Delivery(from_amqp(message), queue))
-                    except StopReview:
-                        decision, has_stopped = Decision.KEEP, True
-                    changed += decision is not Decision.KEEP
-                    if decision is Decision.REPLAY:
-                        copies.append(_copy(queue, message, due_now_headers()))
-                    elif decision is Decision.KEEP and keeps_by_copy:
-                        copies.append(_copy(queue, message, {}))
-                    elif decision is Decision.KEEP:
-                        continue
-                    settled.append(message)
-                has_priorities |= any(message.properties.get("priority") for message in page)
-                # With priorities, a copy could be delivered before messages that we have not seen.
-                if keeps_by_copy and has_priorities and copies:
-                    postponed.append((copies, settled))
-                else:
-                    _settle(publisher, copies, settled)
-                if has_stopped:
-                    break
-            for copies, settled in postponed:
-                _settle(publisher, copies, settled)
+            pages = _decided(_pages(connection, name, count), queue, decide)
+            return _apply(publisher, pages, queue, keeps_by_copy)
         finally:
             connection.shut()
+
+
+def _decided(pages: Iterable[list[Any]], queue: str, decide: DecideQueued) -> Iterator[_Decided]:
+    """Ends with the page on which `decide` raises StopReview."""
+    for page in pages:
+        decided, has_stopped = [], False
+        for message in page:
+            try:
+                decided.append((message, decide(Delivery(from_amqp(message), queue))))
+            except StopReview:
+                decided.append((message, Decision.KEEP))
+                has_stopped = True
+        yield decided
+        if has_stopped:
+            return
+
+
+def _apply(publisher: Publisher, pages: Iterable[_Decided], queue: str, keeps_by_copy: bool) -> int:
+    """Returns how many messages were not kept."""
+    changed, has_priorities = 0, False
+    postponed: list[tuple[list[Publication], list[Any]]] = []
+    for page in pages:
+        changed += sum(decision is not Decision.KEEP for _, decision in page)
+        has_priorities |= any(message.properties.get("priority") for message, _ in page)
+        leaving = [each for each in page if keeps_by_copy or each[1] is not Decision.KEEP]
+        copies = [
+            _copy(queue, message, due_now_headers() if decision is Decision.REPLAY else {})
+            for message, decision in leaving
+            if decision in (Decision.REPLAY, Decision.KEEP)
+        ]
+        settled = [message for message, _ in leaving]
+        # With priorities, a copy could be delivered before messages that we have not seen.
+        if keeps_by_copy and has_priorities and copies:
+            postponed.append((copies, settled))
+        else:
+            _settle(publisher, copies, settled)
+    for copies, settled in postponed:
+        _settle(publisher, copies, settled)
     return changed
 
 
