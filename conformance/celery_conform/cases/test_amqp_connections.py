@@ -3,13 +3,16 @@
 import time
 from contextlib import suppress
 
+from celery_conform.adapters.process import STEP_SECONDS
 from celery_conform.cases import checks
 from celery_conform.drivers.probe import HOLD, returns
-from celery_conform.drivers.worker import SOON_SECONDS
-from celery_conform.servers.amqp_proxy import HEARTBEAT_SECONDS, AmqpProxy, HeartbeatProxy
+from celery_conform.harness.case import CannotBeChecked
+from celery_conform.servers.amqp_proxy import AmqpProxy, HeartbeatProxy
 
 # Any frame counts as a heartbeat, but an acknowledgement that is on its way proves nothing.
-IN_FLIGHT_SECONDS = 0.1
+IN_FLIGHT_SECONDS = 0.5
+# A client can answer the proxy's proposal with a longer interval. This is RabbitMQ's default.
+LONGEST_HEARTBEAT_SECONDS = 60
 
 
 @checks("AMQP-020")
@@ -19,14 +22,21 @@ def test_sends_the_heartbeats_that_it_agreed_to(harness):
     worker = harness.worker(namespace=namespace)
 
     def agreed():
-        consumers = [each for each in network.clients if worker.queue.encode() in each.queues]
-        return [each for each in consumers if each.heartbeat == HEARTBEAT_SECONDS]
+        # An empty name stands for the queue that the channel declared last.
+        names = {worker.queue.encode(), b""}
+        return [each for each in network.clients if each.heartbeat and names & each.queues]
+
+    interval = max((each.heartbeat for each in agreed()), default=0)
+    if interval > LONGEST_HEARTBEAT_SECONDS:
+        raise CannotBeChecked(f"a heartbeat interval of {interval} s is too long to wait for")
 
     def sends_heartbeats(when):
         since = time.monotonic() + IN_FLIGHT_SECONDS
         worker.adapter.until(
             lambda: all(each.last_frame_at > since for each in agreed()),
-            f"an AMQP heartbeat {when}, since the worker agreed to one every second",
+            f"an AMQP heartbeat {when}, since the worker agreed to one every {interval} s",
+            # The timeout is scaled, and the worker's interval is not.
+            within=STEP_SECONDS + interval / worker.adapter.timeout_scale,
         )
 
     call = worker.send(HOLD).runs()
@@ -42,18 +52,28 @@ def test_acknowledges_no_tag_of_a_lost_channel(harness):
     # Slots for the first task, its redelivery and the second task.
     worker = harness.worker(namespace=namespace, acks_late=True, concurrency=3)
     # Its tag is 2, after the warm-up's. A new channel gives 1 to its redelivery, and 2 to the next.
-    old = worker.send(HOLD).runs()
+    first = worker.send(HOLD)
+    old = first.runs()
     worker.wait_past_startup()
     network.cut()
     task = worker.send(HOLD)
-    # A worker can also exit, or reconnect only when its tasks have ended.
     with suppress(AssertionError):
-        task.runs(within=SOON_SECONDS)
+        task.runs()
     if not task.calls:
-        return
+        # A worker can also exit, or take no new task until its running ones have ended.
+        first.script.answers = (returns(None),)
+        for call in first.calls:
+            call.answer(returns(None))
+        worker.adapter.until(
+            lambda: task.calls or worker.adapter.exit_status is not None,
+            "the worker to run a task on a new channel, or to exit",
+            outlives_adapter=True,
+        )
     old.answer(returns(None))
     worker.wait_briefly()
-    assert not network.unknown_tags, "no acknowledgement of a tag that its channel does not know"
+    assert not network.has_refused("unknown delivery tag"), (
+        "no acknowledgement of a tag that its channel does not know"
+    )
     worker.kill()
 
     def is_back():

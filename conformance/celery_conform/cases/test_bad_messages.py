@@ -37,6 +37,13 @@ def half_compressed(label):
     return corrupt
 
 
+def break_utf_8(message):
+    """Keeps the token, so that the suite sees a worker that replaces the byte and runs the task."""
+    args, kwargs, embed = message.payload
+    message.encode([[*args, "é"], kwargs, embed])
+    message.body = message.body.replace("é".encode(), b"\xff")
+
+
 def no_task(payload):
     return attributes(headers={}, body=json.dumps(payload).encode())
 
@@ -47,7 +54,7 @@ def nested(depth):
 
 UNDECODABLE = {
     "broken-json": attributes(body=b'[["unfinished'),
-    "broken-utf-8": attributes(body=b'[["\xff"], {}, {}]'),
+    "broken-utf-8": break_utf_8,
     "broken-compression": half_compressed(ZLIB),
     "unknown-compression": half_compressed("application/x-unheard-of"),
     "unknown-content-type": attributes(content_type="application/x-unheard-of"),

@@ -119,7 +119,8 @@ def test_ends_a_wait_whose_result_came_while_it_was_disconnected(harness):
     network.restore()
     network.cut()
     answer = answer_unless_exited(reader.adapter)
-    assert answer != {"timeout": True}, "the wait to end with the result or an error"
+    is_error = answer is None or answer.keys() & {"exception", "error"}
+    assert is_error or answer == {"value": 5}, f"the stored value 5 or an error, not {answer}"
 
 
 @checks("RESULT-044")

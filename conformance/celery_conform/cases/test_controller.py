@@ -160,6 +160,9 @@ def test_has_a_reply_queue_of_its_own(harness):
 def test_leaves_the_binding_of_another_controller(controller):
     controller.wire.expect_replies(REPLIES, key := new_id())
     ping_one(controller)
+    # A library can remove its binding as late as when it ends.
+    controller.adapter.close_input()
+    controller.adapter.until(lambda: controller.adapter.exit_status is not None, "it to exit")
     assert controller.wire.is_bound(REPLIES, key), "the other controller's binding to remain"
 
 

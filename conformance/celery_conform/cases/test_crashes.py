@@ -72,7 +72,7 @@ def test_loses_nothing_when_every_process_gets_sigterm(harness):
     )
     call.answer(returns(None))
     worker.exits()
-    returned = {each.headers["id"] for each in iter(lambda: worker.wire.take(worker.queue), None)}
+    returned = {each.headers["id"] for each in worker.take_returned(worker.queue, awaited=waiting)}
     assert returned >= {task.id for task in waiting}
     assert running.id in returned or running.result()["status"] == "SUCCESS"
 

@@ -60,7 +60,7 @@ def assert_left_once(tasks, messages):
 
 def assert_survive_a_stop(worker, tasks, queue, stop=None):
     unstarted = stop_while_waiting(worker, tasks, queue, stop)
-    assert_left_once(unstarted, iter(lambda: worker.wire.take(queue), None))
+    assert_left_once(unstarted, worker.take_returned(queue, awaited=unstarted))
 
 
 @checks("TASK-011")

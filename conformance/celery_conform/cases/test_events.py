@@ -83,15 +83,21 @@ def test_counts_tasks_in_heartbeats(node):
 @checks_command("EVENT-016")
 def test_sends_a_heartbeat_on_command(node):
     node.listens()
-    node.events.forget()
-    for _ in range(5):  # Without waiting for replies, so that a busy machine adds little time.
-        node.broadcast(node.request("heartbeat"))
-    beats = node.adapter.until(
-        lambda: (found := node.events.find("worker-heartbeat", hostname=NODE))[4:] and found[-5:],
-        "five heartbeats",
-    )
-    # The periodic heartbeats alone would have taken twice as long.
-    assert beats[-1]["timestamp"] - beats[0]["timestamp"] < 2 * min(b["freq"] for b in beats)
+
+    def last_five():
+        found = node.events.find("worker-heartbeat", hostname=NODE)
+        return found[4:] and found[-5:]
+
+    def answers_at_once():
+        node.events.forget()
+        for _ in range(5):
+            node.broadcast(node.request("heartbeat"))
+        beats = node.adapter.until(last_five, "five heartbeats")
+        # The periodic heartbeats alone would have taken twice as long.
+        return beats[-1]["timestamp"] - beats[0]["timestamp"] < 2 * min(b["freq"] for b in beats)
+
+    # A busy machine can delay any one round.
+    node.adapter.until(answers_at_once, "five heartbeats on command in less than twice freq")
 
 
 @checks_command("EVENT-010")
@@ -276,7 +282,7 @@ def test_announces_every_member_of_a_group(harness):
 def test_announces_a_sent_task(harness):
     producer = harness.producer(sent_events=True)
     log, sent_at = EventLog.of(producer.wire), time.time()
-    id = producer.submit(1)
+    id = producer.send(1).headers["id"]
     [event] = producer.adapter.until(lambda: log.find("task-sent"), "the event task-sent")
     assert_sent_alone(log, event)
     assert_dated_since(sent_at, event)

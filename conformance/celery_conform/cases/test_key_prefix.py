@@ -6,6 +6,7 @@ The suite's own connection uses only prefixed names, so it misses whatever lacks
 from celery_conform.cases import checks, checks_command
 from celery_conform.cases.samples import ROUTED_QUEUES
 from celery_conform.cases.test_controller import ping_one
+from celery_conform.cases.test_worker_brokers import assert_binds
 from celery_conform.drivers.broadcasts import EventLog
 from celery_conform.drivers.probe import retries, returns
 from celery_conform.wire.messages import new_id
@@ -58,8 +59,8 @@ def test_reads_a_priority_list(harness):
 
 @checks("REDIS-020", needs=["routing"])
 def test_writes_its_bindings(harness):
-    wire = harness.worker(key_prefix=PREFIX, queues=ROUTED_QUEUES).wire
-    assert ["report", "", "reports"] in wire.bindings("office"), "bare names in a prefixed set"
+    worker = harness.worker(key_prefix=PREFIX, queues=ROUTED_QUEUES)
+    assert_binds(worker, "office", ["report", "", "reports"])
 
 
 @checks("REDIS-019", needs=["routing"])

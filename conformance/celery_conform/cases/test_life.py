@@ -104,7 +104,9 @@ def test_discards_a_task_that_expires_behind_another(worker):
 
 @checks("LIFE-018", needs=["eta"])
 def test_discards_a_task_that_expires_before_its_eta(worker):
-    task = worker.send(eta=from_now(0.8).isoformat(), expires=from_now(0.5).isoformat())
+    expires = from_now(0.5)
+    eta = expires + timedelta(seconds=0.3)
+    task = worker.send(eta=eta.isoformat(), expires=expires.isoformat())
     worker.send(eta=from_now(0.9).isoformat(), expires=from_now(3600).isoformat()).runs()
     task.never_runs()
 
@@ -150,20 +152,22 @@ def test_tells_a_task_of_a_soft_limit_that_stands_alone(worker):
 
 
 def wait_until_ended(worker, task, limit):
-    """On a slow machine the limit can pass before the task has reported."""
+    """Gives the time of its end. On a slow machine the limit can pass before it has reported."""
     worker.catch_up()
     worker.adapter.until(
         lambda: all(call.hung_up for call in task.calls) and (task.calls or from_now(0) > limit),
         "the task to be ended",
     )
+    # The next task can start much later, since the worker may have a process to replace.
+    return max((call.hung_up_at for call in task.calls if call.hung_up), default=from_now(0))
 
 
 @checks("LIFE-028")
 def test_ends_a_task_at_its_hard_limit(worker):
     limit = from_now(0.9)
     task = worker.send(HOLD, timelimit=[1, None])
-    wait_until_ended(worker, task, limit)
-    assert from_now(0) > limit, "the task to run until its limit"
+    ended_at = wait_until_ended(worker, task, limit)
+    assert ended_at > limit, "the task to run until its limit"
 
 
 @checks("LIFE-028")
@@ -230,8 +234,11 @@ def test_shuts_down_warmly_on_sigterm(worker):
     assert not running.hung_up
     running.answer(returns(None))
     worker.exits()
-    returned = {message.headers["id"] for message in iter(lambda: worker.wire.take("celery"), None)}
-    assert returned >= {task.id for task in waiting if not task.calls}
+    unstarted = [task for task in waiting if not task.calls]
+    returned = {
+        each.headers["id"] for each in worker.take_returned(worker.queue, awaited=unstarted)
+    }
+    assert returned >= {task.id for task in unstarted}
 
 
 @checks("LIFE-014")

@@ -70,7 +70,9 @@ def test_keeps_the_numbers_of_other_members(storing_flow):
 @checks("ENC-025", needs=["results"])
 def test_stops_waiting_at_a_float_that_is_not_finite(any_reader):
     outcome = any_reader.outcome("SUCCESS", NOT_FINITE)
-    assert "timeout" not in outcome, "a value or an error, and not a wait until the timeout"
+    # An adapter can have no way to write these floats, so the value is not compared.
+    is_given = outcome.get("value") is not None or outcome.keys() & {"exception", "error"}
+    assert is_given, f"the value or an error, not {outcome}"
 
 
 @checks("ENC-026", needs=["results"])

@@ -200,8 +200,8 @@ def test_sends_a_delay_as_eta(producer):
 def test_refuses_an_eta_without_a_zone(harness):
     producer = harness.producer(namespace=harness.namespace())
     assert "error" in producer.try_to_submit(eta="2035-01-02T03:04:05")
-    twin = producer.submit(eta="2035-01-02T03:04:05+00:00")
-    assert producer.take().headers["id"] == twin
+    twin = producer.send("twin", eta="2035-01-02T03:04:05+00:00")
+    assert twin.arguments[0] == ["twin"], "nothing to be sent for the refused task"
 
 
 @checks("LIFE-016")

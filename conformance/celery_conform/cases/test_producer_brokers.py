@@ -10,6 +10,7 @@ from celery_conform.cases.samples import (
     ROUTED_QUEUES,
     wrong_key_types,
 )
+from celery_conform.servers.amqp_proxy import AmqpProxy
 from celery_conform.spec.schemas import assert_valid
 from celery_conform.wire.messages import from_now, read_time
 from celery_conform.wire.redis_keys import priority_list
@@ -72,12 +73,17 @@ def test_writes_expiration_as_the_milliseconds_left(producer):
 
 
 @checks("AMQP-014")
-def test_writes_no_negative_expiration(producer):
+def test_writes_no_negative_expiration(harness):
+    namespace = harness.namespace()
+    network = harness.proxy(namespace, "broker_url", AmqpProxy)
+    producer = harness.producer(namespace=namespace)
     # The library may refuse this task. If it sends a negative number, RabbitMQ closes the channel.
     producer.try_to_submit("expired", expires=from_now(-60).isoformat())
     producer.submit("marker")
     while b"marker" not in producer.take().body:
         pass
+    # A library that opens a new channel has sent the marker all the same.
+    assert not network.has_refused("invalid expiration"), "no expiration that RabbitMQ refuses"
 
 
 @checks("AMQP-015")
@@ -196,34 +202,41 @@ def assert_leads_to(producer, message, name):
 @checks("ROUTE-003")
 def test_routes_through_a_direct_exchange(harness):
     bindings = {"first": "invoice", "second": "invoice", "other": "invoice.copy"}
-    assert queues_reached(harness, "office", "direct", bindings, "invoice") == ["first", "second"]
+    assert_reaches(harness, "office", "direct", bindings, "invoice", ["first", "second"])
 
 
 @checks("ROUTE-004")
 def test_routes_through_a_topic_exchange(harness):
     bindings = {"star": "bond.*.us", "hash": "bond.#", "short": "bond.*", "other": "bond.*.eu"}
-    assert queues_reached(harness, "market", "topic", bindings, "bond.gov.us") == ["star", "hash"]
+    assert_reaches(harness, "market", "topic", bindings, "bond.gov.us", ["star", "hash"])
 
 
 @checks("ROUTE-004")
 def test_matches_the_whole_routing_key(harness):
     bindings = {"exact": "fund.a+b.us", "end": "a+b.us", "start": "fund.a+b", "dot": "fund.a.b.us"}
-    assert queues_reached(harness, "market", "topic", bindings, "fund.a+b.us") == ["exact"]
+    assert_reaches(harness, "market", "topic", bindings, "fund.a+b.us", ["exact"])
 
 
 @checks("ROUTE-003")
 def test_finds_a_queue_that_is_bound_later(harness):
-    assert queues_reached(harness, "office", "direct", {"early": "memo"}, "memo") == ["early"]
-    assert queues_reached(harness, "office", "direct", {"late": "memo"}, "memo") == ["late"]
+    assert_reaches(harness, "office", "direct", {"early": "memo"}, "memo", ["early"])
+    assert_reaches(harness, "office", "direct", {"late": "memo"}, "memo", ["late"])
 
 
-def queues_reached(harness, exchange, type, bindings, routing_key):
+def assert_reaches(harness, exchange, type, bindings, routing_key, wanted):
     producer = harness.producer(queues=ROUTED_QUEUES)
     for queue, key in bindings.items():
         producer.wire.bind(f"{exchange}-{queue}", exchange, key, type)
     producer.submit(exchange=exchange, routing_key=routing_key)
-    producer.send()  # Once this has arrived, so has every copy of the other.
-    return [queue for queue in bindings if producer.wire.waiting(f"{exchange}-{queue}")]
+    producer.send()  # Once this has arrived, every copy of the other has been routed.
+
+    def reached():
+        return [queue for queue in bindings if producer.wire.waiting(f"{exchange}-{queue}")]
+
+    # Each of RabbitMQ's queues takes in its copy in its own time.
+    producer.adapter.until(lambda: set(reached()) >= set(wanted), f"a copy in each of {wanted}")
+    found = reached()
+    assert found == wanted, f"a copy only in the queues {wanted}"
 
 
 @checks("ROUTE-008")

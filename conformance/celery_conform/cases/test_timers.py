@@ -84,6 +84,5 @@ def test_counts_a_limit_in_seconds_from_the_start(worker):
     if not task.calls:  # A library with no limit on concurrency has started it at once.
         start = from_now(0)
     ahead.answer(returns(None))
-    wait_until_ended(worker, task, start + timedelta(seconds=1.5))
-    lasted = from_now(0) - start
+    lasted = wait_until_ended(worker, task, start + timedelta(seconds=1.5)) - start
     assert lasted >= timedelta(seconds=1.5) - SLACK, f"1.5 s for the task to run, not {lasted}"

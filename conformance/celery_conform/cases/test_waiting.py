@@ -6,7 +6,6 @@ import time
 from celery_conform.cases import checks, checks_command
 from celery_conform.drivers.base import OTHER_TASK
 from celery_conform.drivers.probe import HOLD, returns
-from celery_conform.drivers.worker import SOON_SECONDS
 from celery_conform.wire.messages import from_now
 
 TIMEOUT_SECONDS = 3
@@ -58,7 +57,7 @@ def test_is_not_burdened_by_future_tasks(harness):
     eta = from_now(WEEK).isoformat()
     before = worker.adapter.memory()
     future = [worker.send(eta=eta) for _ in range(100)]
-    worker.send().runs(within=SOON_SECONDS)
+    worker.catch_up()
     # A few large tasks stand for the very many small ones that would take minutes to send.
     for _ in range(20):
         future += [worker.send(eta=eta, args=["x" * (MIB // 8)]) for _ in range(10)]
@@ -72,13 +71,17 @@ def test_is_not_burdened_by_future_tasks(harness):
 def test_starts_overdue_tasks_in_the_order_of_their_etas(harness):
     worker = harness.worker(namespace=harness.namespace())
     worker.send().runs()
-    etas = [from_now(5 + n) for n in range(3)]  # The worker must receive them all early.
-    # Each ETA has more tasks than a worker is likely to prefetch.
-    sent = {n: [worker.send(eta=etas[n].isoformat()) for _ in range(40)] for n in (1, 2, 0)}
-    call = worker.send(HOLD).runs()
-    worker.adapter.until(lambda: from_now(-1) > etas[-1], "the last ETA")
-    call.answer(returns(None))
-    starts = sorted((task.runs().at, n) for n, tasks in sent.items() for task in tasks)
+    # The worker must receive them all early. If the machine is too slow, the next ETAs are later.
+    for seconds in (5, 15):
+        etas = [from_now(seconds + n) for n in range(3)]
+        # Each ETA has more tasks than a worker is likely to prefetch.
+        sent = {n: [worker.send(eta=etas[n].isoformat()) for _ in range(40)] for n in (1, 2, 0)}
+        call = worker.send(HOLD).runs()
+        time.sleep(max(0, etas[-1].timestamp() + 1 - time.time()))
+        call.answer(returns(None))
+        starts = sorted((task.runs().at, n) for n, tasks in sent.items() for task in tasks)
+        if call.at < etas[0]:
+            break
     order = [n for _, n in starts]
     assert order == sorted(order)
 
@@ -128,5 +131,5 @@ def test_runs_other_tasks_past_a_rate_limited_backlog(harness):
     node = harness.node(namespace=harness.namespace())
     node.command("rate_limit", task_name=OTHER_TASK, rate_limit="1/h")
     limited = [node.send(name=OTHER_TASK) for _ in range(30)]
-    node.send().runs(within=SOON_SECONDS)
+    node.catch_up()
     assert sum(len(task.calls) for task in limited) <= 1

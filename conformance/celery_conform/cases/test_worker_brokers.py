@@ -51,6 +51,14 @@ def assert_claimed(worker, task, since):
     assert since - 1 <= score <= time.time() + 1
 
 
+def assert_binds(worker, exchange, binding):
+    """A worker can run a task from one queue before it has bound the others."""
+    worker.adapter.until(
+        lambda: binding in worker.wire.bindings(exchange),
+        f"the binding {binding} in {worker.wire.prefix}_kombu.binding.{exchange}",
+    )
+
+
 @checks("AMQP-009")
 def test_declares_the_default_topology(harness):
     worker = harness.worker(declared=False)
@@ -134,6 +142,10 @@ def test_records_what_it_has_taken_and_not_started(worker):
         assert_claimed(worker, task, since)
 
 
+def has_a_score_if_claimed(wire, task):
+    return wire.unacked(task.tag) is None or wire.claimed_at(task.tag) is not None
+
+
 @checks("REDIS-030")
 def test_writes_only_claims_that_a_peer_can_use(worker):
     since, running = time.time(), worker.send(HOLD)
@@ -142,6 +154,9 @@ def test_writes_only_claims_that_a_peer_can_use(worker):
     worker.wait_briefly()
     # Neither task has to have a claim, and an early acknowledgement can come between the two reads.
     for task in (running, prefetched):
+        worker.adapter.until(
+            partial(has_a_score_if_claimed, worker.wire, task), "a score for each entry in unacked"
+        )
         if (entry := worker.wire.unacked(task.tag)) is not None:
             assert_valid("redis-unacked-entry", entry)
             assert entry[0]["headers"]["id"] == task.id, "the claim to hold the task's envelope"
@@ -156,7 +171,7 @@ def test_removes_a_settled_claim_from_both_keys(worker):
     task = worker.send()
     task.runs()
     worker.adapter.until(
-        lambda: not (worker.wire.unacked(task.tag) or worker.wire.claimed_at(task.tag)),
+        lambda: worker.wire.unacked(task.tag) is None and worker.wire.claimed_at(task.tag) is None,
         "the claim to leave unacked and unacked_index",
     )
 
@@ -285,9 +300,9 @@ def test_binds_its_queues(harness):
 
 @checks("ROUTE-007", only="redis")
 def test_writes_its_bindings(harness):
-    wire = harness.worker(queues=ROUTED_QUEUES).wire
-    assert ["report", "", "reports"] in wire.bindings("office")
-    assert ["stock.*.eu", topic_pattern("stock.*.eu"), "stocks"] in wire.bindings("market")
+    worker = harness.worker(queues=ROUTED_QUEUES)
+    assert_binds(worker, "office", ["report", "", "reports"])
+    assert_binds(worker, "market", ["stock.*.eu", topic_pattern("stock.*.eu"), "stocks"])
 
 
 @checks("ROUTE-013")

@@ -4,6 +4,7 @@ from datetime import timedelta, timezone
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import ROUTED_QUEUES, typed
+from celery_conform.cases.test_producer_brokers import assert_leads_to
 from celery_conform.drivers.probe import replaces, returns, sends
 from celery_conform.drivers.workflows import Flow, composite, embedded, id_of, ids_in
 from celery_conform.spec.schemas import assert_valid
@@ -118,9 +119,8 @@ def test_passes_on_the_chord_of_a_step(storing_flow):
 def assert_inherits_nothing(flow, key):
     signature = flow.signature()
     del signature["options"]["task_id"]
+    times = {"eta": from_now(-60).isoformat(), "expires": from_now(3600).isoformat()}
     own = {
-        "eta": from_now(-60).isoformat(),
-        "expires": from_now(3600).isoformat(),
         "timelimit": [300, 200],
         "retries": 2,
         "shadow": "another.name",
@@ -128,9 +128,11 @@ def assert_inherits_nothing(flow, key):
         "group_index": 4,
         "ignore_result": True,
     }
-    task = flow.send(errbacks=[flow.signature()], **{key: [signature]}, **own)
+    task = flow.send(errbacks=[flow.signature()], **{key: [signature]}, **times, **own)
     message = flow.next()
     copied = [name for name, value in own.items() if message.headers.get(name) == value]
+    # A copied time can be written in another form.
+    copied += [name for name in times if message.headers.get(name) is not None]
     copied += [name for name in ("callbacks", "errbacks") if embedded(message, name)]
     assert not copied, f"nothing of the ended task in the next message, but it has its {copied}"
     ids = [message.headers["id"], message.properties.get("correlation_id")]
@@ -183,6 +185,6 @@ def test_gives_a_step_an_envelope_of_its_own(flow):
     steps = flow.sent(2)
     for step in steps:
         assert_valid("redis-envelope", step.envelope)
-        assert step.routing_key == flow.queue, "a routing key that leads to the step's queue"
+        assert_leads_to(flow.worker, step, flow.queue)
     tags = {task.tag for task in tasks} | {step.properties["delivery_tag"] for step in steps}
     assert len(tags) == 4, "a new delivery tag for each step"

@@ -2,21 +2,19 @@
 
 from celery_conform.cases import checks, checks_command
 from celery_conform.drivers.probe import DIE, HOLD, returns
-from celery_conform.drivers.workflows import Flow, id_of
+from celery_conform.drivers.workflows import Flow
 from celery_conform.wire import RedisWire
 from celery_conform.wire.messages import from_now, result_record
 
 FORMS = ["redis-results", "chains", "chords"]
 
 
-def state_by_now(flow, task, step):
-    """The step's state once the task has ended and the worker has gone on to other things."""
+def final_state(flow, task, step):
+    """The state that is stored for a step that the ended task does not send."""
     task.result()
     flow.worker.send().result()
     flow.sent(0)
-    if flow.worker.record(id_of(step)) is None:
-        flow.worker.wait_briefly()
-    return (flow.worker.record(id_of(step)) or {}).get("status")
+    return flow.outcome(step)["status"]
 
 
 def revoked_and_expired(flow, make_fields):
@@ -44,7 +42,7 @@ def test_fails_the_workflow_of_a_task_that_cannot_run(storing_flow):
     for answer, fields in [(HOLD, {"name": "conform.unknown"}), (HOLD, {"eta": "soon"}), (DIE, {})]:
         step, chord = flow.signature(), flow.chord(1)
         task = flow.send(answer, chain=[step], **fields)
-        assert state_by_now(flow, task, step) == "FAILURE", fields
+        assert final_state(flow, task, step) == "FAILURE", fields
         flow.send(answer, **chord.member(0), **fields)
         chord.fails()
 
@@ -67,7 +65,7 @@ def test_revokes_the_later_steps(storing_node):
     flow = Flow(storing_node)
     for task in revoked_and_expired(flow, lambda: {"chain": [flow.signature(), flow.signature()]}):
         for step in task.message.payload[2]["chain"]:
-            assert state_by_now(flow, task, step) == "REVOKED"
+            assert final_state(flow, task, step) == "REVOKED"
 
 
 @checks("FLOW-050", needs=[*FORMS, "callbacks"])

@@ -47,9 +47,13 @@ class Call:
 
     report: Fields
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    hung_up: bool = False
+    hung_up_at: datetime | None = None
     reply: Answer = field(default_factory=lambda: HOLD)
     answered: threading.Event = field(default_factory=threading.Event, repr=False)
+
+    @property
+    def hung_up(self) -> bool:
+        return self.hung_up_at is not None
 
     def answer(self, reply: Answer) -> None:
         self.reply = reply
@@ -115,7 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
         while not call.answered.wait(0.02):
             # The request has been read in full, so a readable socket is a closed one.
             if select.select([self.connection], [], [], 0)[0]:
-                call.hung_up = True
+                call.hung_up_at = datetime.now(UTC)
                 return
         body = json.dumps(call.reply).encode()
         with contextlib.suppress(ConnectionError):

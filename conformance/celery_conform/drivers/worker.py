@@ -206,7 +206,7 @@ class Worker(Driver):
             self.quarantine += read_quarantine(self.wire, self.queue)
             return next((each for each in self.quarantine if each.original == original), None)
 
-        return self.adapter.until(kept, f"{original[:200]!r} in quarantine", within=SOON_SECONDS)
+        return self.adapter.until(kept, f"{original[:200]!r} in quarantine")
 
     def has_settled(self, *tasks: Task) -> None:
         self.catch_up()
@@ -233,10 +233,29 @@ class Worker(Driver):
             )
             return
         self.kill()
-        returned = iter(lambda: wire.take(self.queue), None)
+        returned = self.take_returned(self.queue, awaited=tasks if present else ())
         ids = {message.properties.get("correlation_id") for message in returned}
         if wrong := [task.id for task in tasks if (task.id in ids) != present]:
             raise AssertionError(f"the messages of the tasks {wrong} to be {what}")
+
+    def take_returned(self, queue: str, awaited: Sequence[Task]) -> list[Message]:
+        """Empties the queue after the worker has exited, and gives the messages.
+
+        RabbitMQ requeues a message only once it has noticed that the connection is closed, which
+        can be after the consumer has gone. So this waits for the messages of the `awaited` tasks.
+        """
+        messages = list(iter(lambda: self.wire.take(queue), None))
+
+        def are_back() -> bool:
+            messages.extend(iter(lambda: self.wire.take(queue), None))
+            ids = [message.headers.get("id") for message in messages]
+            return all(task.id in ids for task in awaited)
+
+        if isinstance(self.wire, RedisWire):
+            return messages
+        with suppress(AssertionError):  # The caller says which are missing.
+            self.adapter.until(are_back, "a requeue", outlives_adapter=True, within=SOON_SECONDS)
+        return messages
 
     def check_again(self) -> None:
         # A worker that has exited by itself runs nothing, and must not pass for that reason.

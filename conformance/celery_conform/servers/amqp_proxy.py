@@ -37,21 +37,24 @@ class AmqpProxy(Proxy):
 
     def __init__(self, url: str) -> None:
         self._clients: dict[socket.socket, ClientConnection] = defaultdict(ClientConnection)
-        # How often RabbitMQ has closed a channel for settling a delivery that it did not hold.
-        self.unknown_tags = 0
+        self._channel_closes: list[bytes] = []
         super().__init__(url)
 
     @property
     def clients(self) -> list[ClientConnection]:
         return [client for each, client in self._clients.copy().items() if each.fileno() >= 0]
 
+    def has_refused(self, reason: str) -> bool:
+        """Whether RabbitMQ has closed a channel with these words in its reply text."""
+        return any(reason.encode() in frame for frame in self._channel_closes)
+
     def _read(self, source: socket.socket, from_server: bool) -> Iterator[bytes]:
         return self._read_server(source) if from_server else self._read_client(source)
 
     def _read_server(self, source: socket.socket) -> Iterator[bytes]:
         while frame := _read_frame(source):
-            if _method_of(frame) == _CHANNEL_CLOSE and b"unknown delivery tag" in frame:
-                self.unknown_tags += 1
+            if _method_of(frame) == _CHANNEL_CLOSE:
+                self._channel_closes.append(frame)
             yield frame
 
     def _read_client(self, source: socket.socket) -> Iterator[bytes]:
