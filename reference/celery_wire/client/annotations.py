@@ -79,7 +79,7 @@ class Annotations:
                     kind = GenericAlias(dict, (str, kind))
                 try:
                     converters[name] = _converter(kind)
-                except TypeError as error:  # Such as a union whose members look alike as JSON.
+                except (TypeError, NameError) as error:
                     if self._validates:
                         raise ConfigurationError(f"{name} cannot be validated: {error}") from None
         return converters
@@ -87,7 +87,7 @@ class Annotations:
     @cached_property
     def _result_converter(self) -> Convert | None:
         kind = self._evaluated(self._signature.return_annotation, None)
-        with suppress(TypeError):
+        with suppress(TypeError, NameError):
             return _converter(kind) if any(map(_is_rebuilt, _parts(kind))) else None
         return None
 
@@ -130,13 +130,17 @@ def _parts(kind: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
 
 
 def _converter(kind: Any) -> Convert:
-    """Raises TypeError for an annotation that no value can be rebuilt from."""
+    """Raises TypeError if no value can be rebuilt, as for a union whose members look alike as JSON.
+
+    Raises NameError if the annotation of a field cannot be evaluated.
+    """
     if not any(map(is_pydantic_model, _parts(kind))):
         msgspec.json.Decoder(kind)
         return lambda value: msgspec.convert(value, kind, strict=False, dec_hook=_other_type)
     import pydantic
 
     adapter = pydantic.TypeAdapter(kind)
+    adapter.rebuild()  # Pydantic would otherwise report an unknown name only at first use.
 
     def convert(value: Any) -> Any:
         try:

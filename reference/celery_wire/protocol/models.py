@@ -65,11 +65,17 @@ def _refuse_equal_keys(pairs: list[tuple[str, Any]]) -> None:
 
 def _has_mask(model: Any, data: Any) -> bool:
     """A model can have a secret and no mask: the field's serializer may reveal it."""
-    secrets = [each for each in _contents(model) if hasattr(each, "get_secret_value")]
+    objects = [each for each in _contents(model) if type(each) not in _SCALARS]
+    secrets = [each for each in objects if hasattr(type(each), "get_secret_value")]
     masks = {str(each) for each in secrets if each.get_secret_value() != ""}
-    return bool(masks) and any(
-        each == _MASK or each in masks for each in _contents(data) if isinstance(each, str)
-    )
+    # Writing an iterator has used it up, so its secrets can no longer be seen.
+    if not (masks or any(hasattr(type(each), "__next__") for each in objects)):
+        return False
+    masks.add(_MASK)
+    # A field of type Json is written as text, which has its masks in quotes.
+    quoted = [json.dumps(mask, ensure_ascii=False) for mask in masks]
+    texts = (each for each in _contents(data) if isinstance(each, str))
+    return any(text in masks or any(mask in text for mask in quoted) for text in texts)
 
 
 def _contents(outer: Any) -> Iterator[Any]:

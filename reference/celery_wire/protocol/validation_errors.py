@@ -20,7 +20,8 @@ def rebuild_validation_error(kind: Any, args: list[Any], attributes: Any) -> Exc
     """A record that Celery wrote, or that was cut to fit a limit, has at most a message."""
     attributes = attributes or {}
     details = attributes.get("errors") or [
-        {"type": "value_error", "loc": [], "msg": str(message)} for message in args
+        {"type": "value_error", "loc": [], "msg": str(message)}
+        for message in args or ["the worker did not store the details"]
     ]
     custom = sys.modules[_MODULE].PydanticCustomError
     lines = [

@@ -3,6 +3,7 @@
 import enum
 import json
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, NewType, TypedDict
@@ -137,6 +138,25 @@ def test_only_validation_needs_every_annotation():
             checked.delay(1).get()
 
 
+class Unknown(NamedTuple):
+    context: "Context"
+
+
+@pytest.mark.parametrize("kind", [Unknown, Unknown | Order])
+def test_only_validation_needs_the_annotation_of_every_field(kind):
+    app = App()
+
+    def same(value: kind) -> kind:
+        return value
+
+    unchecked = app.task(name="unchecked")(same)
+    checked = app.task(name="checked", validate=True)(same)
+    with in_process(app):
+        assert unchecked.delay(Unknown(1)).get() == [1]
+        with pytest.raises(ConfigurationError, match=r"value cannot be validated.*Context"):
+            checked.delay(Unknown(1)).get()
+
+
 @pytest.mark.parametrize("key", [1, -1.5, True, False, None, float("nan"), float("-inf")])
 def test_keys_that_become_equal_are_refused(key):
     (text,) = json.loads(encoding.dumps({key: "a"}))
@@ -166,6 +186,8 @@ class Contract:
         (dict[pydantic.SecretStr, int], {"made-up": 1}),
         (pydantic.SecretBytes, b"made-up"),
         (Any, [pydantic.SecretStr("made-up")]),
+        (Iterable[pydantic.SecretStr], ["made-up"]),
+        (pydantic.Json[list[pydantic.SecretStr]], '["made-up"]'),
         (Salary, 5),
         (list[Contract], [{"salary": 5}]),
     ],
@@ -173,6 +195,17 @@ class Contract:
 def test_a_secret_is_found_in_any_container_and_under_any_mask(kind, value):
     with pytest.raises(EncodeError, match="has a secret"):
         encoding.dumps(pydantic.RootModel[kind](value))
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "plain"),
+    [
+        (Iterable[str], ["a"], ["a"]),
+        (pydantic.ImportString, pydantic.SecretStr, "pydantic.types.SecretStr"),
+    ],
+)
+def test_what_only_resembles_a_secret_is_sent(kind, value, plain):
+    assert json.loads(encoding.dumps(pydantic.RootModel[kind](value))) == plain
 
 
 def test_a_secret_that_is_revealed_empty_or_left_out_is_no_error():

@@ -87,6 +87,13 @@ def test_a_validation_error_without_its_attributes_keeps_its_class_and_message(i
     assert [each["msg"] for each in back.errors()] == [str(invalid)]
 
 
+def test_a_validation_error_that_celery_stored_is_not_one_of_no_errors():
+    kind = pydantic.ValidationError
+    record = {"exc_type": kind.__name__, "exc_module": kind.__module__, "exc_message": []}
+    (error,) = read_exception(record).errors()
+    assert error["msg"] == "the worker did not store the details"
+
+
 def test_our_errors_go_by_celerys_names():
     assert write_exception(TimeLimitExceeded(3)) == record(
         "billiard.exceptions", "TimeLimitExceeded", 3
