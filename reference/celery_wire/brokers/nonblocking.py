@@ -88,6 +88,10 @@ class Consumer(Protocol):
     def can_mark_ahead(self) -> bool:
         """Whether the broker would still have a message that is marked and then never starts."""
 
+    @property
+    def is_blocked_with_marks(self) -> bool:
+        """Whether an alarm holds up restoring, while a message is marked."""
+
     async def connect(self) -> None:
         """Connect, with no queue subscribed."""
 

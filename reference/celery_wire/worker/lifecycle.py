@@ -330,7 +330,12 @@ class Worker:
         since, has_warned = time.monotonic(), False
         while self.core.settling or self.revocations.writes or self._mailbox.requests:
             is_cold = self._is_cold.is_set()
-            if time.monotonic() - since > (_COLD_SETTLE_TIMEOUT if is_cold else _SETTLE_TIMEOUT):
+            # Its start record would fail a task that was marked ahead and has never run.
+            if self._loop.consumer.is_blocked_with_marks and not is_cold:
+                if not has_warned:
+                    logger.warning("Waiting for the alarm to end, to settle at-most-once tasks")
+                since, has_warned = time.monotonic(), True
+            elif time.monotonic() - since > (_COLD_SETTLE_TIMEOUT if is_cold else _SETTLE_TIMEOUT):
                 if is_cold or not self.core.holds_only_outcome:
                     break
                 if not has_warned:

@@ -8,7 +8,9 @@ import pytest
 from celery_wire import App, SendRefused
 from celery_wire.brokers import open_async_broker
 from celery_wire.brokers.nonblocking import PrefetchLimit
-from celery_wire.protocol.routing import Queue, cut_off_queue
+from celery_wire.errors import BrokerBlocked
+from celery_wire.protocol.routing import Exchange, Queue, cut_off_queue
+from tests.support.rabbitmq import memory_alarm
 from tests.support.waiting import TIMEOUT, wait_until
 
 FULL_AT_ONE = {"max-length": 1, "overflow": "reject-publish"}
@@ -21,11 +23,12 @@ def app(amqp_url):
 
 
 @asynccontextmanager
-async def marked_task(app):
+async def marked_task(app, **queue_options):
     """Gives a consumer that takes no more messages, and the one that it has marked."""
     app.send_task("add", task_id="marked")
     broker, arrived = open_async_broker(app.conf), asyncio.Queue()
-    consumer, queues = broker.consumer("w@test", arrived.put_nowait), [Queue("celery")]
+    consumer = broker.consumer("w@test", arrived.put_nowait)
+    queues = [Queue("celery", **queue_options)]
     try:
         async with asyncio.timeout(TIMEOUT):
             await consumer.connect()
@@ -66,10 +69,25 @@ def test_it_is_parked_while_its_queue_is_full(app, vhost):
     wait_until(lambda: vhost.ready("celery") == 2)
 
 
-def is_refused(app):
+def test_a_shutdown_is_told_to_wait_while_an_alarm_holds_it_up(app, vhost, rabbitmq_server):
+    async def restore():
+        async with marked_task(app) as (consumer, delivery):
+            assert not consumer.is_blocked_with_marks
+            with memory_alarm(rabbitmq_server):
+                wait_until(lambda: is_refused(app, BrokerBlocked, queue="other"))
+                restoring = asyncio.create_task(consumer.restore([delivery]))
+                await asyncio.to_thread(wait_until, lambda: consumer.is_blocked_with_marks)
+            await restoring
+            assert not consumer.is_blocked_with_marks
+
+    asyncio.run(restore())
+    wait_until(lambda: vhost.ready("celery") == 1)
+
+
+def is_refused(app, error=SendRefused, **options):
     try:
-        app.send_task("add")
-    except SendRefused:
+        app.send_task("add", **options)
+    except error:
         return True
     return False
 
@@ -91,3 +109,13 @@ def test_no_task_is_marked_ahead_if_its_record_would_not_be_kept(obstacle, app, 
             consumer.ack(delivery)
 
     asyncio.run(mark())
+
+
+@pytest.mark.parametrize("options", [{"no_declare": True}, {"exchange": Exchange("")}])
+def test_no_task_is_marked_ahead_from_a_queue_that_may_be_read_only(options, app):
+    async def can_mark_ahead():
+        async with marked_task(app, **options) as (consumer, delivery):
+            consumer.ack(delivery)
+            return consumer.can_mark_ahead
+
+    assert not asyncio.run(can_mark_ahead())

@@ -78,8 +78,13 @@ class RabbitConsumer:
 
     @property
     def can_mark_ahead(self) -> bool:
-        """A mark is an acknowledgement, so only its start record keeps the message."""
-        return self._records.are_kept and not self._declared.lacks_cut_off_queue
+        """A mark is an acknowledgement, so it needs a start record, and a way back to its queue."""
+        declared = self._declared
+        return self._records.are_kept and not (declared.lacks_cut_off_queue or declared.unbound)
+
+    @property
+    def is_blocked_with_marks(self) -> bool:
+        return self._publisher.is_blocked and not self._records.is_empty
 
     async def connect(self) -> None:
         self._disconnect()

@@ -87,6 +87,10 @@ class StartRecords:
         """Whether RabbitMQ takes records, as far as its latest answers show."""
         return bool(self._subscription) and not (self._was_refused or self._publisher.is_blocked)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._by_delivery
+
     def start(self) -> None:
         if not self._background:
             self._background.start(self._hold_for_ever())

@@ -24,6 +24,8 @@ class TaskQueues:
         # They end with their last consumer. Nothing is declared for them that would outlast it.
         self.temporary: set[str] = set()
         self.broadcast: set[str] = set()
+        # We bind them to no exchange, so nothing shows that we have the right to write to them.
+        self.unbound: set[str] = set()
         self.consumer_arguments: dict[str, dict[str, Any]] = {}
         # Cut-off queues that RabbitMQ has refused on this connection, or that are not wanted.
         self.refused: set[str] = set()
@@ -91,6 +93,8 @@ class TaskQueues:
             self.consumer_arguments[queue.name] = queue.consumer_arguments or {}
             if queue.is_temporary:
                 self.temporary.add(queue.name)
+            elif queue.no_declare or not (queue.all_bindings or is_cut_off_queue(queue.name)):
+                self.unbound.add(queue.name)
             if queue.is_broadcast:
                 self.broadcast.add(queue.name)
             if _is_quorum(queue):

@@ -68,6 +68,7 @@ class RedisConsumer:
 
     mark_needs_round_trip = True
     can_mark_ahead = True
+    is_blocked_with_marks = False
 
     def __init__(
         self,
