@@ -10,6 +10,7 @@ from celery_wire.protocol.message import Delivery, Message
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.workflows.outcomes import Outcome
 from celery_wire.worker.core.actions import Disposition, Settle, Step, Store
+from celery_wire.worker.core.batches import Marking
 from celery_wire.worker.core.state import State
 from tests.support.core import claims, core_of, ids, settles, started
 from tests.support.messages import NOW, at, delivery
@@ -237,6 +238,17 @@ def test_batches_that_are_withdrawn_start_in_their_first_order(core):
     core.withdrawn(first[::-1])
     core.withdrawn(second[::-1])
     assert started(core.dispatch(5, NOW)) == list("abcde")
+
+
+def test_a_mark_that_a_process_has_made_does_not_outlast_its_batch(core):
+    """Otherwise each withdrawal would add one to the unstarted tasks that a crash fails."""
+    for task_id in "abc":
+        core.received(delivery(id=task_id, task="once"), NOW)
+    core.marked(only(Step.MARK, core.dispatch(1, NOW)), True, NOW)
+    (first, following, last), _ = core.batch(3, NOW, Marking.BY_PROCESS)
+    core.began(first, NOW)
+    assert core.withdrawn([last, following]) == [(Step.UNMARK, following)]
+    assert (following.was_marked, last.was_marked) == (True, False)
 
 
 def test_tasks_that_went_to_other_workers_leave_room_among_the_scheduled(core):

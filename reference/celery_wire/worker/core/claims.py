@@ -7,7 +7,7 @@ actions. Every delivery that comes in leaves through exactly one settlement (LIF
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from msgspec import structs
@@ -228,9 +228,13 @@ class Core:
             self._apply(claim, Event.TERMINATE)
         return self._take_actions()
 
-    def withdrawn(self, claims: Iterable[Claim]) -> list[Action]:
+    def withdrawn(self, claims: Sequence[Claim]) -> list[Action]:
+        """These were in one batch. Its process may have marked the one that was to start next."""
+        following = min(claims, key=lambda claim: claim.number, default=None)
         for claim in claims:
-            self._reserve_again(claim, Event.WITHDRAWN)
+            is_marked = claim is following and claim.at_most_once
+            claim.was_marked |= is_marked
+            self._reserve_again(claim, Event.WITHDRAWN_MARKED if is_marked else Event.WITHDRAWN)
         return self._take_actions()
 
     def finished(self, claim: Claim, outcome: Outcome) -> list[Action]:
@@ -331,9 +335,11 @@ class Core:
     def set_policy(self, name: str, policy: Policy) -> None:
         self.policies[name] = policy
 
-    def restore_unstarted(self, queue: str | None = None) -> list[Action]:
+    def restore_unstarted(self, queue: str | None = None, keep: int = 0) -> list[Action]:
+        """All but the next `keep` that are to start."""
+        kept = set(self.queue[:keep])
         for claim in self._index.in_states(*_UNSTARTED):
-            if queue in (None, claim.delivery.queue):
+            if queue in (None, claim.delivery.queue) and claim not in kept:
                 self._apply(claim, Event.UNWANTED)
         return self._take_actions()
 

@@ -39,6 +39,7 @@ class Event(StrEnum):
     BATCHED = "it is sent in a batch"
     BEGAN = "its process has reached it"
     WITHDRAWN = "it is taken out of the batch"
+    WITHDRAWN_MARKED = "the same, as the next to start, which may be marked"
     FINISHED = "it returned, raised or asked to retry"
     REJECTED = "it raised Reject"
     REQUEUED = "it raised Reject with requeue, and may start again"
@@ -114,6 +115,7 @@ ROWS: tuple[tuple[tuple[State, ...], Event, State, tuple[Step | Settle, ...], st
     ((S.MARKED,), E.BATCHED, S.BATCHED, (), "SAFE-008"),
     ((S.BATCHED,), E.BEGAN, S.RUNNING, (), "LIFE-003"),
     ((S.BATCHED,), E.WITHDRAWN, S.RESERVED, (), "LIFE-003"),
+    ((S.BATCHED,), E.WITHDRAWN_MARKED, S.RESERVED, (Step.UNMARK,), "SAFE-008"),
 
     # Ending
     ((S.RUNNING, S.TERMINATING), E.FINISHED, S.SETTLING, (_FINISH,), "LIFE-006"),
