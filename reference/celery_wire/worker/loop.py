@@ -118,9 +118,9 @@ class Loop:
             self._is_turn_due = True
             self._event_loop.call_soon(self._turn)
 
-    def restore_unstarted(self) -> None:
+    def restore_unstarted(self, keep: int = 0) -> None:
         self.pools.main.withdraw()
-        self.perform(self.core.restore_unstarted())
+        self.perform(self.core.restore_unstarted(keep=keep))
 
     async def prepare_to_count_attempts(self) -> None:
         await self._redelivery.prepare()

@@ -98,6 +98,31 @@ def test_slow_tasks_after_a_burst_go_to_a_free_worker(server, kind, request):
     assert journal.runs("stuck") == [stuck]
 
 
+@pytest.mark.parametrize(
+    ("server", "kind", "acks_late"),
+    [
+        ("redis_url", "classic", False),
+        ("amqp_url", "classic", True),
+        ("amqp_url", "classic", False),
+        ("amqp_url", "quorum", True),
+    ],
+)
+def test_a_lone_worker_keeps_the_order_of_what_it_gives_back(server, kind, acks_late, request):
+    url, project = request.getfixturevalue(server), request.getfixturevalue("project")
+    queues, journal = [{"name": "celery", "type": kind}], project.journal
+    app = project.app(url, None, TASKS, task_queues=queues, task_acks_late=acks_late)
+    send_ticks(app, range(400))
+    app.send_task("hold", ["slow"])
+    send_ticks(app, range(400, 800))
+    worker = project.worker(app)
+    journal.wait_for("slow")
+    wait_until(lambda: waiting(app) > 390)
+    journal.release("slow")
+    journal.wait_for("ticks", 800)
+    assert took_a_batch(worker, 1)
+    assert ticks(journal) == list(range(800))
+
+
 def test_priorities_hold(broker_url, project, journal):
     app = project.app(broker_url, None, TASKS, task_queues=[{"name": "celery", "max_priority": 9}])
     urgent, middling, idle = (0, 3, 9) if broker_url.startswith("redis") else (9, 3, 0)

@@ -17,6 +17,7 @@ temporary queue would be deleted. Their channels use the transaction too, but go
 import asyncio
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from amqp import spec
@@ -67,6 +68,8 @@ class ConsumerChannel:
         # The queue of each consumer tag.
         self._queues: dict[str, str] = {}
         self._cancelled: list[asyncio.Future[bytes]] = []
+        # The commit of the latest restores in a transaction.
+        self.restoring: asyncio.Future[bytes] | None = None
         # For quorum queues only: their consumers, each delivery's consumer, and the placeholders.
         self._quorum_consumers: set[str] = set()
         self._holders: dict[int, str] = {}
@@ -120,6 +123,12 @@ class ConsumerChannel:
             self._channel.call(spec.Tx.Select)
             self._stop_the_clock()
 
+    def restore(self, tags: Sequence[int]) -> None:
+        """A quorum queue puts a transaction's requeues in the order of their consumers."""
+        runs = [list(run) for _, run in groupby(sorted(tags), self._holders.get)]
+        for run in runs:
+            self.settle((), run)
+
     def settle(
         self, acks: Sequence[int], restores: Sequence[int] = (), rejects: Sequence[int] = ()
     ) -> None:
@@ -132,7 +141,9 @@ class ConsumerChannel:
             self._channel.cancel(tag)
         self._channel.call(spec.Tx.Rollback)
         self._settle(acks, restores, rejects)
-        self._channel.call(spec.Tx.Commit)
+        committed = self._channel.call(spec.Tx.Commit)
+        if restores:
+            self.restoring = committed
         return self._stop_the_clock()
 
     def close(self) -> None:

@@ -71,7 +71,9 @@ class QueueSubscription:
 
     def restore(self, restored: Sequence[Held]) -> None:
         for channel, tags in _by_channel(restored).items():
-            channel.settle((), tags)
+            channel.restore(tags)
+            if channel.restoring:
+                channel.restoring.add_done_callback(self._on_restored)
         self._top_up()
 
     def reject(self, held: Held) -> None:
@@ -103,7 +105,14 @@ class QueueSubscription:
         held = sum(len(channel.tags) for channel in self._retired)
         return self._prefetch - held - self._granted if self._queues else 0
 
+    def _on_restored(self, _: object) -> None:
+        if self._connection.is_open:
+            self._top_up()
+
     def _top_up(self, to_the_full: bool = False) -> None:
+        # A consumer on another channel would get later messages before those that are restored.
+        if any(each.restoring and not each.restoring.done() for each in self._retired):
+            return
         for channel in [channel for channel in self._retired if channel.is_drained]:
             self._retired.remove(channel)
             channel.close()

@@ -32,7 +32,7 @@ class Prefetching:
         pools: PoolSet,
         consumer: Consumer,
         connection: ConsumerConnection,
-        restore_unstarted: Callable[[], None],
+        restore_unstarted: Callable[[int], None],
     ) -> None:
         self._prefetch = Prefetch(fixed_multiplier)
         self._core = core
@@ -118,4 +118,5 @@ class Prefetching:
             has_peers = await self._consumer.has_peers()
             if self._prefetch.shrink(len(self._core.queue), slots, has_peers):
                 self._set_limit(slots)
-                self._restore_unstarted()
+                # On RabbitMQ, one that is marked would go to the back of its queue.
+                self._restore_unstarted(0 if has_peers else slots)
