@@ -37,6 +37,10 @@ class VirtualHost:
         with pika.BlockingConnection(pika.URLParameters(self._url)) as connection:
             return connection.channel().queue_declare(queue, passive=True).method.message_count
 
+    def total(self, queue):
+        """With those that are held, or wait to be dead-lettered. It is seconds behind."""
+        return self._call("GET", f"queues/{self._name}/{queue}").json().get("messages")
+
     def permit_only(self, pattern, **others):
         permissions = dict.fromkeys(("configure", "write", "read"), pattern) | others
         self._call("PUT", f"permissions/{self._name}/guest", permissions)

@@ -1,5 +1,6 @@
 """Redis Sentinel and a RabbitMQ cluster, each losing its leading node under load."""
 
+import asyncio
 import itertools
 import os
 import signal
@@ -10,14 +11,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from celery_wire.brokers import open_async_broker
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable, SendRefused
 from celery_wire.protocol.results import Record
 from celery_wire.protocol.routing import Queue
+from celery_wire.protocol.safety.attempts import fingerprint
 from tests.support.beats import entry, last_tick, start_beat, store_last_ticks, wait_for_ticks
 from tests.support.clusters import SECRET, RabbitCluster, Sentinels
 from tests.support.commands import cli, listed
 from tests.support.consumer import BlockingConsumer
-from tests.support.project import OURS
 from tests.support.waiting import TIMEOUT, wait_until
 
 QUORUM = [{"name": "celery", "type": "quorum"}]
@@ -150,42 +152,46 @@ def test_rabbitmq_loses_the_node_that_leads_every_queue(stack, redis_url, projec
     assert again == {result.id for result in sent[1:]}
 
 
+def attempts_of(app, task_id):
+    """None while the counts cannot be read."""
+
+    async def read():
+        broker = open_async_broker(app.conf)
+        try:
+            with suppress(BrokerUnavailable):
+                return (await broker.attempts.read([fingerprint(("celery", task_id, 0, 0))]))[0]
+        finally:
+            await broker.close()
+
+    return asyncio.run(read())
+
+
 def test_rabbitmq_keeps_quarantine_and_attempts_without_their_node(
     stack, redis_url, project, caplog
 ):
-    source = """
-        import os, signal
-
-        @app.task(name="kill")
-        def kill():
-            journal.record("kill")
-            os.kill(os.getppid(), signal.SIGKILL)
-            journal.hold("never")
-    """
     cluster = RabbitCluster(stack)
     queues = [*QUORUM, {"name": "later", "type": "quorum"}]
-    app = project.app(cluster.url, redis_url, source, task_queues=queues)
+    app = project.app(cluster.url, redis_url, task_queues=queues)
 
     def quarantined():
         with suppress(AssertionError):  # The command fails until a new leader is elected.
             return {entry["task"]: entry["id"] for entry in listed(cluster.url)}
         return {}
 
-    def run_a_worker_to_its_death():
-        assert project.start(OURS, "-A", app.main, "worker", "-c", "1").wait() == -signal.SIGKILL
-
     worker = project.worker(app, "-c", "1")
     for name in ("kept", "replayed", "dropped"):
         app.send_task(name)
     before = wait_until(lambda: len(found := quarantined()) == 3 and found)
-    killer = app.send_task("kill")
-    assert worker.wait() == -signal.SIGKILL
-    run_a_worker_to_its_death()
-    run_a_worker_to_its_death()
-
-    cluster.nodes[0].stop(kill=True)
-    wait_until(lambda: quarantined() == before)
-    project.worker(app, "-c", "1")
+    killer = app.send_task("hold", ["kill"])
+    for attempt in (1, 2, 3):
+        project.journal.wait_for("kill", attempt)
+        # No start waits for its count, so a node could be lost before it has replicated that.
+        wait_until(lambda wanted=attempt: attempts_of(app, killer.id) == wanted)
+        worker.kill()
+        if attempt == 3:
+            cluster.nodes[0].stop(kill=True)
+            wait_until(lambda: quarantined() == before and attempts_of(app, killer.id) == 3)
+        worker = project.worker(app, "-c", "1")
     wait_until(killer.ready)
     assert (killer.state, len(project.journal.runs("kill"))) == ("FAILURE", 3)
     app.send_task("first of its queue", queue="later")
@@ -193,7 +199,7 @@ def test_rabbitmq_keeps_quarantine_and_attempts_without_their_node(
     cli(cluster.url, "quarantine", "drop", before["dropped"])
     assert "a node may be down" in caplog.text
     app.send_task("after the drop")
-    names = {"kept", "replayed", "kill", "first of its queue", "after the drop"}
+    names = {"kept", "replayed", "hold", "first of its queue", "after the drop"}
     after = wait_until(lambda: (found := quarantined()).keys() == names and found)
     assert after["kept"] == before["kept"]
     assert after["replayed"] != before["replayed"]

@@ -66,12 +66,14 @@ def queues(count):
 @pytest.mark.parametrize("options", [(), ("--prefetch-multiplier", "1")], ids=["default", "one"])
 def test_two_busy_queues_among_ten_share_a_worker_evenly(options, broker_url, project, journal):
     app = project.app(broker_url, None, SOURCE)
+    # By default, one queue can be ahead by a few prefetches of 256 at any moment.
+    count = 1500 if options else 5000
     for queue in ("q0", "q1"):
-        send_notes(app, queue, 1500, queue=queue)
+        send_notes(app, queue, count, queue=queue)
     project.worker(app, *queues(10), *options)
-    journal.wait_for("notes", 1500)
-    shares = Counter(noted(journal, "label")[:1500])
-    assert min(shares["q0"], shares["q1"]) >= 600, shares
+    journal.wait_for("notes", count)
+    shares = Counter(noted(journal, "label")[:count])
+    assert min(shares["q0"], shares["q1"]) >= 0.4 * count, shares
 
 
 def test_priorities_hold_across_queues_on_redis(redis_url, project, journal):
@@ -126,20 +128,22 @@ def test_a_dead_workers_large_claims_are_read_a_few_at_a_time(own_redis, project
 def test_no_script_moves_more_than_a_mebibyte_and_one_message(own_redis, project, journal):
     app = project.app(own_redis.url, own_redis.url, SOURCE)
     value, options = "x" * 200_000, ("--prefetch-multiplier", "64")
+    client, parked = own_redis.client, "celery-wire.parked.celery"
     with Monitor(own_redis) as monitor:
         app.send_task("hold", ["held"])
         results = app.send_many("echo", [([value], {})] * 15)
         worker = project.worker(app, *options)
-        results += app.send_many("echo", [([value], {})] * 15, countdown=5)
-        wait_until(lambda: own_redis.client.zcard("celery-wire.parked.celery") == 15)
+        app.send_many("echo", [([value], {})] * 15, countdown=3600)
+        wait_until(lambda: client.zcard(parked) == 15)
         worker.signal_group(signal.SIGTERM)
-        wait_until(lambda: own_redis.client.llen("celery") >= 15)
+        wait_until(lambda: client.llen("celery") >= 15)
         journal.release("held")
         worker.wait()
+        # As if they were due. The next worker moves them to the queue, and then parks them again.
+        client.zadd(parked, dict.fromkeys(client.zrange(parked, 0, -1), 1))
         project.worker(app, *options)
-        wait_until(
-            lambda: all(own_redis.client.exists(f"celery-task-meta-{r.id}") for r in results)
-        )
+        wait_until(lambda: all(client.exists(f"celery-task-meta-{r.id}") for r in results))
+        wait_until(lambda: client.zcount(parked, time.time(), "+inf") == 15)
     # Each kind of script, by a command that only it calls and the one that writes its messages.
     for kind, (typical, write) in {
         "claim": ("RPOP", "HSETNX"),

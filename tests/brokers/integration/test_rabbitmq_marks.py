@@ -65,8 +65,7 @@ def test_it_is_parked_while_its_queue_is_full(app, vhost):
     vhost.set_policy("^celery$", FULL_AT_ONE)
     asyncio.run(restore())
     assert vhost.ready("celery") == 1
-    vhost.set_policy("^celery$", {"max-length": 10})
-    wait_until(lambda: vhost.ready("celery") == 2)
+    wait_until(lambda: vhost.total("celery-wire.parked.250.celery") == 1)
 
 
 def test_a_shutdown_is_told_to_wait_while_an_alarm_holds_it_up(app, vhost, rabbitmq_server):
