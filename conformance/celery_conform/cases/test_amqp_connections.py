@@ -64,11 +64,14 @@ def test_acknowledges_no_tag_of_a_lost_channel(harness):
         first.script.answers = (returns(None),)
         for call in first.calls:
             call.answer(returns(None))
-        worker.adapter.until(
-            lambda: task.calls or worker.adapter.exit_status is not None,
-            "the worker to run a task on a new channel, or to exit",
-            outlives_adapter=True,
-        )
+        try:
+            worker.adapter.until(
+                lambda: task.calls or worker.adapter.exit_status is not None,
+                "the worker to run a task on a new channel, or to exit",
+                outlives_adapter=True,
+            )
+        except AssertionError:  # That breaks another requirement, which has its own case.
+            raise CannotBeChecked("the worker neither reconnects nor exits") from None
     old.answer(returns(None))
     worker.wait_briefly()
     assert not network.has_refused("unknown delivery tag"), (

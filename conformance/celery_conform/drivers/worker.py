@@ -13,6 +13,7 @@ from celery_conform.drivers.base import PROBE_TASK, Driver
 from celery_conform.drivers.probe import Answer, Call, Script, returns
 from celery_conform.wire import RedisWire
 from celery_conform.wire.messages import (
+    ABSENT,
     FINISHED,
     Fields,
     Message,
@@ -85,6 +86,12 @@ class Task:
                 return [each["status"] for each in [*published, store.read(self.id)] if each]
 
             yield states
+
+    def is_own(self, message: Message) -> bool:
+        """Whether it is this task's message or a copy of that. A retry has the same id."""
+        sent = {} if self.message.headers is ABSENT else self.message.headers
+        is_retry = message.headers.get("retries") not in (None, 0, sent.get("retries"))
+        return message.properties.get("correlation_id") == self.id and not is_retry
 
     def is_quarantined(self) -> QuarantinedMessage:
         return self.worker.quarantines(self.original)
@@ -234,8 +241,7 @@ class Worker(Driver):
             return
         self.kill()
         returned = self.take_returned(self.queue, awaited=tasks if present else ())
-        ids = {message.properties.get("correlation_id") for message in returned}
-        if wrong := [task.id for task in tasks if (task.id in ids) != present]:
+        if wrong := [task.id for task in tasks if any(map(task.is_own, returned)) != present]:
             raise AssertionError(f"the messages of the tasks {wrong} to be {what}")
 
     def take_returned(self, queue: str, awaited: Sequence[Task]) -> list[Message]:
