@@ -46,6 +46,7 @@ class Prefetching:
         self._expected_seconds = math.inf
         self._looking = Background()
         self._look_at = 0.0
+        self._settlements_at_look = 0
 
     @property
     def sends_batches(self) -> bool:
@@ -116,6 +117,10 @@ class Prefetching:
     async def _shrink(self, slots: int) -> None:
         with suppress(CeleryWireError):
             has_peers = await self._consumer.has_peers()
+            before, self._settlements_at_look = self._settlements_at_look, self._core.settlements
+            # While a lone worker settles tasks, new claims would overtake those that it restored.
+            if not has_peers and before != self._core.settlements:
+                return
             if self._prefetch.shrink(len(self._core.queue), slots, has_peers):
                 self._set_limit(slots)
                 # On RabbitMQ, one that is marked would go to the back of its queue.
