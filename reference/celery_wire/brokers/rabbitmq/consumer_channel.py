@@ -48,9 +48,13 @@ class ConsumerChannel:
         self,
         connection: AsyncConnection,
         on_message: Callable[[Held], None],
+        on_answered: Callable[[], None],
         arguments: Mapping[str, dict[str, Any]],
     ) -> None:
-        """`arguments` has the app's own consumer arguments for each queue."""
+        """`on_answered` is called when `has_messages_in_transit` becomes false.
+
+        `arguments` has the app's own consumer arguments for each queue.
+        """
         # The delivery tags held, with when each arrived, oldest first.
         self.tags: dict[int, float] = {}
         # Those of them that wait for their ETA in the worker.
@@ -58,6 +62,7 @@ class ConsumerChannel:
         self.is_retired = False
         self._is_in_transaction = False
         self._on_message = on_message
+        self._on_answered = on_answered
         self._arguments = arguments
         # The consumers that make up for the deliveries that wait, with the limit of each.
         self._extra: dict[str, int] = {}
@@ -67,9 +72,8 @@ class ConsumerChannel:
         self._channel.on_error = lambda error: connection.fail(str(error))
         # The queue of each consumer tag.
         self._queues: dict[str, str] = {}
-        self._cancelled: list[asyncio.Future[bytes]] = []
-        # The commit of the latest restores in a transaction.
-        self.restoring: asyncio.Future[bytes] | None = None
+        # The cancels that retire it, and the commits of restores.
+        self._unanswered: set[asyncio.Future[bytes]] = set()
         # For quorum queues only: their consumers, each delivery's consumer, and the placeholders.
         self._quorum_consumers: set[str] = set()
         self._holders: dict[int, str] = {}
@@ -88,9 +92,9 @@ class ConsumerChannel:
         )
 
     @property
-    def is_drained(self) -> bool:
-        """Whether it holds nothing, and no delivery is on its way to it."""
-        return not self.tags and all(each.done() for each in self._cancelled)
+    def has_messages_in_transit(self) -> bool:
+        """Whether any may be on their way to a cancelled consumer, or back to their queue."""
+        return bool(self._unanswered)
 
     def consume(self, queues: Sequence[str], prefetch: int, quorum: Container[str]) -> None:
         self._channel.qos(prefetch)
@@ -113,7 +117,8 @@ class ConsumerChannel:
 
     def retire(self) -> None:
         self.is_retired = True
-        self._cancelled = [self._channel.cancel(tag) for tag in self._queues]
+        for tag in self._queues:
+            self._expect(self._channel.cancel(tag))
         self.begin_transaction()
 
     def begin_transaction(self) -> None:
@@ -143,11 +148,20 @@ class ConsumerChannel:
         self._settle(acks, restores, rejects)
         committed = self._channel.call(spec.Tx.Commit)
         if restores:
-            self.restoring = committed
+            self._expect(committed)
         return self._stop_the_clock()
 
     def close(self) -> None:
         self._channel.close()
+
+    def _expect(self, answer: asyncio.Future[bytes]) -> None:
+        self._unanswered.add(answer)
+        answer.add_done_callback(self._note_answer)
+
+    def _note_answer(self, answer: asyncio.Future[bytes]) -> None:
+        self._unanswered.remove(answer)
+        if not (self._unanswered or self._channel.error):
+            self._on_answered()
 
     def _new_tag(self, queue: str) -> str:
         tag = f"celery-wire.{self._channel.number}.{len(self._queues)}"

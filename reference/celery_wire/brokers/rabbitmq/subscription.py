@@ -31,7 +31,9 @@ class QueueSubscription:
         arguments: Mapping[str, dict[str, Any]] = MappingProxyType({}),
     ) -> None:
         self._connection = connection
-        self._new_channel = partial(ConsumerChannel, connection, on_message, arguments)
+        self._new_channel = partial(
+            ConsumerChannel, connection, on_message, self._top_up, arguments
+        )
         self._quorum_queues = quorum_queues
         self._queues: list[str] = []
         self._prefetch = 0
@@ -72,8 +74,6 @@ class QueueSubscription:
     def restore(self, restored: Sequence[Held]) -> None:
         for channel, tags in _by_channel(restored).items():
             channel.restore(tags)
-            if channel.restoring:
-                channel.restoring.add_done_callback(self._on_restored)
         self._top_up()
 
     def reject(self, held: Held) -> None:
@@ -105,15 +105,11 @@ class QueueSubscription:
         held = sum(len(channel.tags) for channel in self._retired)
         return self._prefetch - held - self._granted if self._queues else 0
 
-    def _on_restored(self, _: object) -> None:
-        if self._connection.is_open:
-            self._top_up()
-
     def _top_up(self, to_the_full: bool = False) -> None:
-        # A consumer on another channel would get later messages before those that are restored.
-        if any(each.restoring and not each.restoring.done() for each in self._retired):
+        # A consumer on another channel would get later messages before those in transit.
+        if any(channel.has_messages_in_transit for channel in self._retired):
             return
-        for channel in [channel for channel in self._retired if channel.is_drained]:
+        for channel in [channel for channel in self._retired if not channel.tags]:
             self._retired.remove(channel)
             channel.close()
         # Retired channels give up their share one message at a time, which is not worth a
@@ -123,7 +119,8 @@ class QueueSubscription:
             return
         if self._consumers >= MOST_CONSUMERS:
             self._retire()
-        if (missing := self._missing()) > 0:
+        else:
+            missing = self._missing()
             self._active = self._active or self._new_channel()
             self._active.consume(self._queues, missing, self._quorum_queues)
             self._consumers, self._granted = self._consumers + 1, self._granted + missing
