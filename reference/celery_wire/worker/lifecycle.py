@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from msgspec import structs
@@ -327,25 +327,25 @@ class Worker:
             # In this order: a task must be dead before another worker may have it.
             await self.pools.kill_tasks()
             self.perform(self.core.pool_killed())
-        since, has_warned = time.monotonic(), False
+        await self._wait_until_settled()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.failures.wait_idle(), _LAST_FAILURES_TIMEOUT)
+
+    async def _wait_until_settled(self) -> None:
+        since, warn_once = time.monotonic(), cache(logger.warning)
         while self.core.settling or self.revocations.writes or self._mailbox.requests:
             is_cold = self._is_cold.is_set()
             # Its start record would fail a task that was marked ahead and has never run.
             if self._loop.consumer.is_blocked_with_marks and not is_cold:
-                if not has_warned:
-                    logger.warning("Waiting for the alarm to end, to settle at-most-once tasks")
-                since, has_warned = time.monotonic(), True
+                warn_once("Waiting for the alarm to end, to settle at-most-once tasks")
+                since = time.monotonic()
             elif time.monotonic() - since > (_COLD_SETTLE_TIMEOUT if is_cold else _SETTLE_TIMEOUT):
                 if is_cold or not self.core.holds_only_outcome:
                     break
-                if not has_warned:
-                    logger.warning("Waiting to store the outcomes of at-most-once tasks")
-                has_warned = True
+                warn_once("Waiting to store the outcomes of at-most-once tasks")
             await asyncio.sleep(0.005)
         if self.core.settling:
             logger.warning("Leaving %d unsettled messages to the broker", self.core.settling)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.failures.wait_idle(), _LAST_FAILURES_TIMEOUT)
 
     async def _tick_for_ever(self) -> NoReturn:
         """For what depends on time alone, such as autoscaling and claims that wait too long."""

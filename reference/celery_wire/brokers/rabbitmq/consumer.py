@@ -18,7 +18,7 @@ from celery_wire.brokers.rabbitmq.messages import Incoming, from_amqp
 from celery_wire.brokers.rabbitmq.parking import RabbitParking
 from celery_wire.brokers.rabbitmq.parking_queues import ParkingQueue
 from celery_wire.brokers.rabbitmq.prefetch import RabbitPrefetch
-from celery_wire.brokers.rabbitmq.publications import requeued_copy, restored_copy
+from celery_wire.brokers.rabbitmq.publications import queued_copy, requeued_copy
 from celery_wire.brokers.rabbitmq.quarantine import append, quarantined_copy
 from celery_wire.brokers.rabbitmq.queue_names import QueueNames
 from celery_wire.brokers.rabbitmq.record_queues import grace_left, is_deleted
@@ -330,7 +330,7 @@ class RabbitConsumer:
     async def _restore_marked(self, deliveries: Sequence[Delivery]) -> None:
         """This needs no new queue, as parking would. What a full queue nacks is left to that."""
         copies = {
-            delivery: restored_copy(delivery.queue, original)
+            delivery: queued_copy(delivery.queue, original, {"redelivered": True})
             for delivery in deliveries
             if (original := self._records.original_of(delivery))
         }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
+import amqp
 from msgspec import Struct, structs
 
 from celery_wire.brokers.rabbitmq import topology
@@ -90,9 +91,11 @@ def parked_copy(place: ParkingQueue, original: Incoming) -> Publication:
     return Publication.into(place.name, place.arguments, copy)
 
 
-def restored_copy(queue: str, original: Incoming) -> Publication:
-    """For a task that was acknowledged and has not started."""
-    copy = Outgoing.of(original.body, copied_properties(original, {"redelivered": True}))
+def queued_copy(
+    queue: str, original: Incoming | amqp.Message, headers: dict[str, Any]
+) -> Publication:
+    """It goes to the back of a queue that exists, with these headers added."""
+    copy = Outgoing.of(original.body or b"", copied_properties(original, headers))
     return Publication.into_existing(queue, copy)
 
 

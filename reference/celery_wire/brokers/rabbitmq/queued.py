@@ -9,8 +9,8 @@ import amqp
 from celery_wire.brokers.base import DecideQueued, Decision, StopReview
 from celery_wire.brokers.rabbitmq import topology
 from celery_wire.brokers.rabbitmq.connection import Address, Connection
-from celery_wire.brokers.rabbitmq.messages import Outgoing, copied_properties, from_amqp
-from celery_wire.brokers.rabbitmq.publications import Publication
+from celery_wire.brokers.rabbitmq.messages import from_amqp
+from celery_wire.brokers.rabbitmq.publications import Publication, queued_copy
 from celery_wire.brokers.rabbitmq.publisher import Publisher
 from celery_wire.deadline import Deadline
 from celery_wire.protocol.headers import due_now_headers
@@ -71,7 +71,7 @@ def _apply(publisher: Publisher, pages: Iterable[_Decided], queue: str, keeps_by
         has_priorities |= any(message.properties.get("priority") for message, _ in page)
         leaving = [each for each in page if keeps_by_copy or each[1] is not Decision.KEEP]
         copies = [
-            _copy(queue, message, due_now_headers() if decision is Decision.REPLAY else {})
+            queued_copy(queue, message, due_now_headers() if decision is Decision.REPLAY else {})
             for message, decision in leaving
             if decision in (Decision.REPLAY, Decision.KEEP)
         ]
@@ -139,8 +139,3 @@ def _is_classic(connection: Connection, name: str) -> bool:
     except amqp.PreconditionFailed as error:
         return str(error).endswith("of queue type rabbit_classic_queue")
     return False
-
-
-def _copy(queue: str, message: Any, headers: dict[str, Any]) -> Publication:
-    copy = Outgoing.of(message.body or b"", copied_properties(message, headers))
-    return Publication.into_existing(queue, copy)

@@ -29,12 +29,14 @@ class TaskQueues:
         self.consumer_arguments: dict[str, dict[str, Any]] = {}
         # Cut-off queues that RabbitMQ has refused on this connection, or that are not wanted.
         self.refused: set[str] = set()
+        # The cut-off queues of temporary queues.
+        self._unwanted: set[str] = set()
         self._address = address
 
     @property
     def lacks_cut_off_queue(self) -> bool:
         """Whether a lasting queue has none, so that its tasks' start records would be dropped."""
-        return not self.refused <= {cut_off_queue(name).name for name in self.temporary}
+        return not self.refused <= self._unwanted
 
     async def declare(self, connection: AsyncConnection, queues: Sequence[Queue]) -> str | None:
         """Returns why the cut-off queues are refused, if they are. Tasks run without those."""
@@ -50,9 +52,9 @@ class TaskQueues:
                 raise self._address.unavailable(str(error)) from None
             cause = str(error).removeprefix("RabbitMQ refused: ")
             raise ConfigurationError(f"RabbitMQ refuses a queue: {cause}") from None
-        unwanted = {cut_off_queue(name).name for name in self.temporary}
-        self.refused |= unwanted
-        typed = [queue for queue in typed if queue.name not in unwanted]
+        self._unwanted = {cut_off_queue(name).name for name in self.temporary}
+        self.refused |= self._unwanted
+        typed = [queue for queue in typed if queue.name not in self._unwanted]
         try:
             await self._declare(connection, [q for q in typed if is_cut_off_queue(q.name)])
         except SendRefused as error:

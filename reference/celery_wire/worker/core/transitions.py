@@ -39,7 +39,7 @@ class Event(StrEnum):
     BATCHED = "it is sent in a batch"
     BEGAN = "its process has reached it"
     WITHDRAWN = "it is taken out of the batch"
-    WITHDRAWN_MARKED = "the same, as the next to start, which may be marked"
+    WITHDRAWN_MARKED = "it is taken out, and its process may have marked it"
     FINISHED = "it returned, raised or asked to retry"
     REJECTED = "it raised Reject"
     REQUEUED = "it raised Reject with requeue, and may start again"
