@@ -3,12 +3,14 @@
 import math
 import time
 
+from celery_wire.protocol.times import Duration, as_seconds
+
 
 class Deadline:
     """The moment `timeout` seconds from now, on the monotonic clock. None means never."""
 
-    def __init__(self, timeout: float | None) -> None:
-        self._at = time.monotonic() + (math.inf if timeout is None else timeout)
+    def __init__(self, timeout: Duration | None) -> None:
+        self._at = time.monotonic() + (math.inf if timeout is None else as_seconds(timeout))
 
     @property
     def remaining(self) -> float:

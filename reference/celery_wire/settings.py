@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from datetime import timedelta
 from typing import Annotated, Any, Literal, NoReturn
 
 import msgspec
@@ -16,6 +15,7 @@ from celery_wire.protocol import encoding
 from celery_wire.protocol.options import SendOptions
 from celery_wire.protocol.routing import Queue
 from celery_wire.protocol.safety.kept import Retention
+from celery_wire.protocol.times import as_seconds
 
 Seconds = Annotated[float, Meta(gt=0, lt=2**32)]
 Positive = Annotated[int, Meta(gt=0)]
@@ -124,7 +124,7 @@ def load_settings(given: Mapping[str, Any]) -> Settings:
     """Check the settings that were given, and take the others from the environment or defaults."""
     check_names("setting", given, Settings.__struct_fields__)
     values = _from_environment() | {
-        name: _seconds(value)
+        name: as_seconds(value)
         for name, value in given.items()
         if value is not None or name not in _ENVIRONMENT
     }
@@ -151,13 +151,6 @@ def load_settings(given: Mapping[str, Any]) -> Settings:
         task_serializer=encoding.serializer_name(settings.task_serializer),
         result_serializer=encoding.serializer_name(settings.result_serializer),
     )
-
-
-def _seconds(value: Any) -> Any:
-    """A timedelta as seconds, which are whole if they can be. Any other value stays."""
-    if not isinstance(value, timedelta):
-        return value
-    return value // timedelta(seconds=1) if not value.microseconds else value.total_seconds()
 
 
 def _from_environment() -> dict[str, Any]:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from celery_wire.deadline import Deadline
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.times import Duration
 
 _POLL_INTERVAL = 0.1
 
 
-def wait_until_ready(next_state: Callable[[float], Result], timeout: float | None) -> Result:
+def wait_until_ready(next_state: Callable[[float], Result], timeout: Duration | None) -> Result:
     """The final state, or the latest state when `timeout` has passed (RESULT-014, RESULT-026).
 
     `next_state(seconds)` waits at most that long for a change, and returns the latest state. The

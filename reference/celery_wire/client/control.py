@@ -19,6 +19,7 @@ from celery_wire.protocol.control.commands import OUR_WORKERS, PAUSE, listed
 from celery_wire.protocol.control.requests import Command, ReplyTo, control_exchange, reply_exchange
 from celery_wire.protocol.safety.revocation import revocation_of
 from celery_wire.protocol.text import brief
+from celery_wire.protocol.times import Duration, as_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Addressing(TypedDict, total=False):
 
     pattern: str | None
     matcher: str | None
-    timeout: float
+    timeout: Duration
     limit: int | None
 
 
@@ -74,7 +75,7 @@ class Control:
         pattern: str | None = None,
         matcher: str | None = None,
         reply: bool = False,
-        timeout: float = 1.0,
+        timeout: Duration = 1.0,
         limit: int | None = None,
     ) -> Replies:
         """Send any command, to all workers or to those addressed (CTRL-012, CTRL-013).
@@ -93,11 +94,11 @@ class Control:
         pattern: str | None = None,
         matcher: str | None = None,
         reply: bool = False,
-        timeout: float = 1.0,
+        timeout: Duration = 1.0,
         limit: int | None = None,
     ) -> Sent:
         """Like `broadcast`, and also tells whether a revoke is on record."""
-        nodes = listed(destination) if destination else None
+        nodes, timeout = listed(destination) if destination else None, as_seconds(timeout)
         routing_key, ticket = str(uuid.uuid4()), str(uuid.uuid4())
         request = Command(
             command,
@@ -190,12 +191,12 @@ class Control:
     def time_limit(
         self,
         task_name: str,
-        soft: float | None = None,
-        hard: float | None = None,
+        soft: Duration | None = None,
+        hard: Duration | None = None,
         **options: Unpack[Options],
     ) -> Replies:
         """Set a task's time limits in seconds, for messages that have none of their own."""
-        arguments = {"task_name": task_name, "soft": soft, "hard": hard}
+        arguments = {"task_name": task_name, "soft": as_seconds(soft), "hard": as_seconds(hard)}
         return self.broadcast("time_limit", arguments, **options)
 
     def add_consumer(
@@ -258,15 +259,15 @@ class Control:
         names = self._app.queue_names if queues is None else listed(queues)
         return sum(map(self._app.broker.purge, names))
 
-    def pause(self, queue: str, reply: bool = False, timeout: float = 1.0) -> Replies:
+    def pause(self, queue: str, reply: bool = False, timeout: Duration = 1.0) -> Replies:
         """Keep every celery-wire worker, now and later, from starting this queue's tasks."""
         return self._set_paused(queue, True, reply, timeout)
 
-    def resume(self, queue: str, reply: bool = False, timeout: float = 1.0) -> Replies:
+    def resume(self, queue: str, reply: bool = False, timeout: Duration = 1.0) -> Replies:
         """End the queue's pause."""
         return self._set_paused(queue, False, reply, timeout)
 
-    def _set_paused(self, queue: str, is_paused: bool, reply: bool, timeout: float) -> Replies:
+    def _set_paused(self, queue: str, is_paused: bool, reply: bool, timeout: Duration) -> Replies:
         if not isinstance(queue, str) or not queue:
             raise ConfigurationError(f"a queue needs a name, not {brief(queue, 80)}")
         self._app.broker.admin.set_paused(queue, is_paused)

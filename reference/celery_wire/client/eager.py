@@ -16,6 +16,7 @@ from celery_wire.protocol import results
 from celery_wire.protocol.message import Delivery
 from celery_wire.protocol.results import Result
 from celery_wire.protocol.routing import Send
+from celery_wire.protocol.times import Duration
 
 R = TypeVar("R")
 
@@ -27,13 +28,13 @@ class EagerResult(AsyncResult[R]):
         super().__init__(app, ended.task_id)
         self._ended = ended
 
-    def get(self, timeout: float | None = None, propagate: bool = True) -> Any:
+    def get(self, timeout: Duration | None = None, propagate: bool = True) -> Any:
         """Return the task's value, or raise its exception."""
         if propagate and self.failed():
             raise self._ended.value
         return self._ended.value
 
-    async def aget(self, timeout: float | None = None, propagate: bool = True) -> Any:
+    async def aget(self, timeout: Duration | None = None, propagate: bool = True) -> Any:
         """The same as `get`."""
         return self.get(timeout, propagate)
 

@@ -16,6 +16,7 @@ from celery_wire.protocol.events.messages import Event, event_exchange
 from celery_wire.protocol.events.monitor_state import State
 from celery_wire.protocol.routing import Route
 from celery_wire.protocol.task import TaskMessage
+from celery_wire.protocol.times import Duration
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Receiver:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def events(self, timeout: float | None = None) -> Iterator[Event]:
+    def events(self, timeout: Duration | None = None) -> Iterator[Event]:
         """Yield events for `timeout` seconds, or until `should_stop` is set."""
         deadline = Deadline(timeout)
         while not self.should_stop and (remaining := deadline.remaining):
@@ -51,7 +52,7 @@ class Receiver:
             else:
                 self._receive(min(remaining, _RECEIVE_TIMEOUT))
 
-    def capture(self, limit: int | None = None, timeout: float | None = None) -> None:
+    def capture(self, limit: int | None = None, timeout: Duration | None = None) -> None:
         """Pass each event to the handler for its type, or else to the handler for "*".
 
         Returns after `limit` events or `timeout` seconds.
@@ -63,7 +64,10 @@ class Receiver:
                 return
 
     def snapshots(
-        self, callback: Callable[[State], object], interval: float = 1.0, state: State | None = None
+        self,
+        callback: Callable[[State], object],
+        interval: Duration = 1.0,
+        state: State | None = None,
     ) -> None:
         """Call back with a copy of the monitor state every `interval`, until `should_stop`."""
         state = state or State()

@@ -13,6 +13,7 @@ from celery_wire.left_out import left_out
 from celery_wire.protocol import results
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.times import Duration
 from celery_wire.protocol.workflows.chords import Saved, read_saved
 
 R = TypeVar("R")
@@ -79,10 +80,10 @@ class AsyncResult(Generic[R]):
         return hash(self.id)
 
     @overload
-    def get(self, timeout: float | None = None, propagate: Literal[True] = True) -> R: ...
+    def get(self, timeout: Duration | None = None, propagate: Literal[True] = True) -> R: ...
     @overload
-    def get(self, timeout: float | None = None, propagate: bool = True) -> R | Exception: ...
-    def get(self, timeout: float | None = None, propagate: bool = True) -> Any:
+    def get(self, timeout: Duration | None = None, propagate: bool = True) -> R | Exception: ...
+    def get(self, timeout: Duration | None = None, propagate: bool = True) -> Any:
         """Wait for the task to end, and return its value (RESULT-012, RESULT-025).
 
         If it failed or was revoked, raise its exception (RESULT-013), or without `propagate` return
@@ -95,10 +96,12 @@ class AsyncResult(Generic[R]):
         return self._outcome(result, propagate)
 
     @overload
-    async def aget(self, timeout: float | None = None, propagate: Literal[True] = True) -> R: ...
+    async def aget(self, timeout: Duration | None = None, propagate: Literal[True] = True) -> R: ...
     @overload
-    async def aget(self, timeout: float | None = None, propagate: bool = True) -> R | Exception: ...
-    async def aget(self, timeout: float | None = None, propagate: bool = True) -> Any:
+    async def aget(
+        self, timeout: Duration | None = None, propagate: bool = True
+    ) -> R | Exception: ...
+    async def aget(self, timeout: Duration | None = None, propagate: bool = True) -> Any:
         """`get`, without blocking the event loop. All waiters of a loop share one subscription."""
         from celery_wire.client.waiters import wait_for_results
 
@@ -239,7 +242,7 @@ class GroupResult:
     def __getitem__(self, index: int) -> "AsyncResult[Any] | GroupResult":
         return self.results[index]
 
-    def get(self, timeout: float | None = None, propagate: bool = True) -> list[Any]:
+    def get(self, timeout: Duration | None = None, propagate: bool = True) -> list[Any]:
         """Wait for every member, and return their values in order (FLOW-020).
 
         A member that failed or was revoked raises its exception (FLOW-021), unless `propagate` is
@@ -252,7 +255,7 @@ class GroupResult:
     join = get
     """The same as `get`."""
 
-    async def aget(self, timeout: float | None = None, propagate: bool = True) -> list[Any]:
+    async def aget(self, timeout: Duration | None = None, propagate: bool = True) -> list[Any]:
         """`get`, without blocking the event loop."""
         from celery_wire.client.waiters import wait_for_results
 

@@ -54,6 +54,7 @@ from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import DESTINATION_OPTIONS, Send, merge_options
 from celery_wire.protocol.task import TaskMessage, check_headers, write_task
+from celery_wire.protocol.times import as_seconds
 from celery_wire.protocol.workflows.steps import MAP, STARMAP
 from celery_wire.settings import check_names
 
@@ -104,7 +105,7 @@ class Task(Handlers, Generic[P, R]):
         """The function itself."""
         self.max_retries = options.get("max_retries", 3)
         """The most retries, or None for no limit."""
-        self.default_retry_delay = options.get("default_retry_delay", 180)
+        self.default_retry_delay = as_seconds(options.get("default_retry_delay", 180))
         """The seconds until a retry that names no time."""
         self._last_checked: tuple[object, ...] = ()
         self.parameters = signature_of(self.run)
@@ -158,8 +159,8 @@ class Task(Handlers, Generic[P, R]):
             acks_late=options.get("acks_late", conf.task_acks_late),
             ignore_result=self.ignore_result,
             track_started=options.get("track_started", conf.task_track_started),
-            time_limit=options.get("time_limit") or conf.task_time_limit,
-            soft_time_limit=options.get("soft_time_limit") or conf.task_soft_time_limit,
+            time_limit=as_seconds(options.get("time_limit")) or conf.task_time_limit,
+            soft_time_limit=as_seconds(options.get("soft_time_limit")) or conf.task_soft_time_limit,
             rate_limit=options.get("rate_limit"),
             interval=seconds_between_starts(options.get("rate_limit")),
             keep_failed=options.get("keep_failed", conf.task_keep_failed),

@@ -3,7 +3,6 @@
 import inspect
 import random
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any, TypedDict, cast
 
 from celery_wire.errors import ConfigurationError
@@ -11,6 +10,7 @@ from celery_wire.protocol.control.commands import seconds_between_starts
 from celery_wire.protocol.options import check_seconds
 from celery_wire.protocol.routing import Exchange, Queue
 from celery_wire.protocol.schedules import crontab
+from celery_wire.protocol.times import Duration, as_seconds
 from celery_wire.settings import check_names
 
 
@@ -23,30 +23,30 @@ class TaskOptions(TypedDict, total=False):
     acks_late: bool
     track_started: bool
     ignore_result: bool
-    time_limit: float | None
-    soft_time_limit: float | None
+    time_limit: Duration | None
+    soft_time_limit: Duration | None
     rate_limit: str | float | None
     keep_failed: bool
     validate: bool
 
     # Makes it a periodic task.
-    schedule: float | timedelta | str | crontab
+    schedule: Duration | str | crontab
     catch_up: bool
 
     max_retries: int | None
-    default_retry_delay: float
+    default_retry_delay: Duration
     autoretry_for: tuple[type[Exception], ...]
     dont_autoretry_for: tuple[type[Exception], ...]
     retry_kwargs: Mapping[str, Any]
-    retry_backoff: bool | float
-    retry_backoff_max: float
+    retry_backoff: bool | Duration
+    retry_backoff_max: Duration
     retry_jitter: bool
 
     queue: str | Queue
     exchange: str | Exchange
     routing_key: str
     priority: int
-    expires: timedelta | float
+    expires: Duration
     serializer: str
     compression: str
 
@@ -57,6 +57,12 @@ def check_task_options(options: Mapping[str, Any]) -> None:
     for name in ("time_limit", "soft_time_limit"):
         if options.get(name) is not None:
             check_seconds(name, options[name])
+    # Or the mistake would show only when the task fails, in place of the task's own exception.
+    for name in ("default_retry_delay", "retry_backoff", "retry_backoff_max"):
+        if not isinstance(as_seconds(options.get(name)), int | float | None):
+            raise ConfigurationError(f"{name} must be a number of seconds, not {options[name]!r}")
+    if not isinstance(limit := options.get("max_retries"), int | float | None):
+        raise ConfigurationError(f"max_retries must be a number or None, not {limit!r}")
     try:
         seconds_between_starts(options.get("rate_limit"))
     except ValueError as error:
@@ -89,5 +95,7 @@ def backoff(options: TaskOptions, retries: int) -> float | None:
     """
     if not (first := options.get("retry_backoff")):
         return None
-    longest = min(first * 2.0 ** min(retries, 64), options.get("retry_backoff_max", 600))
+    most = options.get("retry_backoff_max")
+    doubled = as_seconds(first) * 2.0 ** min(retries, 64)
+    longest = min(doubled, 600 if most is None else as_seconds(most))
     return random.uniform(0, longest) if options.get("retry_jitter", True) else longest

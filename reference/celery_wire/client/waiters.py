@@ -11,6 +11,7 @@ from celery_wire.client.base_app import BaseApp
 from celery_wire.deadline import Deadline
 from celery_wire.errors import DecodeError
 from celery_wire.protocol.results import SUCCESS, Result
+from celery_wire.protocol.times import Duration
 
 # Some workers store a result without publishing it, so every result is read again this often.
 _REREAD_INTERVAL = 1.0
@@ -23,7 +24,7 @@ _by_loop: dict[tuple[asyncio.AbstractEventLoop, int], "_Waiters"] = {}
 
 
 async def wait_for_results(
-    app: BaseApp, ids: Sequence[str], timeout: float | None, stops_at_failure: bool = False
+    app: BaseApp, ids: Sequence[str], timeout: Duration | None, stops_at_failure: bool = False
 ) -> list[Result]:
     """The final states, in order. Raises TimeoutError if any has none after `timeout` seconds.
 

@@ -12,6 +12,7 @@ from celery_wire.backends import Backend
 from celery_wire.backends.waiting import wait_until_ready
 from celery_wire.errors import BackendUnavailable, BrokerUnavailable
 from celery_wire.protocol.results import Result
+from celery_wire.protocol.times import Duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,7 +22,7 @@ _REREAD_INTERVAL = 1.0
 _RECONNECT_PAUSE = 0.2
 
 
-def wait_for_result(backend: Backend, task_id: str, timeout: float | None) -> Result:
+def wait_for_result(backend: Backend, task_id: str, timeout: Duration | None) -> Result:
     """The task's final state. Raises TimeoutError if it has none after `timeout` seconds.
 
     A backend that has not answered yet is tried twice before its error is raised. Once it has

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, TypedDict
 
 from msgspec import Struct, structs
@@ -12,22 +12,22 @@ from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
 from celery_wire.protocol.routing import Exchange, Queue, Router, Send, merge_options
 from celery_wire.protocol.task import TaskMessage, check_headers, write_task
-from celery_wire.protocol.times import resolve_time
+from celery_wire.protocol.times import Duration, as_seconds, resolve_time
 
 
 class SendOptions(TypedDict, total=False):
     """The options of `apply_async` and `send_task`."""
 
     task_id: str | None
-    countdown: float | None
+    countdown: Duration | None
     eta: datetime | None
-    expires: datetime | timedelta | float | None
+    expires: datetime | Duration | None
     queue: str | Queue | None
     exchange: str | Exchange | None
     routing_key: str | None
     priority: int | None
-    time_limit: float | None
-    soft_time_limit: float | None
+    time_limit: Duration | None
+    soft_time_limit: Duration | None
     ignore_result: bool | None
     serializer: str | None
     compression: str | None
@@ -75,9 +75,10 @@ def apply_options(task: TaskMessage, options: Mapping[str, Any], now: float) -> 
 
 
 def check_seconds(option: str, value: object) -> float:
-    if not isinstance(value, int | float) or not 0 < value < math.inf:
+    seconds = as_seconds(value)
+    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
         raise ConfigurationError(f"{option} must be a positive number of seconds, not {value!r}")
-    return value
+    return seconds
 
 
 def _identifier(value: object) -> str:

@@ -1,8 +1,21 @@
 """Times as the wire has them, and as callers give them."""
 
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
 
 from celery_wire.errors import ConfigurationError
+
+T = TypeVar("T")
+
+# A number is in seconds.
+Duration = float | timedelta
+
+
+def as_seconds(value: timedelta | T) -> float | T:
+    """A timedelta as seconds, which are whole if they can be. Any other value stays."""
+    if not isinstance(value, timedelta):
+        return value
+    return value.total_seconds() if value.microseconds else value // timedelta(seconds=1)
 
 
 def parse_time(text: str) -> datetime:

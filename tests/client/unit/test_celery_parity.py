@@ -1,5 +1,6 @@
 """What users of Celery expect of exceptions, retries, workflows, schedules and settings."""
 
+import asyncio
 import dataclasses
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from celery_wire import App, ConfigurationError, allow_join_result, chain, chord, crontab, group
+from celery_wire.client.task_options import backoff
 from celery_wire.protocol.cron_fields import cron_fields
 from celery_wire.protocol.exceptions import read_exception
 from celery_wire.protocol.schedules import read_schedule
@@ -199,3 +201,26 @@ def test_settings_take_timedeltas_and_ignore_what_kubernetes_sets(monkeypatch):
         monkeypatch.setenv(f"CELERY_WIRE_{name}", "tcp://10.0.0.1:80")
     conf = App(result_expires=timedelta(hours=2), task_time_limit=timedelta(seconds=1.5)).conf
     assert (conf.result_expires, conf.task_time_limit) == (7200, 1.5)
+
+
+def test_the_options_of_a_task_and_of_a_send_take_timedeltas(app):
+    limits = {"time_limit": timedelta(minutes=1), "soft_time_limit": timedelta(seconds=1.5)}
+    task = app.task(name="limited", **limits)(lambda: 5)
+    assert (task.policy.time_limit, task.policy.soft_time_limit) == (60, 1.5)
+    assert task.delay().get(timedelta(minutes=1)) == 5
+    assert asyncio.run(app.send_task("double", [1], **limits).aget(timedelta(minutes=1))) == 2
+    assert {(sent.time_limit, sent.soft_time_limit) for sent in app.sent} == {(60, 1.5)}
+
+
+def test_a_backoff_takes_timedeltas():
+    options = {"retry_backoff": timedelta(seconds=2), "retry_backoff_max": timedelta(seconds=5)}
+    assert [backoff(options | {"retry_jitter": False}, n) for n in range(3)] == [2, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["time_limit", "default_retry_delay", "retry_backoff", "retry_backoff_max", "max_retries"],
+)
+def test_an_option_that_is_no_number_is_refused_where_the_task_is_defined(app, name):
+    with pytest.raises(ConfigurationError, match=f"{name} must be a"):
+        app.task(**{name: "5"})
