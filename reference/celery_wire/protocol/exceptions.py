@@ -1,17 +1,17 @@
 """Exceptions inside results: {exc_type, exc_message, exc_module}."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
-from types import FunctionType, MemberDescriptorType, ModuleType, WrapperDescriptorType
+from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
 from typing import Any, TypeVar
 
 from celery_wire import errors
 from celery_wire.errors import EncodeError, RemoteError, SharedError
 from celery_wire.protocol import encoding
 from celery_wire.protocol.encoding import Limits
+from celery_wire.protocol.python_types import find_imported, type_notes, with_types
 from celery_wire.protocol.text import brief, shorten, shorten_middle
 from celery_wire.protocol.validation_errors import (
     is_validation_error,
@@ -21,10 +21,14 @@ from celery_wire.protocol.validation_errors import (
 
 T = TypeVar("T")
 
-# A key of our own, which other readers ignore.
+# Keys of our own, which other readers ignore.
 _ATTRIBUTES = "exc_attributes"
-# An OSError keeps these outside its `__dict__`, and its file names are not in its `args` either.
-_OS_ERROR_FIELDS = ("errno", "strerror", "filename", "filename2")
+_TYPES = "exc_python_types"
+# These are kept outside an exception's `__dict__`, and not all of them are in its `args`.
+_BUILT_IN_FIELDS = {
+    OSError: ("errno", "strerror", "filename", "filename2"),
+    ImportError: ("name", "path"),
+}
 _CELERY_MODULES = ("celery.exceptions", "billiard.exceptions", "kombu.exceptions")
 # What is kept of a failure that is over a limit: this many arguments, and of each of them and of
 # the traceback the first of these numbers of characters that fits.
@@ -50,6 +54,8 @@ def write_exception(error: BaseException, serializer: str = "json") -> dict[str,
         # Calling a class that has a constructor with its `args` may give another exception.
         if written or isinstance(kind.__init__, FunctionType):
             record[_ATTRIBUTES] = written
+    if notes := list(type_notes(record)):
+        record[_TYPES] = notes
     return record
 
 
@@ -66,9 +72,10 @@ def _attributes(error: BaseException, serializer: str) -> dict[str, Any]:
             if isinstance(slot, MemberDescriptorType):
                 with suppress(AttributeError):  # It has not been set.
                     attributes[name] = slot.__get__(error)
-    for name in _OS_ERROR_FIELDS if isinstance(error, OSError) else ():
-        if (value := vars(OSError)[name].__get__(error)) is not None:
-            attributes[name] = str(value) if isinstance(value, PurePath) else value
+    for base, names in _BUILT_IN_FIELDS.items():
+        for name in names if isinstance(error, base) else ():
+            if (value := vars(base)[name].__get__(error)) is not None:
+                attributes[name] = str(value) if isinstance(value, PurePath) else value
     if isinstance(error, ExceptionGroup):
         attributes["message"] = error.message
         attributes["exceptions"] = [write_exception(each, serializer) for each in error.exceptions]
@@ -98,6 +105,9 @@ def write_failure(
     """
     with suppress(EncodeError):
         return write(record, traceback, limits)
+    if _TYPES in record:
+        record = {key: value for key, value in record.items() if key != _TYPES}
+        return write_failure(write, record, traceback, limits)
     record = record | {_ATTRIBUTES: {}} if _ATTRIBUTES in record else record
     for length in _LENGTHS:
         arguments = [
@@ -118,7 +128,9 @@ def read_exception(record: Any) -> Exception:
     """
     if not isinstance(record, dict) or not isinstance(record.get("exc_type"), str):
         return RemoteError(record, exc_type="Exception")
-    name, module, message = record["exc_type"], record.get("exc_module"), record.get("exc_message")
+    name, module = record["exc_type"], record.get("exc_module")
+    record = with_types(record, record[_TYPES]) if _TYPES in record else record
+    message = record.get("exc_message")
     module = module if isinstance(module, str) else None
     args = message if isinstance(message, list) else [] if message is None else [message]
     if kind := _imported_class(module or "builtins", name):
@@ -166,12 +178,7 @@ def _imported_class(module: str, name: str) -> type[Exception] | None:
     ours = vars(errors).get(name) if module in _CELERY_MODULES else None
     if isinstance(ours, type) and issubclass(ours, SharedError):
         return ours
-    found: object = sys.modules.get(module)
-    for part in name.split("."):
-        # Any attribute access, even by isinstance, can run the code of a lazy module or a proxy.
-        if not issubclass(type(found), ModuleType | type):
-            return None
-        found = object.__getattribute__(found, "__dict__").get(part)
+    found = find_imported(module, name)
     # SystemExit and KeyboardInterrupt would end the reader, so they are not rebuilt.
     if issubclass(type(found), type) and issubclass(found, Exception):  # type: ignore[arg-type]
         return found  # type: ignore[return-value]

@@ -1,13 +1,17 @@
+import enum
 import json
 import sys
 import types
+from http import HTTPStatus
 from pathlib import Path
+from typing import NamedTuple
 
 import pydantic
 import pytest
 
 from celery_wire import RemoteError, TimeLimitExceeded
-from celery_wire.protocol.exceptions import read_exception, write_exception
+from celery_wire.protocol import encoding
+from celery_wire.protocol.exceptions import read_exception, write_exception, write_failure
 
 
 class Outer:
@@ -130,3 +134,69 @@ def test_a_lazy_module_is_not_woken(monkeypatch):
     monkeypatch.setitem(sys.modules, "lazy", lazy)
     assert type(read_exception(record("lazy", "Error"))) is RemoteError
     assert asked == []
+
+
+class Reason(enum.Enum):
+    EXPIRED = "expired"
+
+
+class Card(NamedTuple):
+    digits: tuple[int, int]
+    reason: Reason
+
+
+def through(error, serializer="json"):
+    written = encoding.dumps(write_exception(error, serializer), serializer)
+    return encoding.loads(written, serializer, encoding.Limits())
+
+
+@pytest.mark.parametrize("serializer", ["json", "msgpack"])
+@pytest.mark.parametrize(
+    ("value", "plain"),
+    [
+        (Reason.EXPIRED, "expired"),
+        (HTTPStatus.NOT_FOUND, 404),
+        ((1, (), [2]), [1, [], [2]]),
+        ({"a": [Card((4, 2), Reason.EXPIRED)]}, {"a": [[[4, 2], "expired"]]}),
+    ],
+)
+def test_tuples_and_enums_are_plain_on_the_wire_and_come_back(value, plain, serializer):
+    error = KeyError(value)
+    error.detail = value
+    stored = through(error, serializer)
+    assert (stored["exc_message"], stored["exc_attributes"]) == ([plain], {"detail": plain})
+    (member,) = read_exception(through(ExceptionGroup("all", [error]), serializer)).exceptions
+    for back in (read_exception(stored), member):
+        assert repr((back.args, back.detail)) == repr(((value,), value))
+
+
+@pytest.mark.parametrize(
+    ("note", "expected"),
+    [
+        ({"module": "this", "type": "Zen", "member": "A"}, ["a"]),
+        ({"module": __name__, "type": "Reason", "member": "GONE"}, ["a"]),
+        ({"module": "builtins", "type": "print", "member": "A"}, ["a"]),
+        ({"module": "builtins", "type": "print"}, ("a",)),
+        ({"module": __name__, "type": "Card"}, ("a",)),
+        ({"module": []}, ["a"]),
+    ],
+)
+def test_a_type_that_the_reader_lacks_leaves_a_plain_value(note, expected, capsys):
+    notes = [note | {"path": ["exc_message", "0"]}]
+    back = read_exception(record("builtins", "KeyError", ["a"]) | {"exc_python_types": notes})
+    assert repr(back) == repr(KeyError(expected))
+    assert "this" not in sys.modules
+    assert capsys.readouterr().out == ""
+
+
+def test_the_types_are_the_first_thing_to_go_from_a_failure_that_is_too_large():
+    def write(exception, _, limits):
+        return encoding.dumps(exception, "json", limits)
+
+    error = write_exception(KeyError([(1, 2)] * 50))
+    written = write_failure(write, error, None, encoding.Limits(size=1000))
+    assert json.loads(written) == record("builtins", "KeyError", [[1, 2]] * 50)
+
+
+def test_an_import_error_keeps_the_name_of_its_module():
+    assert read_exception(through(ModuleNotFoundError("no shop", name="shop"))).name == "shop"
