@@ -2,10 +2,11 @@
 
 import dataclasses
 import enum
+import gc
 import json
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -14,7 +15,6 @@ from celery_wire.protocol.text import brief
 
 # What Pydantic writes in place of a SecretStr or a SecretBytes. Any other secret becomes its str.
 _MASK = "**********"
-_SCALARS = {str, int, float, bool, type(None)}
 # In a dict's repr, the end of a key that Pydantic may have made from a number, a boolean or None.
 _CONVERTED_KEY = re.compile(r"(?:\d|true|false|None)': ")
 
@@ -65,37 +65,41 @@ def _refuse_equal_keys(pairs: list[tuple[str, Any]]) -> None:
 
 def _has_mask(model: Any, data: Any) -> bool:
     """A model can have a secret and no mask: the field's serializer may reveal it."""
-    objects = [each for each in _contents(model) if type(each) not in _SCALARS]
-    secrets = [each for each in objects if hasattr(type(each), "get_secret_value")]
-    masks = {str(each) for each in secrets if each.get_secret_value() != ""}
-    # Writing an iterator has used it up, so its secrets can no longer be seen.
-    if not (masks or any(hasattr(type(each), "__next__") for each in objects)):
+    contents = _contents(model)
+    suspects = set(filter(_can_hide_a_secret, set(map(type, contents))))
+    if not suspects:
         return False
-    masks.add(_MASK)
-    # A field of type Json is written as text, which has its masks in quotes.
+    found = [each for each in contents if type(each) in suspects]
+    secrets = [each for each in found if hasattr(each, "get_secret_value")]
+    masks = {_MASK, *(str(each) for each in secrets if each.get_secret_value() != "")}
+    written = json.dumps(data, ensure_ascii=False)
     quoted = [json.dumps(mask, ensure_ascii=False) for mask in masks]
-    texts = (each for each in _contents(data) if isinstance(each, str))
-    return any(text in masks or any(mask in text for mask in quoted) for text in texts)
+    # A field of type Json is written as text, so its masks have their quotes escaped.
+    escaped = [json.dumps(mask, ensure_ascii=False)[1:-1] for mask in quoted]
+    return any(mask in written for mask in quoted + escaped)
 
 
-def _contents(outer: Any) -> Iterator[Any]:
-    """All that a model or a container holds, at any depth."""
-    # A field that Pydantic leaves out can refer back to its model.
-    waiting, seen = [outer], set()
-    while waiting:
-        value = waiting.pop()
-        if type(value) in _SCALARS:
-            yield value
-        elif id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            if isinstance(value, dict):
-                waiting += [*value, *value.values()]
-            elif isinstance(value, list | tuple | set | frozenset | deque):
-                waiting += value
-            elif dataclasses.is_dataclass(type(value)):
-                waiting += [getattr(value, each.name, None) for each in dataclasses.fields(value)]
-            elif is_pydantic_model(type(value)):
-                waiting += [
-                    getattr(value, name, None) for name in ("__dict__", "__pydantic_extra__")
-                ]
+@lru_cache(1024)
+def _can_hide_a_secret(kind: type) -> bool:
+    """Writing an iterator has used it up, so its secrets can no longer be seen."""
+    return hasattr(kind, "get_secret_value") or hasattr(kind, "__next__")
+
+
+@lru_cache(1024)
+def _is_container(kind: type) -> bool:
+    containers = dict, list, tuple, set, frozenset, deque
+    return issubclass(kind, containers) or dataclasses.is_dataclass(kind) or is_pydantic_model(kind)
+
+
+def _contents(outer: Any) -> list[Any]:
+    """The objects that a model holds at any depth, as the garbage collector lists them."""
+    contents, level = [], [outer]
+    seen: set[int] = set()
+    while level:
+        contents += level
+        kinds = set(filter(_is_container, set(map(type, level))))
+        # A field that Pydantic leaves out can refer back to its model.
+        new = {id(each): each for each in level if type(each) in kinds and id(each) not in seen}
+        seen.update(new)
+        level = gc.get_referents(*new.values())
+    return contents
