@@ -4,9 +4,10 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
+from importlib.util import find_spec
 from types import GenericAlias
 from typing import Any
 
@@ -134,24 +135,48 @@ def _converter(kind: Any) -> Convert:
 
     Raises NameError if the annotation of a field cannot be evaluated.
     """
-    if not any(map(is_pydantic_model, _parts(kind))):
-        msgspec.json.Decoder(kind)
-        return lambda value: msgspec.convert(value, kind, strict=False, dec_hook=_other_type)
+    if any(map(_needs_pydantic, _parts(kind))) and (convert := _pydantic_converter(kind)):
+        return convert
+    msgspec.json.Decoder(kind)
+    return lambda value: msgspec.convert(value, kind, strict=False, dec_hook=_other_type)
+
+
+def _needs_pydantic(part: Any) -> bool:
+    """Pydantic's types, and the constraints that msgspec would silently ignore."""
+    if type(part).__module__.partition(".")[0] in ("pydantic", "annotated_types"):
+        return find_spec("pydantic") is not None
+    return is_pydantic_model(part) or hasattr(part, "__get_pydantic_core_schema__")
+
+
+def _pydantic_converter(kind: Any) -> Convert | None:
+    """None if the type has a part that Pydantic does not know, such as a struct."""
     import pydantic
 
-    adapter = pydantic.TypeAdapter(kind)
-    adapter.rebuild()  # Pydantic would otherwise report an unknown name only at first use.
+    # msgspec has written the bytes of a plain dataclass in base64. A model has a configuration of
+    # its own, so Pydantic takes this one only for a type around it.
+    around: Any = GenericAlias(list, (kind,))
+    try:
+        adapter: Any = pydantic.TypeAdapter(around, config={"val_json_bytes": "base64"})
+        adapter.rebuild()  # Pydantic would otherwise report an unknown name only at first use.
+    except pydantic.PydanticUserError:
+        return None
 
     def convert(value: Any) -> Any:
         try:
-            return adapter.validate_python(value, strict=False, by_alias=True, by_name=True)
+            return adapter.validate_python([value], strict=False, by_alias=True, by_name=True)[0]
         except pydantic.ValidationError as error:  # Its own text quotes the values.
-            causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ValueError("; ".join(causes)) from None
+            causes = ((".".join(map(str, e["loc"][1:])), e["msg"]) for e in error.errors())
+            raise ValueError("; ".join(": ".join(filter(None, c)) for c in causes)) from None
 
     return convert
 
 
 def _other_type(kind: Any, value: Any) -> Any:
     """msgspec checks that what this returns is of that type."""
-    return _converter(kind)(value) if is_pydantic_model(kind) else value
+    if typing.get_origin(kind) is Iterable:
+        return _converter(GenericAlias(list, typing.get_args(kind) or Any))(value)
+    convert = _converter_of_field(kind) if _needs_pydantic(kind) else None
+    return convert(value) if convert else value
+
+
+_converter_of_field = lru_cache(1024)(_pydantic_converter)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, NewType, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NewType, TypedDict
 
 import msgspec
 import pydantic
@@ -55,6 +55,15 @@ class Shipment(NamedTuple):
     count: int
 
 
+class Cart(TypedDict):
+    order: Order
+
+
+@dataclass
+class Scan:
+    image: bytes
+
+
 class Invoice(pydantic.BaseModel, extra="forbid"):
     cents: int = pydantic.Field(0, serialization_alias="amount")
     key: pydantic.SecretStr | None = None
@@ -80,6 +89,10 @@ class Invoice(pydantic.BaseModel, extra="forbid"):
         (Invoice, Invoice(cents=5), {"cents": 5, "key": None}),
         (Line | dict, PLAIN_LINE, PLAIN_LINE),
         ("list[Order]", [ORDER], [PLAIN_ORDER]),
+        (Iterable[Line], [LINE], [PLAIN_LINE]),
+        (Cart, {"order": ORDER}, {"order": PLAIN_ORDER}),
+        (Scan | Order, Scan(b"\xfb\xff"), {"image": "+/8="}),
+        (tuple[Parcel, Order], (Parcel(ORDER), ORDER), [{"theOrder": PLAIN_ORDER}, PLAIN_ORDER]),
     ],
 )
 def test_a_model_is_plain_on_the_wire_and_itself_at_both_ends(kind, value, plain, serializer):
@@ -120,6 +133,27 @@ def test_a_bad_argument_fails_by_name_and_is_not_retried(args, cause):
             app.send_task("checked", args).get()
     assert "made-up" not in str(raised.value)
     assert len(broker.sent) == 2
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pydantic.PositiveInt,
+        Annotated[int, pydantic.Field(gt=0)] | None,
+        Annotated[int, msgspec.Meta(gt=0)],
+    ],
+)
+def test_validation_keeps_the_constraints_of_either_library(kind):
+    app = App()
+
+    @app.task(validate=True)
+    def checked(count: kind):
+        return count
+
+    with in_process(app):
+        assert checked.delay("1").get() == 1
+        with pytest.raises(ArgumentError, match=r"count is invalid: \w"):
+            checked.delay(0).get()
 
 
 def test_only_validation_needs_every_annotation():
