@@ -394,8 +394,23 @@ class Task(Handlers, Generic[P, R]):
             args, kwargs = [*args, *task.args[len(names) :]], given
         elif kwargs is None:
             kwargs = {k: v for k, v in task.kwargs.items() if k not in names[: len(args)]}
+        kwargs = self._required_arguments(task, names, len(args)) | dict(kwargs or {})
         shown = {} if task.hides_arguments else {"argsrepr": None, "kwargsrepr": None}
-        return structs.replace(task, args=list(args), kwargs=dict(kwargs or {}), **shown)
+        return structs.replace(task, args=list(args), kwargs=kwargs, **shown)
+
+    def _required_arguments(
+        self, task: TaskMessage, names: list[str], given: int
+    ) -> dict[str, Any]:
+        """The old value of each parameter with no default, past the `given` positional ones."""
+        old = dict(zip(names, task.args, strict=False)) | task.kwargs
+        return {
+            name: old[name]
+            for name, parameter in self.parameters.parameters.items()
+            if name in old
+            and name not in names[:given]
+            and parameter.default is parameter.empty
+            and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        }
 
     def autoretry(self, error: BaseException) -> None:
         """Raise a retry if the task's options ask for one after this error."""

@@ -96,6 +96,21 @@ def test_a_retry_replaces_arguments_and_keeps_them_hidden(app, first, again, exp
     assert (app.sent[-1].argsrepr, app.sent[-1].kwargsrepr) == ("(...)", "{...}")
 
 
+@pytest.mark.parametrize(
+    ("first", "again", "expected"),
+    [
+        (([], {"url": "a", "page": 1}), {"kwargs": {"page": 2}}, ["a", 2]),
+        ((["a", 1], {}), {"args": ["b"]}, ["b", 1]),
+    ],
+)
+def test_a_retry_keeps_an_argument_that_the_task_needs(app, first, again, expected):
+    @app.task(bind=True)
+    def fetch(self, url, page):
+        return [url, page] if self.request.retries else self.retry(**again)
+
+    assert fetch.apply_async(*first).get() == expected
+
+
 def test_a_chain_skips_an_empty_group_and_a_chord_does_not(app):
     double, nothing = app.tasks["double"], group([], app=app)
     flows = [
