@@ -2,7 +2,11 @@
 
 import asyncio
 import dataclasses
+import functools
+import importlib
+import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import celery.schedules
 import pytest
@@ -187,6 +191,41 @@ def test_a_name_belongs_to_one_function(app):
     app.task(without_wraps(charge))
     with pytest.raises(ConfigurationError, match=r"taken by .*charge.* so .*refund"):
         app.task(without_wraps(refund))
+
+
+@dataclasses.dataclass
+class Scale:
+    factor: int
+
+    def times(self, x):
+        return self.factor * x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: lambda x: n * x,
+        lambda n: lambda x, factor=n: factor * x,
+        lambda n: Scale(n).times,
+        lambda n: functools.partial(Scale.times, Scale(n)),
+    ],
+)
+def test_the_functions_of_one_factory_cannot_share_a_name(app, make):
+    app.task(name="times")(make(2))
+    task = app.task(name="times")(make(2))
+    with pytest.raises(ConfigurationError, match="times is taken"):
+        app.task(name="times")(make(3))
+    assert task.delay(5).get() == 10
+
+
+def test_a_reloaded_module_may_call_a_factory_again(app, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "factory", SimpleNamespace(app=app, Scale=Scale))
+    source = "from factory import *\ntimes = app.task(name='times')(Scale({}).times)"
+    (tmp_path / "reloaded.py").write_text(source.format(2))
+    module = importlib.import_module("reloaded")
+    (tmp_path / "reloaded.py").write_text(source.format(30))
+    assert importlib.reload(module).times.delay(5).get() == 150
 
 
 @pytest.mark.parametrize(
