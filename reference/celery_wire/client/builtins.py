@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from celery_wire.client.base_app import BaseApp
+from celery_wire.client.hooks import run_beside_hooks
 from celery_wire.errors import NotRegistered
 from celery_wire.protocol.workflows.steps import ACCUMULATE, MAP, STARMAP
 
@@ -17,9 +18,7 @@ def builtin_tasks(app: BaseApp) -> dict[str, Callable[..., Any]]:
         for given in it:
             args, kwargs = called.annotations.arguments(given, {})
             if inspect.iscoroutine(value := called(*args, **kwargs)):
-                import asyncio
-
-                value = asyncio.run(value)
+                value = run_beside_hooks(value)
             values.append(value)
         return values
 

@@ -74,7 +74,11 @@ class _LoopInThread:
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 
-    def wait(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+    @property
+    def is_started(self) -> bool:
+        return self._loop is not None
+
+    def wait(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         import asyncio
 
         if threading.current_thread() is self._thread:
@@ -88,17 +92,22 @@ class _LoopInThread:
                 self._loop = loop = asyncio.new_event_loop()
                 self._thread = threading.Thread(target=loop.run_forever, name="hooks", daemon=True)
                 self._thread.start()
-        if ending := asyncio.run_coroutine_threadsafe(_caught(coroutine), self._loop).result():
-            raise ending
+        future = asyncio.run_coroutine_threadsafe(_caught(coroutine), self._loop)
+        try:
+            value, error = future.result()
+        finally:
+            future.cancel()  # A soft time limit can interrupt the wait.
+        if error is not None:
+            raise error
+        return value
 
 
-async def _caught(coroutine: Coroutine[Any, Any, Any]) -> BaseException | None:
+async def _caught(coroutine: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
     """A SystemExit would otherwise stop the loop, and every later hook would wait for ever."""
     try:
-        await coroutine
+        return await coroutine, None
     except BaseException as error:
-        return error
-    return None
+        return None, error
 
 
 _loop_in_thread = PerProcess(_LoopInThread)
@@ -113,6 +122,14 @@ def hooks_awaited_by(wait: Wait | None) -> Iterator[None]:
         yield
     finally:
         _wait.reset(token)
+
+
+def run_beside_hooks(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """`asyncio.run`, but on the hooks' loop if there is one, as what they open works only there."""
+    import asyncio
+
+    loop = _loop_in_thread.get()
+    return loop.wait(coroutine) if loop.is_started else asyncio.run(coroutine)
 
 
 def _complete(returned: object) -> None:

@@ -248,6 +248,20 @@ def test_apply_in_an_async_hook_says_how_to_wait_for_another_hook(app, heard):
     assert (type(heard[0]), "to_thread" in str(heard[0]), heard[1]) == (ConfigurationError, True, 1)
 
 
+def test_a_map_of_an_async_task_runs_on_the_loop_of_the_hooks(app, heard):
+    @app.on_process_start
+    async def start():
+        heard.append(asyncio.get_running_loop())
+
+    @app.task
+    async def is_on_that_loop(n):
+        return [n, asyncio.get_running_loop() is heard[0]]
+
+    app.on_process_start.call()
+    with in_process(app):
+        assert is_on_that_loop.map([1, 2]).delay().get() == [[1, True], [2, True]]
+
+
 @pytest.mark.parametrize("depth", [100, 150, 1000])
 def test_a_workflow_that_is_too_deep_is_refused_by_name(app, depth):
     task = app.task(name="one")(lambda *_: 1)
