@@ -61,7 +61,8 @@ class BaseApp:
         self.clock = Clock()
         self.tasks: Mapping[str, RegisteredTask] = {}
         self._send_options: dict[str, Mapping[str, Any]] = {}
-        self._request: ContextVar[Request | None] = ContextVar("request", default=None)
+        # A task that calls another as a function adds a request to its own.
+        self._requests: ContextVar[tuple[Request, ...]] = ContextVar("requests", default=())
 
         self.before_send: Hook[[Request, dict[str, Any]]] = Hook(can_be_async=False)
         """Gets each task that is about to be sent, and a dict of headers to change."""
@@ -167,16 +168,21 @@ class BaseApp:
     @property
     def current_request(self) -> Request | None:
         """The request of the task that is running in this thread or coroutine, if any."""
-        return self._request.get()
+        return requests[0] if (requests := self._requests.get()) else None
+
+    @property
+    def current_worker_request(self) -> Request | None:
+        """As `current_request`, but within a task that is called as a function, its caller's."""
+        return next((each for each in self._requests.get() if not each.called_directly), None)
 
     @contextmanager
     def running(self, request: Request) -> Iterator[None]:
         """Make `request` the current request within the block."""
-        token = self._request.set(request)
+        token = self._requests.set((request, *self._requests.get()))
         try:
             yield
         finally:
-            self._request.reset(token)
+            self._requests.reset(token)
 
     def read(self, delivery: Delivery) -> TaskMessage:
         """Decode a delivery as a task message, within this app's limits."""

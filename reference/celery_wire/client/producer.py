@@ -67,7 +67,7 @@ class Producer(BaseApp):
         check_names("send option", options, SendOptions.__annotations__)
         if options.get("link") or options.get("link_error"):
             raise ConfigurationError("to link callbacks to many tasks, send them as a group")
-        parent = self.current_request or Request()
+        parent = self.current_worker_request or Request()
         built = self.message_builder.build_many(
             name,
             # Each task gets an id of its own (TASK-003).

@@ -49,7 +49,7 @@ async def apublish(app: BaseApp, task: TaskMessage, send: Send) -> None:
 
 
 def _record(app: BaseApp, tasks: Sequence[TaskMessage], sends: Sequence[Send]) -> None:
-    if parent := app.current_request:
+    if parent := app.current_worker_request:
         parent.children.extend(task.id for task in tasks)  # FLOW-045
     if app.conf.task_send_sent_event:
         for task, send in zip(tasks, sends, strict=True):
@@ -115,7 +115,7 @@ def _plan(app: BaseApp, flow: Steps, replies: bool) -> PlannedWorkflow:
         options = app.message_builder.options_for(task.name, {"reply_to": reply_to, **task.options})
         task.options = plain_options(options)
     result = _result_of(app, flow)
-    parent = app.current_request or Request()
+    parent = app.current_worker_request or Request()
     lineage = {"root_id": parent.root_id, "parent_id": parent.id}  # FLOW-044
     plan = PublishPlan(app.message_builder, now, lineage)
     plan.add(flow)

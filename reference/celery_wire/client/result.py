@@ -32,8 +32,7 @@ def allow_join_result() -> Iterator[None]:
 
 
 def _refuse_inside_a_task(app: BaseApp) -> None:
-    request = app.current_request
-    if request and not (request.called_directly or _may_wait_in_a_task.get()):
+    if (request := app.current_worker_request) and not _may_wait_in_a_task.get():
         raise RuntimeError(
             f"{request.task} waits for a result, which deadlocks once every process does so. "
             "Use a chain, a chord or self.replace, or else `with allow_join_result():`"

@@ -174,6 +174,16 @@ def test_a_task_waits_for_a_result_only_if_it_says_so(app):
     assert waits.delay(True).get() == waits(False) == 2
     with pytest.raises(RuntimeError, match="deadlocks"):
         waits.delay(False).get()
+    for indirectly in (waits.map([False]), app.task(lambda: waits(False)).s()):
+        with pytest.raises(RuntimeError, match="deadlocks"):
+            indirectly.delay().get()
+
+
+def test_what_a_task_sends_through_a_direct_call_is_its_own_child(app):
+    helper = app.task(name="helper")(lambda: app.tasks["double"].delay(1).id)
+    parent = app.task(name="parent")(lambda: helper()).delay()
+    assert [child.id for child in parent.children] == [parent.get()]
+    assert (app.sent[-1].parent_id, app.sent[-1].root_id) == (parent.id, parent.id)
 
 
 def test_a_name_belongs_to_one_function(app):
