@@ -1,5 +1,6 @@
 """One attempt at a task, with its hooks and handlers. A worker and `apply` share it."""
 
+import inspect
 import logging
 import traceback
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 from celery_wire.client.base_app import BaseApp
 from celery_wire.client.canvas import Signature
 from celery_wire.client.handlers import ExceptionInfo, Handlers
+from celery_wire.client.hooks import run_beside_hooks
 from celery_wire.client.request import Request
 from celery_wire.contexts import contextmanager
 from celery_wire.errors import Ignore, Retry
@@ -55,7 +57,9 @@ def attempt(app: BaseApp, task: Runnable, request: Request, interruptible: Inter
         app.before_task.call(request)
         function = task.start(request)
         with interruptible():
-            value = function()
+            # A plain decorator around an `async def` returns a coroutine that has yet to run.
+            if inspect.iscoroutine(value := function()):
+                value = run_beside_hooks(value)
     except BaseException as error:
         app.after_task.notify(request, error)
         task.autoretry(error)

@@ -1,6 +1,7 @@
 """Base classes, `apply`, settings from objects, and the names of Celery's that are left out."""
 
 import asyncio
+import functools
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -260,6 +261,21 @@ def test_a_map_of_an_async_task_runs_on_the_loop_of_the_hooks(app, heard):
     app.on_process_start.call()
     with in_process(app):
         assert is_on_that_loop.map([1, 2]).delay().get() == [[1, True], [2, True]]
+
+
+@pytest.mark.parametrize("ignore_result", [False, True])
+def test_an_async_task_under_a_plain_decorator_runs_and_retries(app, heard, ignore_result):
+    def logged(function):
+        return functools.wraps(function)(lambda *args: function(*args))
+
+    @app.task(bind=True, ignore_result=ignore_result, autoretry_for=(KeyError,))
+    @logged
+    async def fetch(self):
+        await asyncio.sleep(0)
+        heard.append(self.request.retries)
+        return {1: "fetched"}[self.request.retries]
+
+    assert (fetch.apply().get(), heard) == ("fetched", [0, 1])
 
 
 @pytest.mark.parametrize("depth", [100, 150, 1000])
