@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from importlib.util import find_spec
 from types import GenericAlias
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from celery_wire.errors import ArgumentError, ConfigurationError, DecodeError
-from celery_wire.protocol.models import is_model, is_pydantic_model
+from celery_wire.protocol.models import has_alias_that_is_a_name, is_model, is_pydantic_model
 
 Convert = Callable[[Any], Any]
 
@@ -160,10 +160,13 @@ def _pydantic_converter(kind: Any) -> Convert | None:
         adapter.rebuild()  # Pydantic would otherwise report an unknown name only at first use.
     except pydantic.PydanticUserError:
         return None
+    # We write a model by its fields' names, and Pydantic would prefer such an alias to the name.
+    by_alias = not has_alias_that_is_a_name(adapter.core_schema)
+    validate = partial(adapter.validate_python, strict=False, by_alias=by_alias, by_name=True)
 
     def convert(value: Any) -> Any:
         try:
-            return adapter.validate_python([value], strict=False, by_alias=True, by_name=True)[0]
+            return validate([value])[0]
         except pydantic.ValidationError as error:  # Its own text quotes the values.
             causes = ((".".join(map(str, e["loc"][1:])), e["msg"]) for e in error.errors())
             raise ValueError("; ".join(": ".join(filter(None, c)) for c in causes)) from None

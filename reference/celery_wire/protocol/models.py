@@ -17,6 +17,7 @@ from celery_wire.protocol.text import brief
 _MASK = "**********"
 # In a dict's repr, the end of a key that Pydantic may have made from a number, a boolean or None.
 _CONVERTED_KEY = re.compile(r"(?:\d|true|false|None)': ")
+_SCHEMAS_WITH_FIELDS = ("model-fields", "dataclass-args", "typed-dict")
 
 
 def is_model(kind: object) -> bool:
@@ -30,6 +31,26 @@ def is_model(kind: object) -> bool:
 def is_pydantic_model(kind: object) -> bool:
     """Told without importing Pydantic, which an app need not have."""
     return isinstance(kind, type) and hasattr(kind, "__pydantic_serializer__")
+
+
+def has_alias_that_is_a_name(schema: Any) -> bool:
+    """Whether, anywhere in a Pydantic core schema, one field's alias is another field's name."""
+    if not isinstance(schema, dict):
+        return isinstance(schema, list | tuple) and any(map(has_alias_that_is_a_name, schema))
+    fields = schema["fields"] if schema.get("type") in _SCHEMAS_WITH_FIELDS else {}
+    fields = {each["name"]: each for each in fields} if isinstance(fields, list) else fields
+    return any(
+        key != name and key in fields
+        for name, field in fields.items()
+        for key in _keys_of_alias(field.get("validation_alias", name))
+    ) or any(map(has_alias_that_is_a_name, schema.values()))
+
+
+def _keys_of_alias(alias: Any) -> list[str]:
+    """An alias is a key, a path that starts with a key, or a list of such paths."""
+    if isinstance(alias, str):
+        return [alias]
+    return [path[0] for path in alias] if isinstance(alias[0], list) else alias[:1]
 
 
 def as_plain_data(model: Any) -> Any:

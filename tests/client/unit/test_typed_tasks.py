@@ -41,6 +41,17 @@ class Parcel(msgspec.Struct, rename="camel"):
     the_order: Order
 
 
+class Article(pydantic.BaseModel):
+    name: str = pydantic.Field(alias="title")
+    title: str = pydantic.Field(alias="heading")
+
+
+@pydantic.dataclasses.dataclass
+class Author:
+    name: str = pydantic.Field(validation_alias=pydantic.AliasChoices("login", "author"))
+    login: str = pydantic.Field(validation_alias=pydantic.AliasPath("account", 0))
+
+
 LINE, PLAIN_LINE = Line(Size.SMALL, NOON), {"size": "small", "at": "2027-01-01T12:00:00Z"}
 ORDER, PLAIN_ORDER = Order(orderId=7, lines=[LINE]), {"order_id": 7, "lines": [PLAIN_LINE]}
 LineId = NewType("LineId", Line)
@@ -81,6 +92,8 @@ class Invoice(pydantic.BaseModel, extra="forbid"):
         (Size, Size.SMALL, "small"),
         (Line, LINE, PLAIN_LINE),
         (Order, ORDER, PLAIN_ORDER),
+        (list[Article], [Article(title="a", heading="b")], [{"name": "a", "title": "b"}]),
+        (Author, Author(author="a", account=["b"]), {"name": "a", "login": "b"}),
         (Parcel, Parcel(ORDER), {"theOrder": PLAIN_ORDER}),
         (dict[str, list[Line]] | None, {"a": [LINE]}, {"a": [PLAIN_LINE]}),
         (LineId, LINE, PLAIN_LINE),
