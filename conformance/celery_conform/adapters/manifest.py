@@ -76,6 +76,8 @@ def load_manifest(name_or_path: str, spec: Spec) -> Manifest:
     path = _find(name_or_path)
     try:
         manifest = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Manifest)
+        if not manifest.roles:
+            raise ValueError("it claims no role: add one to `[roles]`, such as `producer = []`")
         _refuse_unknown("role", manifest.roles, ROLES)
         _refuse_unknown("broker", manifest.brokers, BROKERS)
         for role, claimed in manifest.roles.items():

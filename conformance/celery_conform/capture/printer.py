@@ -10,6 +10,7 @@ from celery_conform.capture.checker import Checker
 from celery_conform.capture.model import UNREAD, Capture, CaptureError, Finding, as_object
 from celery_conform.capture.tasks import task_fields
 from celery_conform.printable import hide_secrets
+from celery_conform.spec.checklist import without_links
 from celery_conform.spec.requirements import load_spec
 
 _COLOURS = {"ok": "green", "warning": "yellow", "FAIL": "red", "ERROR": "red"}
@@ -51,7 +52,7 @@ class Printer:
         for level, finding in zip(levels, findings, strict=True):
             lines.append(f"{level}: {finding.field} {finding.problem}")
             if id := finding.requirement:
-                lines.append(f"  {id}: {self._requirements[id].sentence}")
+                lines.append(f"  {id}: {without_links(self._requirements[id].sentence)}")
         for line in lines:
             click.echo(f"    {as_text(line)}")
 

@@ -16,7 +16,7 @@ FRAGILE = [*WHOLE_NUMBERS, *LONG_INTEGERS]
 
 
 def assert_same_numbers(found, sent):
-    assert exactly(found) == exactly(sent), f"the values {exactly(sent)}, not {exactly(found)}"
+    assert exactly(found) == exactly(sent), f"the values {exactly(sent)}"
 
 
 @checks("ENC-019")

@@ -40,8 +40,8 @@ def assert_applies_options(flow, times, start):
             earliest, latest = moment - ROUNDING, moment + ROUNDING
         found = read_time(message.headers[header])
         assert earliest <= found <= latest, f"the header {header} between {earliest} and {latest}"
-    assert message.headers["timelimit"] == [30, 20.5], "the header timelimit as [hard, soft]"
-    assert message.properties["priority"] == 6, "the signature's priority"
+    assert message.headers["timelimit"] == [30, 20.5]
+    assert message.properties["priority"] == 6
 
 
 @checks("FLOW-052")

@@ -15,6 +15,7 @@ from celery_conform.reports.expectations import Expectation
 from celery_conform.reports.json import Selection
 from celery_conform.reports.values import bytes_as_text
 from celery_conform.reports.verdicts import Cell, Outcome, Result
+from celery_conform.spec.checklist import without_links
 from celery_conform.spec.requirements import BROKERS, SPEC_VERSION
 
 
@@ -84,7 +85,7 @@ def describe_failure(
     sections: list[tuple[str, list[str]]] = []
     if expectation:
         for each in case.requirements:
-            sections.append((f"{each.id} says", textwrap.wrap(each.sentence, 96)))
+            sections.append((f"{each.id} says", textwrap.wrap(without_links(each.sentence), 96)))
         sections.append(("Expected", expectation.expected.split("\n")))
         sections.append(("Seen", expectation.seen.split("\n") if expectation.seen else []))
     for title, section in details:

@@ -7,8 +7,11 @@ from functools import reduce
 import pytest
 
 from celery_conform.bundled_files import CASES
+from celery_conform.harness.planning import Case
 from celery_conform.reports.expectations import Comparison, Expectation, from_assert, from_message
+from celery_conform.reports.text import describe_failure
 from celery_conform.reports.values import bytes_as_text, first_difference
+from celery_conform.spec.requirements import Requirement
 
 NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
 
@@ -98,6 +101,15 @@ def test_a_value_that_is_nested_very_deeply_does_not_stop_the_run():
     (statement,) = ast.parse("assert a == b").body
     found = from_assert(statement, "", Comparison("==", ["long" * 50], value), {})
     assert found.expected == "a value to be (a value that is nested too deeply to show)"
+
+
+def test_a_failure_quotes_its_requirement_without_links():
+    sentence = "A worker MUST [end a task](#ending-a-task)."
+    case = Case(
+        "life.x", "redis", (Requirement("A-1", "worker", "core", None, "MUST", sentence, None),)
+    )
+    account = describe_failure(case, Expectation("an end"), [])
+    assert "A-1 says:\n    A worker MUST end a task.\n" in account
 
 
 def test_traffic_is_shown_as_text():

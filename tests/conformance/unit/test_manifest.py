@@ -36,6 +36,7 @@ def test_a_manifest_saved_on_windows_reads_the_same(tmp_path):
         ("version", "verison", "unknown field `verison`"),
         ('["./toy"]', '"./toy"', r"\$.command"),
         ('["./toy"]', "[]", "a `command` or an `image`"),
+        ('worker = ["eta"]', "", "claims no role"),
         ("worker =", "cook =", "unknown role 'cook'"),
         ('"eta"', '"magic"', "unknown feature 'magic'"),
         ("worker =", "producer =", "a producer cannot claim 'eta', .* of a worker.* only core"),

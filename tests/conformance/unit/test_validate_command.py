@@ -19,6 +19,7 @@ from celery_conform.capture.checker import Checker
 from celery_conform.capture.model import CaptureError
 from celery_conform.capture.parsing import from_saved
 from celery_conform.cli import main
+from celery_conform.spec.checklist import without_links
 from celery_conform.spec.requirements import load_spec
 from tests.support.captured_messages import BODY, envelope, event, request, result, routed
 
@@ -107,7 +108,7 @@ def test_no_invalid_example_is_clean(schema):
 def test_names_the_field_and_the_broken_requirement(message, field, id):
     run = check(message)
     assert [found for found in findings(run) if found[0] == "FAIL"] == [("FAIL", field, id)]
-    assert load_spec().requirements[id].sentence in run.output
+    assert without_links(load_spec().requirements[id].sentence) in run.output
     assert run.exit_code == 1
 
 
