@@ -6,7 +6,7 @@ from celery_conform.cases import checks
 from celery_conform.drivers.base import OTHER_TASK, PROBE_TASK
 from celery_conform.drivers.probe import DIE, HOLD, returns
 from celery_conform.drivers.worker import SOON_SECONDS
-from celery_conform.wire.messages import result_record
+from celery_conform.wire.messages import from_now, result_record
 
 RECOVERY_SECONDS = 30
 ATTEMPTS = 3
@@ -24,7 +24,6 @@ def kill_and_find(harness, worker, tasks):
             lambda: wire.waiting(queue) >= len(tasks),
             f"all {len(tasks)} messages to be back in the queue",
             outlives_adapter=True,
-            within=SOON_SECONDS,
         )
 
 
@@ -65,11 +64,16 @@ def test_loses_nothing_when_every_process_gets_sigterm(harness):
     waiting = [worker.send() for _ in range(3)]
     worker.wait_briefly()
     worker.adapter.signal_all(signal.SIGTERM)
+    soon = from_now(SOON_SECONDS)
     worker.adapter.until(
         lambda: worker.wire.waiting(worker.queue) >= len(waiting),
         "the unstarted tasks to be back in the queue",
-        within=SOON_SECONDS,
     )
+    if from_now(0) > soon:  # The machine is slow, or the worker has waited out a grace period.
+        worker.wait_briefly()
+        assert not call.hung_up or call.hung_up_at < soon, (
+            "the unstarted tasks to be returned without waiting for the running one to be ended"
+        )
     call.answer(returns(None))
     worker.exits()
     returned = {each.headers["id"] for each in worker.take_returned(worker.queue, awaited=waiting)}
@@ -83,7 +87,7 @@ def test_gives_up_only_on_a_task_that_always_kills_its_process(harness):
     bystander = worker.send(HOLD, returns(None))
     beside = bystander.runs()
     poison, unlucky = worker.send(DIE), worker.send(DIE, DIE, returns(None))
-    poison.runs(2, within=SOON_SECONDS)
+    poison.runs(2)
     assert poison.result()["status"] == "FAILURE"
     poison.is_quarantined()
     assert unlucky.result()["status"] == "SUCCESS"

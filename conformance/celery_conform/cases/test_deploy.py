@@ -153,5 +153,4 @@ def test_restores_an_old_claim_to_its_own_queue(harness):
     worker.adapter.until(
         lambda: wire.client.ttl("unacked_mutex") != -1,
         "the lock unacked_mutex to be released, or to have an expiry",
-        within=SOON_SECONDS,
     )

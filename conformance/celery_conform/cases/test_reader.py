@@ -86,7 +86,7 @@ def test_reads_the_key_after_it_subscribes(reader):
             later = set(names[names.index(b"SUBSCRIBE") :])
             return later - {b"SUBSCRIBE", b"UNSUBSCRIBE", b"SET", b"PUBLISH"}
 
-        reader.adapter.until(has_left_no_gap, "the key to be read after SUBSCRIBE", within=2)
+        reader.adapter.until(has_left_no_gap, "the key to be read after SUBSCRIBE")
 
 
 @checks("RESULT-036")

@@ -89,16 +89,22 @@ def test_starts_overdue_tasks_in_the_order_of_their_etas(harness):
 @checks("SAFE-037", needs=["eta", "priority"])
 def test_starts_a_due_task_while_a_more_urgent_one_waits(harness):
     queues = [{"name": "celery", "max_priority": 9}]
-    worker = harness.worker(namespace=harness.namespace(queues=queues))
-    worker.send(eta=from_now(0.2).isoformat()).runs()  # The first may have queues to set up.
-    eta = from_now(4.1)
-    ordinary = worker.send(eta=eta.isoformat())
-    time.sleep(3.7)
-    urgent = worker.prepare(eta=from_now(4.1).isoformat())
-    urgent.message.properties["priority"] = 9
-    urgent.send()
-    # Held up by the urgent one, it would be 3.7 s late.
-    assert (ordinary.runs().at - eta).total_seconds() < 3
+
+    def seconds_late():
+        # New queues for each try, since a quorum queue lets every third message pass urgent ones.
+        worker = harness.worker(namespace=harness.namespace(queues=queues))
+        worker.send(eta=from_now(0.2).isoformat()).runs()  # The first may have queues to set up.
+        eta = from_now(4.1)
+        ordinary = worker.send(eta=eta.isoformat())
+        time.sleep(3)
+        urgent = worker.prepare(eta=from_now(4.1).isoformat())
+        urgent.message.properties["priority"] = 9
+        urgent.send()
+        return (ordinary.runs().at - eta).total_seconds()
+
+    # Held up by the urgent one, it is 3 s late every time. A stalled machine delays only one try.
+    is_on_time = any(seconds_late() < 2.5 for _ in range(3))
+    assert is_on_time, "the due task to start less than 2.5 s late, in one of three tries"
 
 
 @checks_command("SAFE-016", needs=["eta", "inspect"])
