@@ -13,6 +13,7 @@ PLAIN_VALUES = {
 LARGE_TEXT = "~~~???é" * 2**15
 # A library can take each of these for no value, or decode it a second time.
 MISLEADING_VALUES = [0, "", [], {}, "[1]", "null"]
+ERROR_LINES = ["it broke: naïve 日本語", "and this is why"]
 BIG_INTEGERS = [2**53 + 1, -(2**63) - 1, 2**70 + 1]
 
 
@@ -33,12 +34,12 @@ TYPED_VALUES = {
         {"$uuid": "12345678-9abc-4def-8123-456789abcdef"},
         typed("uuid", {"hex": "123456789abc4def8123456789abcdef"}),
     ),
-    "bytes": ({"$bytes": "74657874"}, typed("bytes", "text")),
+    "bytes": ({"$bytes": "74c3a97874"}, typed("bytes", "téxt")),
     "base64": ({"$bytes": "ff00"}, typed("base64", "/wA=")),
 }
 # Any bytes may be written as base64, so a writer is never held to the form `bytes`.
 WRITTEN_FORMS = {name: (value, [form]) for name, (value, form) in TYPED_VALUES.items()}
-WRITTEN_FORMS["bytes"][1].append(typed("base64", "dGV4dA=="))
+WRITTEN_FORMS["bytes"][1].append(typed("base64", "dMOpeHQ="))
 
 SIGNATURE = {
     "task": "conform.elsewhere",

@@ -166,11 +166,12 @@ def test_keeps_one_clock_for_all_tasks(telling):
 def test_gives_the_runtime_in_seconds(telling):
     sent_at = time.monotonic()
     task = telling.hold()
-    telling.wait_briefly()
+    time.sleep(1.05)  # A worker may count whole seconds.
     task.runs().answer(returns(None))
     runtime = telling.event("task-succeeded", uuid=task.id).get("runtime")
     longest = time.monotonic() - sent_at + CLOCK_SLACK_SECONDS
-    assert runtime is None or runtime <= longest, f"a runtime in seconds, not {runtime}"
+    is_true = runtime is None or 1 <= runtime <= longest
+    assert is_true, f"a runtime between 1 and {longest:.1f} seconds, but it is {runtime}"
 
 
 @checks("EVENT-027")

@@ -44,7 +44,7 @@ def test_goes_on_after_many_exceptions(worker):
     {
         "utc": in_zone(0),
         "east": in_zone(5.5),
-        "west": in_zone(-8),
+        "west": in_zone(-3.5),  # The sign applies to the minutes too.
         "z-whole-seconds": lambda moment: f"{moment + timedelta(seconds=0.5):%Y-%m-%dT%H:%M:%SZ}",
     },
 )
@@ -117,6 +117,15 @@ def test_discards_a_task_that_expires_before_its_eta(worker):
     {"integers": [600, 300], "floats": [600.5, 300.5], "hard": [600, None], "soft": [None, 300]},
 )
 def test_lets_a_task_finish_within_its_limits(worker, limits):
+    assert_lets_it_finish(worker, limits)
+
+
+@checks("LIFE-041")
+def test_takes_a_limit_of_zero_for_none(worker):
+    assert_lets_it_finish(worker, [0, 0])
+
+
+def assert_lets_it_finish(worker, limits):
     task = worker.send(HOLD, timelimit=limits)
     call = task.runs()
     worker.wait_briefly()
@@ -153,7 +162,8 @@ def test_tells_a_task_of_a_soft_limit_that_stands_alone(worker):
 
 def wait_until_ended(worker, task, limit):
     """Gives the time of its end. On a slow machine the limit can pass before it has reported."""
-    worker.catch_up()
+    later = worker.send()
+    worker.adapter.until(lambda: later.calls, "the task to be ended, and the next one to run")
     worker.adapter.until(
         lambda: all(call.hung_up for call in task.calls) and (task.calls or from_now(0) > limit),
         "the task to be ended",
@@ -168,6 +178,11 @@ def test_ends_a_task_at_its_hard_limit(worker):
     task = worker.send(HOLD, timelimit=[1, None])
     ended_at = wait_until_ended(worker, task, limit)
     assert ended_at > limit, "the task to run until its limit"
+
+
+@checks("LIFE-028", needs=["protocol-1"])
+def test_ends_a_protocol_1_task_at_its_hard_limit(worker):
+    wait_until_ended(worker, worker.send(HOLD, protocol=1, timelimit=[1, None]), from_now(1))
 
 
 @checks("LIFE-028")

@@ -148,11 +148,14 @@ def test_follows_a_worker_that_starts_again(monitor):
 @checks("EVENT-024")
 def test_notices_a_lost_worker(monitor):
     name, freq, sent_at = new_name(), 0.5, time.time()
+    # A monitor with one timeout for all workers loses this one first.
+    monitor.publish(monitor.event("worker-heartbeat", slow := new_name(), freq=LONG_FREQ))
     monitor.publish(monitor.event("worker-heartbeat", name, freq=freq))
     monitor.adapter.until(lambda: not monitor.is_alive(name), "the worker to be shown as lost")
     assert time.time() >= sent_at + 2 * freq, (
         "the worker to count as alive for twice its heartbeat interval"
     )
+    assert monitor.is_alive(slow), "a worker with a longer freq to be shown as alive still"
     monitor.publish(monitor.event("worker-heartbeat", name, freq=LONG_FREQ))
     assert monitor.is_alive(name)
 

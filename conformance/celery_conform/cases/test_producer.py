@@ -1,7 +1,7 @@
 """What a producer puts in a task message, on any broker."""
 
 import zlib
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import (
@@ -17,6 +17,11 @@ from celery_conform.wire.messages import JSON, MSGPACK, ZLIB, from_now, read_jso
 
 INDIA = timezone(timedelta(hours=5, minutes=30))
 ROUNDING = timedelta(seconds=1)
+# The second is an afternoon both in UTC and in the adapter's zone, and in the first week of 2036.
+# A format with a 12-hour clock, or with the year of the week, gets it wrong.
+STARTS = [datetime(2035, 1, 2, 3, 4, 5, tzinfo=INDIA), datetime(2035, 12, 31, 13, 4, 5, tzinfo=UTC)]
+# The second does not fit in 32 bits as milliseconds.
+DELAYS = [600, 60 * 86400]
 
 
 @checks("TASK-001", "AMQP-001", "AMQP-002", "REDIS-001")
@@ -33,7 +38,7 @@ def test_sends_the_name_as_it_was_given(producer):
 
 @checks("TASK-002")
 def test_sends_the_id_that_it_reports(producer):
-    reported = producer.try_to_submit()["id"]
+    reported = producer.submit()
     id = producer.take().headers["id"]
     assert isinstance(id, str)
     assert id != ""
@@ -162,14 +167,16 @@ def test_sends_every_digit_of_large_integers(producer):
 @variants("sample", WRITTEN_FORMS)
 def test_writes_typed_values(producer, sample):
     value, forms = sample
-    assert producer.send({"deep": [value]}).arguments[0] in [[{"deep": [form]}] for form in forms]
+    message = producer.send({"deep": [value]}, kwargs={"named": value})
+    assert message.arguments[0] in [[{"deep": [form]}] for form in forms]
+    assert message.arguments[1] in [{"named": form} for form in forms]
 
 
 @checks("ENC-014")
 def test_labels_msgpack_and_writes_text_as_str(producer):
-    message = producer.send("é", 1, kwargs={"x": 0.5}, serializer="msgpack")
+    message = producer.send("é", 1, kwargs={"x": 0.1}, serializer="msgpack")
     assert (message.content_type, message.content_encoding) == (MSGPACK, "binary")
-    assert message.arguments == (["é", 1], {"x": 0.5})
+    assert message.arguments == (["é", 1], {"x": 0.1})
 
 
 @checks("ENC-016")
@@ -183,17 +190,24 @@ def test_compresses_as_a_zlib_stream(producer):
 
 @checks("LIFE-008", "LIFE-009")
 def test_sends_a_start_time_as_eta(producer):
-    start = datetime(2035, 1, 2, 3, 4, 5, tzinfo=INDIA)
-    headers = producer.send(eta=start.isoformat()).headers
-    assert_valid("task-headers-v2", headers)
-    assert time_with_offset(headers["eta"]) == start
+    for start in STARTS:
+        headers = producer.send(eta=start.isoformat()).headers
+        assert_valid("task-headers-v2", headers)
+        assert time_with_offset(headers["eta"]) == start
 
 
 @checks("LIFE-008", "LIFE-009")
 def test_sends_a_delay_as_eta(producer):
-    earliest = from_now(600) - ROUNDING
-    eta = producer.send(countdown=600).headers["eta"]
-    assert earliest <= time_with_offset(eta) <= from_now(600) + ROUNDING
+    for seconds in DELAYS:
+        earliest = from_now(seconds) - ROUNDING
+        eta = producer.send(countdown=seconds).headers["eta"]
+        assert earliest <= time_with_offset(eta) <= from_now(seconds) + ROUNDING
+
+
+@checks("LIFE-008", "LIFE-009", needs=["protocol-1"])
+def test_sends_the_eta_in_a_protocol_1_body(harness):
+    body = protocol_1_body(harness, eta=STARTS[0].isoformat())
+    assert time_with_offset(body["eta"]) == STARTS[0]
 
 
 @checks("LIFE-010", needs=["eta"])
@@ -206,15 +220,32 @@ def test_refuses_an_eta_without_a_zone(harness):
 
 @checks("LIFE-016")
 def test_sends_an_expiry_time(producer):
-    end = from_now(86400).astimezone(INDIA).replace(microsecond=0)
+    end = from_now(86400).replace(hour=13, microsecond=0).astimezone(INDIA)  # An afternoon.
     assert time_with_offset(producer.send(expires=end.isoformat()).headers["expires"]) == end
+
+
+@checks("LIFE-016", needs=["protocol-1"])
+def test_sends_the_expiry_in_a_protocol_1_body(harness):
+    end = from_now(86400).astimezone(INDIA).replace(microsecond=0)
+    body = protocol_1_body(harness, expires=end.isoformat())
+    assert time_with_offset(body["expires"]) == end
+
+
+def assert_sends_the_lifetime(producer, seconds, **options):
+    earliest = from_now(seconds) - ROUNDING
+    expires = producer.send(expires=seconds, **options).headers["expires"]
+    assert earliest <= time_with_offset(expires) <= from_now(seconds) + ROUNDING
 
 
 @checks("LIFE-016")
 def test_sends_a_lifetime_as_an_expiry_time(producer):
-    earliest = from_now(600) - ROUNDING
-    expires = producer.send(expires=600).headers["expires"]
-    assert earliest <= time_with_offset(expires) <= from_now(600) + ROUNDING
+    for seconds in DELAYS:
+        assert_sends_the_lifetime(producer, seconds)
+
+
+@checks("LIFE-016", needs=["eta"])
+def test_counts_a_lifetime_from_the_send_and_not_from_the_eta(producer):
+    assert_sends_the_lifetime(producer, 3600, countdown=600)
 
 
 @checks("LIFE-027")
@@ -229,6 +260,12 @@ def test_sends_a_lifetime_as_an_expiry_time(producer):
 def test_sends_time_limits_as_hard_then_soft(producer, limits):
     options, header = limits
     assert producer.send(**options).headers["timelimit"] == header
+
+
+@checks("LIFE-027", needs=["protocol-1"])
+def test_sends_time_limits_in_a_protocol_1_body(harness):
+    body = protocol_1_body(harness, time_limit=30, soft_time_limit=20)
+    assert body["timelimit"] == [30, 20]
 
 
 @checks("RESULT-028")
@@ -259,6 +296,12 @@ def test_names_a_reply_queue_that_exists(harness):
     assert isinstance(reply_to, str)
     assert reply_to != ""
     assert harness.broker == "redis" or producer.wire.exists(reply_to)
+
+
+def protocol_1_body(harness, **options):
+    body = harness.producer(protocol=1).send(1, **options).payload
+    assert_valid("task-body-v1", body)
+    return body
 
 
 def time_with_offset(text):

@@ -6,6 +6,7 @@ import pytest
 
 from celery_conform.cases import checks, variants
 from celery_conform.cases.samples import (
+    ERROR_LINES,
     LARGE_TEXT,
     MISLEADING_VALUES,
     PLAIN_VALUES,
@@ -161,11 +162,17 @@ def test_gives_the_key_an_expiry(worker):
     worker.adapter.until(lambda: worker.results.client.ttl(key) > 0, f"an expiry on {key}")
 
 
+def assert_reports_the_message_of_an_error(worker):
+    error = worker.send(raises("\n".join(ERROR_LINES))).result()["result"]
+    assert_valid("exception", error)
+    message = error["exc_message"]
+    is_whole = all(line in str(message) for line in ERROR_LINES)
+    assert is_whole, f"the error's lines {ERROR_LINES} in exc_message, but it is {message!r}"
+
+
 @checks("RESULT-030")
 def test_stores_the_message_of_an_error(worker):
-    error = worker.send(raises("it broke")).result()["result"]
-    assert_valid("exception", error)
-    assert "it broke" in str(error["exc_message"]), "the error's message in exc_message"
+    assert_reports_the_message_of_an_error(worker)
 
 
 @checks("RESULT-031")

@@ -117,6 +117,14 @@ def test_keeps_the_place_in_a_group(worker):
     assert (headers["group"], headers["group_index"]) == (group, 2)
 
 
+@checks("FLOW-069", needs=["retry"])
+def test_keeps_the_stamps(worker):
+    stamps = {"tenant": "acme", "batches": ["a", "b"]}
+    headers = retry_of(prepare(worker, stamped_headers=list(stamps), stamps=stamps)).headers
+    assert set(headers["stamped_headers"] or ()) == set(stamps), f"the names {list(stamps)}"
+    assert headers["stamps"] == stamps
+
+
 @checks("LIFE-021")
 def test_sets_the_eta_from_the_delay(worker):
     earliest = from_now(5) - ROUNDING
@@ -217,10 +225,11 @@ def test_stops_at_the_limit(worker):
 @checks("LIFE-026")
 def test_sends_no_retry_under_a_limit_of_zero(harness):
     worker = harness.worker(tasks={PROBE_TASK: {"max_retries": 0}})
-    task = worker.send(retries(), returns(None))
-    task.runs()
-    worker.catch_up()
-    task.runs_no_more_than(1)
+    for count in (0, 1):  # A count is past the limit if a deployment has lowered that.
+        task = worker.send(retries(), returns(None), retries=count)
+        task.runs()
+        worker.catch_up()
+        task.runs_no_more_than(1)
 
 
 @checks("AMQP-016")

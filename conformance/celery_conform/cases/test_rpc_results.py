@@ -6,6 +6,7 @@ These run even if the worker has Redis results too, which the cases of other fea
 import pytest
 
 from celery_conform.cases import checks, checks_command
+from celery_conform.cases.test_results import assert_reports_the_message_of_an_error
 from celery_conform.drivers.probe import HOLD, raises, retries, returns
 from celery_conform.drivers.workflows import Flow
 from celery_conform.spec.schemas import assert_valid
@@ -55,9 +56,7 @@ def test_replies_for_the_later_steps_of_a_failed_task(worker):
 
 @checks("RESULT-033")
 def test_replies_with_the_message_of_an_error(worker):
-    error = worker.send(raises("it broke")).result()["result"]
-    assert_valid("exception", error)
-    assert "it broke" in str(error["exc_message"]), "the error's message in exc_message"
+    assert_reports_the_message_of_an_error(worker)
 
 
 @checks("RESULT-034")

@@ -206,9 +206,10 @@ def test_leaves_objects_that_only_look_typed(worker):
 
 @checks("ENC-017")
 def test_runs_a_compressed_message(worker):
-    task = worker.prepare(args=["é" * 500], compression=ZLIB)
+    task = worker.prepare(args=[LARGE_TEXT], compression=ZLIB)
     task.message.body = zlib.compress(task.message.body)
-    assert task.send().runs().report["args"] == ["é" * 500]
+    is_whole = task.send().runs().report["args"] == [LARGE_TEXT]
+    assert is_whole, "256 KiB of compressed arguments to arrive unchanged"
 
 
 @checks("ENC-018")

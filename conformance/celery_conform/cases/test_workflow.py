@@ -46,6 +46,15 @@ def test_sends_errbacks_after_failure(flow):
     assert [each.arguments[0] for each in flow.sent(2)] == [[task.id, "a"], [task.id, "b"]]
 
 
+@checks("FLOW-006", "FLOW-007", needs=["protocol-1"])
+def test_sends_the_links_of_a_protocol_1_task(flow):
+    links = {"callbacks": [flow.signature("callback")], "errbacks": [flow.signature("errback")]}
+    flow.worker.send(returns(1), protocol=1, **links)
+    assert flow.next().arguments[0] == [1, "callback"]
+    task = flow.worker.send(raises("no"), protocol=1, **links)
+    assert flow.next().arguments[0] == [task.id, "errback"]
+
+
 @checks("FLOW-007")
 def test_gives_an_immutable_errback_no_id(flow):
     flow.send(raises("no"), errbacks=[flow.signature("own", immutable=True)])

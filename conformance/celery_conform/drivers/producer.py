@@ -10,12 +10,12 @@ from celery_conform.wire.messages import Fields, Message, new_id, result_record
 class Producer(Driver):
     """Makes the implementation send tasks, and reads them from the broker."""
 
-    def submit(self, *args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any) -> str:
-        """Has the library send a task, and gives the id that the library reports."""
+    def submit(self, *args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Any:
+        """Has the library send a task, and gives the id that the library reports, or None."""
         reply = self.try_to_submit(*args, kwargs=kwargs, **options)
         if "error" in reply:
             raise AssertionError(f"the task to be sent, but the library said: {reply['error']}")
-        return str(reply["id"])
+        return reply["id"]
 
     def try_to_submit(self, *args: Any, **options: Any) -> Fields:
         self.start_submitting(*args, **options)

@@ -148,7 +148,9 @@ class Worker(Driver):
         if protocol == 1:
             message = task_message_v1(name, id, args, **{"kwargs": kwargs or {}, **fields})
         else:
-            message = task_message(name, id, args, kwargs or {}, **fields)
+            # If the task were its own root, a worker could take the one id for the other.
+            lineage = {"root_id": new_id(), "parent_id": new_id()}
+            message = task_message(name, id, args, kwargs or {}, **lineage | fields)
         if self.uses_rpc:
             message.properties["reply_to"] = self.reply_queue.name
         self.tasks.append(Task(self, id, value, script, message))
