@@ -353,7 +353,8 @@ class Task(Handlers, Generic[P, R]):
     ) -> NoReturn:
         """End this attempt, and have the task run again.
 
-        The retry keeps the message's id, arguments and other fields (LIFE-020, LIFE-023, LIFE-024).
+        The retry keeps the message's id, arguments, stamps and other fields (LIFE-020, LIFE-023,
+        LIFE-024, FLOW-069).
         When no retries are left, this raises `exc` or MaxRetriesExceededError (LIFE-026).
         """
         check_names(

@@ -119,7 +119,7 @@ def _task(
         retries=fields.retries or 0,
         eta=_time("eta", fields.eta),
         expires=_time("expires", fields.expires),
-        time_limit=time_limit or None,
+        time_limit=time_limit or None,  # LIFE-041
         soft_time_limit=soft_time_limit or None,
         ignore_result=None if fields.ignore_result is None else bool(fields.ignore_result),
         root_id=_id(fields.root_id),
