@@ -1,6 +1,5 @@
 """Decides which of pytest-xdist's processes runs each case."""
 
-import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 
@@ -61,7 +60,9 @@ class Assignment:
 
     def _brokers_for(self, process: Hashable, processes: Collection[Hashable]) -> list[str]:
         users = self._with_rabbitmq & set(processes)
-        if process in users or len(users) < math.ceil(len(processes) / self._broker_count):
+        # RabbitMQ's cases take longer, and its processes help with Redis's once they are done.
+        most = max(len(processes) * 2 // 3, 1) if self._broker_count > 1 else len(processes)
+        if process in users or len(users) < most:
             return ["rabbitmq", "redis", ""]
         return ["redis", ""]
 

@@ -26,9 +26,14 @@ def test_slow_cases_come_first_and_a_process_stays_with_its_file():
     assert assign(cases, "xy", "xyxyxxx") == [3, 1, 4, 2, 0, 5, None]
 
 
-def test_half_of_the_processes_start_rabbitmq():
+def test_one_of_two_processes_starts_rabbitmq():
     cases = [case("redis", "a"), *(case("rabbitmq", file) for file in "abc")]
     assert assign(cases, "xy", "xyyxx") == [1, 0, None, 2, 3]
+
+
+def test_four_of_six_processes_start_rabbitmq():
+    cases = [case("rabbitmq", file) for file in "abcdef"] + [case("redis", "a")]
+    assert assign(cases, "uvwxyz", "uvwxyz") == [0, 1, 2, 3, 6, None]
 
 
 @pytest.mark.parametrize("other", [None, case("rabbitmq", "c")])
