@@ -37,6 +37,7 @@ from celery_wire.client.producer import Producer
 from celery_wire.client.publishing import join_chord
 from celery_wire.client.request import Request
 from celery_wire.client.result import AsyncResult
+from celery_wire.client.retry_arguments import with_arguments
 from celery_wire.client.task_options import TaskOptions, backoff
 from celery_wire.errors import (
     ArgumentError,
@@ -53,7 +54,7 @@ from celery_wire.protocol.options import SendOptions, apply_options
 from celery_wire.protocol.policy import Policy
 from celery_wire.protocol.results import Result, date_done, write_result
 from celery_wire.protocol.routing import DESTINATION_OPTIONS, Send, merge_options
-from celery_wire.protocol.task import TaskMessage, check_headers, write_task
+from celery_wire.protocol.task import check_headers, write_task
 from celery_wire.protocol.times import as_seconds
 from celery_wire.protocol.workflows.steps import MAP, STARMAP
 from celery_wire.settings import check_names
@@ -375,43 +376,13 @@ class Task(Handlers, Generic[P, R]):
         # The task may have changed its arguments in place, so the message is decoded again.
         attempt = structs.replace(self.app.read(request.delivery), retries=request.retries + 1)
         if args is not None or kwargs is not None:
-            attempt = self._with_arguments(attempt, args, kwargs)
+            attempt = with_arguments(attempt, self.parameters, args, kwargs)
         attempt = apply_options(attempt, options, time.time())
         # Unless the options name another, the retry goes to the queue it came from (LIFE-022).
         route = self.app.router.route(merge_options({"queue": request.delivery.queue}, options))
         send = Send(route, write_task(attempt, self.app.limits))
         check_headers(send.message)
         raise RetryRequested(f"Retry at {attempt.eta}", send, exc)
-
-    def _with_arguments(
-        self, task: TaskMessage, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
-    ) -> TaskMessage:
-        """A new argument replaces an old one, whichever of them is given by position."""
-        kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
-        names = [p.name for p in self.parameters.parameters.values() if p.kind in kinds]
-        if args is None:
-            given = dict(kwargs or {})
-            args = [given.pop(name, old) for name, old in zip(names, task.args, strict=False)]
-            args, kwargs = [*args, *task.args[len(names) :]], given
-        elif kwargs is None:
-            kwargs = {k: v for k, v in task.kwargs.items() if k not in names[: len(args)]}
-        kwargs = self._required_arguments(task, names, len(args)) | dict(kwargs or {})
-        shown = {} if task.hides_arguments else {"argsrepr": None, "kwargsrepr": None}
-        return structs.replace(task, args=list(args), kwargs=kwargs, **shown)
-
-    def _required_arguments(
-        self, task: TaskMessage, names: list[str], given: int
-    ) -> dict[str, Any]:
-        """The old value of each parameter with no default, past the `given` positional ones."""
-        old = dict(zip(names, task.args, strict=False)) | task.kwargs
-        return {
-            name: old[name]
-            for name, parameter in self.parameters.parameters.items()
-            if name in old
-            and name not in names[:given]
-            and parameter.default is parameter.empty
-            and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        }
 
     def autoretry(self, error: BaseException) -> None:
         """Raise a retry if the task's options ask for one after this error."""
