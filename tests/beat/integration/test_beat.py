@@ -10,6 +10,7 @@ from datetime import datetime
 import pika
 import pytest
 
+from celery_wire.brokers.base import QueueUnavailable
 from celery_wire.brokers.rabbitmq import beat_store
 from celery_wire.client.publishing import plan_workflow
 from tests.support.beats import entry, last_tick, start_beat, store_last_ticks, wait_for_ticks
@@ -87,18 +88,42 @@ def test_of_beats_that_race_only_one_commits(broker_url, project):
         assert (late.load().state, app.broker.purge("celery")) == (b"10", 1 + 10)
 
 
+def leave_a_claim(amqp_url, store):
+    """As a beat does that is killed while it sends."""
+    store.load()
+    with pika.BlockingConnection(pika.URLParameters(amqp_url)) as connection:
+        claim = pika.BasicProperties(message_id="0123", correlation_id="start")
+        connection.channel().basic_publish("", "celery-wire.beat.entries.app", b"", claim)
+    wait_until(lambda: store.load().is_claimed)
+
+
 def test_the_claim_of_a_killed_beat_is_waited_for_until_it_lapses(amqp_url, project, monkeypatch):
     app = project.app(amqp_url)
     with closing(app.broker.beat_store("app")) as store:
-        store.load()
-        with pika.BlockingConnection(pika.URLParameters(amqp_url)) as connection:
-            claim = pika.BasicProperties(message_id="0123", correlation_id="start")
-            connection.channel().basic_publish("", "celery-wire.beat.entries.app", b"", claim)
-        wait_until(lambda: store.load().is_claimed)
+        leave_a_claim(amqp_url, store)
         assert store.commit(b"early", []) is None
         monkeypatch.setattr(beat_store, "_CLAIM_SECONDS", 0)
         assert not store.load().is_claimed
         assert store.commit(b"state", []) == {}
+
+
+@pytest.mark.parametrize("has_lapsed", [True, False])
+def test_an_unavailable_queue_neither_renews_a_claim_nor_ends_it(
+    amqp_url, project, monkeypatch, has_lapsed
+):
+    app = project.app(amqp_url)
+    sends = plan_workflow(app, app.tasks["echo"].s(1).set(queue="locked").__json__()).plan.sends
+    with (
+        closing(app.broker.beat_store("app")) as store,
+        pika.BlockingConnection(pika.URLParameters(amqp_url)) as owner,
+    ):
+        owner.channel().queue_declare("locked", exclusive=True)
+        leave_a_claim(amqp_url, store)
+        with monkeypatch.context() as patch:
+            patch.setattr(beat_store, "_CLAIM_SECONDS", 0 if has_lapsed else HOUR)
+            with pytest.raises(QueueUnavailable):
+                store.declare(sends)
+        assert store.commit(b"state", []) == ({} if has_lapsed else None)
 
 
 def test_downtime_is_made_up_for_once_and_a_restart_repeats_nothing(broker_url, project):

@@ -53,8 +53,8 @@ class RabbitBeatStore:
         self._state: bytes | None = None
         # The head when we last loaded or committed.
         self._head: str | None = None
-        # Our latest claim, if no transaction is under way for it. We need not wait for that one.
-        self._unused_claim: str | None = None
+        # A claim that we need not wait for: ours with no transaction under way, or a lapsed one.
+        self._void_claim: str | None = None
         # Only since the last load, as a queue can expire or be deleted between two ticks.
         self._declared: set[Hashable] = set()
         # For each queue that has not answered: the last pause, and when it ends.
@@ -98,15 +98,15 @@ class RabbitBeatStore:
         with self._connected() as log:
             if log.head != self._head or self._is_claimed(log):
                 return None
-            claim = self._unused_claim = new_id()
+            claim = self._void_claim = new_id()
             log.append(claim, follows=self._head)
             if log.head != claim:
                 return None
-            self._unused_claim, self._head = None, new_id()
+            self._void_claim, self._head = None, new_id()
             try:
                 return log.append(self._head, state, along_with=publications)
             except amqp.ChannelError as error:
-                self._unused_claim = claim
+                self._void_claim = claim
                 if not sends:
                     raise
                 raise SendRefused(f"RabbitMQ refused: {error}") from None
@@ -133,6 +133,9 @@ class RabbitBeatStore:
                 if is_lasting(error):
                     channel.close()
                     raise SendRefused(f"RabbitMQ refused: {error}") from None
+                # The next connection would start the wait for a lapsed claim again.
+                if not self._is_claimed(log):
+                    self._void_claim = log.head
                 # A late answer would be taken for that of another request.
                 self.close()
                 return False
@@ -140,7 +143,7 @@ class RabbitBeatStore:
             return True
 
     def _is_claimed(self, log: BeatLog) -> bool:
-        if log.claimed_since is None or log.head == self._unused_claim:
+        if log.claimed_since is None or log.head == self._void_claim:
             return False
         return time.monotonic() - log.claimed_since < _CLAIM_SECONDS
 
